@@ -1,0 +1,16 @@
+//! A file for each verb, with its arguments and a `run`.
+
+mod init;
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    Init(init::Args),
+}
+
+impl Verb {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Init(args) => args.run(),
+        }
+    }
+}

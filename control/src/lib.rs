@@ -1,0 +1,1 @@
+//! The view of the cluster and the administrator's operations.

@@ -1,0 +1,1 @@
+//! The proxy that routes requests by shares.

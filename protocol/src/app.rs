@@ -1,0 +1,143 @@
+//! An application as its manifest describes it, after checking.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cores, Mib};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The node label over which an application's minimum is spread.
+pub const ZONE_LABEL: &str = "zone";
+
+/// The value of one core-second of an application's work. Positive and finite.
+#[derive(Clone, Copy, Debug, Display, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Priority(pub f64);
+
+/// What serving an application is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "amount", rename_all = "snake_case")]
+pub enum Worth {
+    Priority(Priority),
+    PerRequest(f64),
+}
+
+impl Worth {
+    /// The priority that this amounts to, for requests that take `cpu_seconds` each.
+    pub fn priority(self, cpu_seconds: f64) -> Priority {
+        match self {
+            Self::Priority(priority) => priority,
+            Self::PerRequest(value) => Priority(value / cpu_seconds),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AppSpec {
+    /// Lower-case, without a port. `*.example.org` matches any name below it, and `*` any name at all.
+    pub hosts: Vec<String>,
+    /// Path prefixes, matched on whole segments. None means every path.
+    pub paths: Vec<String>,
+    pub protocol: HttpVersion,
+    /// Whether a cookie keeps each client on one instance.
+    pub sticky: bool,
+    /// A path that answers 2xx or 3xx when an instance is fit to serve. Without one, any HTTP reply will do.
+    pub health: Option<String>,
+
+    pub worth: Worth,
+    /// Guaranteed to each instance.
+    pub memory: Mib,
+    /// How far an instance may grow; at least `memory`.
+    pub max_memory: Mib,
+    /// Guaranteed to the application as a whole, ahead of anything of a higher priority that is not guaranteed.
+    pub min_cpu: Cores,
+    /// A hard cap on each instance.
+    pub max_cpu: Option<Cores>,
+    pub min_instances: u32,
+    pub max_instances: Option<u32>,
+    /// Labels that a node must have.
+    pub requires: Labels,
+
+    pub program: Program,
+}
+
+impl AppSpec {
+    /// An application with every optional setting at its default.
+    pub fn new(memory: Mib, program: Program) -> Self {
+        Self {
+            hosts: Vec::new(),
+            paths: Vec::new(),
+            protocol: HttpVersion::default(),
+            sticky: false,
+            health: None,
+            worth: Worth::Priority(Priority(1.0)),
+            memory,
+            max_memory: memory,
+            min_cpu: Cores(0.0),
+            max_cpu: None,
+            min_instances: 1,
+            max_instances: None,
+            requires: Labels::new(),
+            program,
+        }
+    }
+}
+
+/// What an instance speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HttpVersion {
+    #[default]
+    Http1,
+    /// Without TLS and with prior knowledge, as gRPC servers speak it.
+    Http2,
+}
+
+/// What an instance runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "runtime", rename_all = "lowercase")]
+pub enum Program {
+    Process(ProcessSpec),
+    Vm(VmSpec),
+}
+
+impl Program {
+    pub fn runtime(&self) -> RuntimeKind {
+        match self {
+            Self::Process(_) => RuntimeKind::Process,
+            Self::Vm(_) => RuntimeKind::Vm,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuntimeKind {
+    #[display("process")]
+    Process,
+    #[display("vm")]
+    Vm,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessSpec {
+    /// The program and its arguments. It listens on `$HOST:$PORT`.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+/// Paths are absolute, and name files on each node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VmSpec {
+    /// A qcow2 disk, which is booted on a copy-on-write overlay.
+    pub image: Option<PathBuf>,
+    pub kernel: Option<PathBuf>,
+    pub initrd: Option<PathBuf>,
+    /// Added to the kernel's command line.
+    pub cmdline: Option<String>,
+    /// Where the application listens in the guest.
+    pub port: u16,
+}

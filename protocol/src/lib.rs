@@ -1,0 +1,24 @@
+//! What peers say and what users write: ids, units, manifests, messages and reports. No I/O.
+//!
+//! Everything that crosses the mesh is CBOR with named fields, and its enums are tagged and have a catch-all, so that a
+//! daemon can skip what a newer one added.
+
+mod app;
+mod catalogue;
+mod ids;
+mod instance;
+mod message;
+mod report;
+mod roster;
+mod route;
+mod units;
+
+pub use app::*;
+pub use catalogue::*;
+pub use ids::*;
+pub use instance::*;
+pub use message::*;
+pub use report::*;
+pub use roster::*;
+pub use route::*;
+pub use units::*;

@@ -1,0 +1,133 @@
+//! What each member says of itself when an administrator asks.
+
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AppName, Cores, Grant, InstanceId, InstanceState, Labels, MemberId, Mib, Resources, Revision, Rps, RuntimeTerms,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "report", rename_all = "snake_case")]
+pub enum Report {
+    Node(NodeReport),
+    Dispatcher(DispatcherReport),
+    /// From a console, or a role that this version does not know.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub capacity: Resources,
+    pub labels: Labels,
+    pub runtimes: Vec<RuntimeTerms>,
+    pub instances: Vec<InstanceReport>,
+    pub prices: Prices,
+    /// The latest lots that this node awarded, oldest first.
+    pub trades: Vec<Trade>,
+    pub obstacles: Vec<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstanceReport {
+    pub id: InstanceId,
+    pub app: AppName,
+    pub revision: Revision,
+    pub state: InstanceState,
+    pub address: Option<SocketAddr>,
+    /// Its share is this over the sum for the application's ready instances.
+    pub weight: f64,
+    pub grant: Grant,
+    pub cpu_used: Cores,
+    pub working_set: Mib,
+    /// Measured CPU time for each request, once there have been enough.
+    pub cpu_ms_per_request: Option<f64>,
+    /// Why it runs here.
+    pub reason: Reason,
+}
+
+/// The value for each second that one more unit would add on a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Prices {
+    pub core: f64,
+    pub gib: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trade {
+    /// Counts the seller's awards since it started.
+    pub number: u64,
+    pub at: Timestamp,
+    pub app: AppName,
+    pub buyer: MemberId,
+    /// The part of the application's requests that moved.
+    pub share: f64,
+    pub reason: Reason,
+}
+
+/// Why a lot was sold, and so why an instance runs where it does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub enum Reason {
+    /// The application had no holder, or fewer than its minimum.
+    Minimum,
+    /// The seller could not serve it.
+    Overflow { seller: MemberId },
+    /// Both nodes could serve it, and the buyer had more room.
+    Balance { seller: MemberId },
+    /// Free memory is kept warm for demand that may come.
+    Spare,
+    /// It replaces an instance of an older revision.
+    Update,
+    /// It was running when the node's daemon restarted.
+    Adopted,
+    #[serde(other)]
+    Unknown,
+}
+
+/// Why a node leaves some of an application's demand unserved, or cannot run it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub app: AppName,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "cause", rename_all = "snake_case")]
+pub enum Cause {
+    /// The node's CPU went to more valuable work.
+    Outbid {
+        by: AppName,
+    },
+    /// The application has all the CPU that the node can give it.
+    NoCpu,
+    NoMemory,
+    /// An instance of `revision` failed; `detail` is how, in the runtime's words.
+    Failing {
+        revision: Revision,
+        failures: u32,
+        detail: String,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DispatcherReport {
+    /// Where clients reach it.
+    pub http: Option<SocketAddr>,
+    pub apps: Vec<DemandReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DemandReport {
+    pub app: AppName,
+    pub revision: Revision,
+    pub demand: Rps,
+    pub unserved: Rps,
+    /// The instances that it routes to, so that `apply` can tell when a change is live.
+    pub targets: Vec<InstanceId>,
+}

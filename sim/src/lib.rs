@@ -1,0 +1,1 @@
+//! The market and its baselines on a virtual clock.
