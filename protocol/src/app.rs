@@ -1,6 +1,7 @@
 //! An application as its manifest describes it, after checking.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use derive_more::Display;
@@ -16,6 +17,11 @@ pub const ZONE_LABEL: &str = "zone";
 /// The value of one core-second of an application's work. Positive and finite.
 #[derive(Clone, Copy, Debug, Display, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Priority(pub f64);
+
+impl Priority {
+    /// What an administrator may set.
+    pub const RANGE: RangeInclusive<f64> = 1e-6..=1e9;
+}
 
 /// What serving an application is worth.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -86,8 +86,11 @@ pub struct BadMemory(String);
 impl FromStr for Mib {
     type Err = BadMemory;
 
+    /// `M`, `MB`, `Mi` and `MiB` all mean mebibytes, as they do to Docker and on a memory module.
     fn from_str(text: &str) -> Result<Self, BadMemory> {
-        match text.trim().parse::<ByteSize>() {
+        let lower = text.trim().to_ascii_lowercase();
+        let stem = ["ib", "i", "b"].iter().find_map(|suffix| lower.strip_suffix(suffix)).unwrap_or(&lower);
+        match format!("{stem}ib").parse::<ByteSize>() {
             Ok(size) if size.as_u64() >= MIB => Ok(Self::from_bytes(size.as_u64())),
             _ => Err(BadMemory(text.to_owned())),
         }

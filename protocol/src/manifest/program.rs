@@ -1,0 +1,87 @@
+//! The table that says what an instance runs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::reader::{Result, Table, Value};
+use crate::{ProcessSpec, Program, VmSpec};
+
+struct Runtime {
+    /// Also one of an application's keys.
+    name: &'static str,
+    keys: &'static [&'static str],
+    read: fn(&Table, &Path) -> Result<Program>,
+}
+
+const RUNTIMES: &[Runtime] = &[
+    Runtime { name: "process", keys: &["command", "env"], read: process },
+    Runtime { name: "vm", keys: &["image", "kernel", "initrd", "cmdline", "port"], read: vm },
+];
+
+const MAX_ARGUMENTS: usize = 1000;
+const MAX_VARIABLES: usize = 1000;
+
+pub(super) fn read(app: &Table, folder: &Path) -> Result<Program> {
+    app.at_most_one(RUNTIMES.iter().map(|runtime| runtime.name))?;
+    let (runtime, value) =
+        RUNTIMES.iter().find_map(|runtime| Some((runtime, app.get(runtime.name)?))).ok_or_else(|| {
+            app.lacks("something to run", "add a line like `process = { command = [\"./server\"] }`, or a `vm`")
+        })?;
+    (runtime.read)(&value.table(runtime.keys)?, folder)
+}
+
+/// The runtime whose table takes `key`.
+pub(super) fn runtime_with(key: &str) -> Option<&'static str> {
+    RUNTIMES.iter().find(|runtime| runtime.keys.contains(&key)).map(|runtime| runtime.name)
+}
+
+fn process(table: &Table, _folder: &Path) -> Result<Program> {
+    Ok(Program::Process(ProcessSpec {
+        command: command(table.require("command", "[\"python3\", \"server.py\"]")?)?,
+        env: table.read("env", env)?.unwrap_or_default(),
+    }))
+}
+
+fn command(value: Value) -> Result<Vec<String>> {
+    let words = value.items(MAX_ARGUMENTS)?.into_iter().map(Value::scalar).collect::<Result<Vec<_>>>()?;
+    if words[0].trim().is_empty() {
+        return Err(value.wrong("`command` names no program", "start it with the program to run"));
+    }
+    if !value.is_list() && words[0].contains(char::is_whitespace) {
+        let split: Vec<_> = words[0].split_whitespace().collect();
+        let fix = format!("write `command = {split:?}`, or `[\"sh\", \"-c\", \"...\"]` for a shell");
+        return Err(value.wrong("`command` must be a list of the program and its arguments", fix));
+    }
+    Ok(words)
+}
+
+fn env(value: Value) -> Result<BTreeMap<String, String>> {
+    let variable = |entry: Value| match entry.key() {
+        name @ ("HOST" | "PORT") => {
+            Err(entry.wrong_key(format!("the node sets `{name}`"), "remove it, and listen on $HOST:$PORT"))
+        }
+        name if name.is_empty() || name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace()) => {
+            Err(entry.wrong_key(format!("`{name}` cannot name a variable"), "use letters, digits and `_`"))
+        }
+        name => Ok((name.to_owned(), entry.scalar()?)),
+    };
+    value.entries(MAX_VARIABLES)?.into_iter().map(variable).collect()
+}
+
+fn vm(table: &Table, folder: &Path) -> Result<Program> {
+    let path = |key| table.read(key, |value| value.path(folder));
+    let (image, kernel) = (path("image")?, path("kernel")?);
+    if image.is_none() && kernel.is_none() {
+        return Err(table.lacks("something to boot", "add `image = \"./disk.qcow2\"`, or `kernel` and `initrd`"));
+    }
+    if let (None, Some(stray)) = (&kernel, table.get("initrd").or(table.get("cmdline"))) {
+        return Err(stray.wrong_key(format!("`{}` needs a `kernel`", stray.key()), "add one, or remove this"));
+    }
+    Ok(Program::Vm(VmSpec {
+        image,
+        kernel,
+        initrd: path("initrd")?,
+        cmdline: table.read("cmdline", Value::text)?.map(str::to_owned),
+        port: table.require("port", "80")?.whole(1..=u16::MAX)?,
+    }))
+}
