@@ -1,0 +1,67 @@
+//! A policy and its settings, written as `name` or `name:setting=value,setting=value`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Policy, fixed};
+use crate::{Scenario, Simulation};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PolicyChoice {
+    Static(fixed::Settings),
+}
+
+impl PolicyChoice {
+    /// A run of `scenario` under this policy, not yet begun.
+    pub fn simulation<'a>(&self, scenario: &'a Scenario, seed: u64) -> Simulation<'a> {
+        let policy: Box<dyn Policy> = match self {
+            Self::Static(settings) => Box::new(fixed::Fixed::new(scenario, settings)),
+        };
+        Simulation::new(scenario, policy, seed)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadPolicy {
+    #[error("`{0}` is not a setting; write it as name=value, with a number, true or false")]
+    Setting(String),
+    #[error(transparent)]
+    Unknown(#[from] serde_json::Error),
+}
+
+impl FromStr for PolicyChoice {
+    type Err = BadPolicy;
+
+    fn from_str(text: &str) -> Result<Self, BadPolicy> {
+        let text = text.to_lowercase();
+        let (name, settings) = text.split_once(':').unwrap_or((&text, ""));
+        let settings = settings.split_terminator(',').map(|setting| {
+            let pair = setting.split_once('=').and_then(|(key, value)| Some((key.trim().into(), value.parse().ok()?)));
+            pair.ok_or_else(|| BadPolicy::Setting(setting.to_owned()))
+        });
+        let settings = Value::Object(settings.collect::<Result<_, _>>()?);
+        Ok(serde_json::from_value(Map::from_iter([(name.trim().to_owned(), settings)]).into())?)
+    }
+}
+
+/// Names only the settings that differ from the defaults.
+impl fmt::Display for PolicyChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = |choice: &Self| {
+            let named: Map<String, Value> = serde_json::to_value(choice).and_then(serde_json::from_value).ok()?;
+            named.into_iter().next()
+        };
+        let (name, settings) = parts(self).ok_or(fmt::Error)?;
+        let (_, defaults) = name.parse().ok().as_ref().and_then(parts).ok_or(fmt::Error)?;
+        f.write_str(&name)?;
+        let changed = settings.as_object().into_iter().flatten().filter(|(key, value)| defaults[key] != **value);
+        for (index, (key, value)) in changed.enumerate() {
+            write!(f, "{}{key}={value}", if index == 0 { ':' } else { ',' })?;
+        }
+        Ok(())
+    }
+}

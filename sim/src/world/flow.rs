@@ -1,0 +1,230 @@
+//! Where the traffic goes, worked out again only around what changed.
+//!
+//! 1. A route divides the demand by share. What exceeds a target's rate goes to the targets that have room.
+//! 2. Each node divides its CPU by weight, and its instances refuse what they cannot serve.
+//! 3. If the policy retries, what was refused is spread over the targets that refused nothing.
+//! 4. Each node divides its CPU again, retries included. What is not served now is lost.
+
+use std::time::Duration;
+
+use bourse_protocol::{Cores, Moment, Rps};
+
+use super::fair::{Claim, divide};
+use super::meter::Meter;
+use super::{Instance, Phase, World};
+use crate::{AppIndex, NodeIndex};
+
+/// A change reaches the traffic this much later at most, so that a burst of changes costs one calculation.
+const GRAIN: Duration = Duration::from_millis(50);
+/// How many times longer than usual a request takes at an instance that cannot keep up.
+const SATURATED_SLOWDOWN: f64 = 50.0;
+/// A shortfall below this fraction is rounding.
+const ROUNDING: f64 = 1e-9;
+
+/// One instance's traffic, in requests for each second.
+#[derive(Default)]
+pub struct Flow {
+    sent: f64,
+    /// The part of `sent` that it would serve if there were no retries.
+    accepted: f64,
+    retried: f64,
+    pub served: Meter,
+    /// Seconds that requests spend in it, for each second.
+    pub latency: Meter,
+}
+
+/// A set of indices that keeps the order of insertion.
+struct Marks {
+    marked: Vec<bool>,
+    order: Vec<usize>,
+}
+
+impl Marks {
+    fn new(size: usize) -> Self {
+        Self { marked: vec![false; size], order: Vec::new() }
+    }
+
+    fn insert(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.marked[index], true) {
+            self.order.push(index);
+        }
+    }
+
+    fn pop(&mut self) -> Option<usize> {
+        self.order.pop().inspect(|&index| self.marked[index] = false)
+    }
+}
+
+/// What each stage of the calculation has yet to visit.
+pub struct Stale {
+    due: Option<Moment>,
+    to_dispatch: Marks,
+    to_accept: Marks,
+    to_retry: Marks,
+    to_serve: Marks,
+    to_tally: Marks,
+}
+
+impl Stale {
+    pub fn new(nodes: usize, apps: usize) -> Self {
+        Self {
+            due: None,
+            to_dispatch: Marks::new(apps),
+            to_accept: Marks::new(nodes),
+            to_retry: Marks::new(apps),
+            to_serve: Marks::new(nodes),
+            to_tally: Marks::new(apps),
+        }
+    }
+
+    pub fn due(&self) -> Option<Moment> {
+        self.due
+    }
+
+    pub fn mark_app(&mut self, now: Moment, app: AppIndex) {
+        self.due.get_or_insert(now + GRAIN);
+        self.to_dispatch.insert(app);
+    }
+
+    pub fn mark_node(&mut self, now: Moment, node: NodeIndex) {
+        self.due.get_or_insert(now + GRAIN);
+        self.to_accept.insert(node);
+    }
+}
+
+impl Instance {
+    /// How much more than `sent` its route lets it take.
+    fn room(&self, sent: f64) -> f64 {
+        self.leg.map_or(0.0, |leg| leg.rate.map_or(f64::INFINITY, |rate| (rate.0 - sent).max(0.0)))
+    }
+}
+
+impl World<'_> {
+    /// Brings the traffic up to date with every change so far.
+    pub(crate) fn settle(&mut self) {
+        self.stale.due = None;
+        let claims = &mut Vec::new();
+        while let Some(app) = self.stale.to_dispatch.pop() {
+            self.dispatch(app, claims);
+        }
+        while let Some(node) = self.stale.to_accept.pop() {
+            self.accept(node, claims);
+        }
+        while let Some(app) = self.stale.to_retry.pop() {
+            self.retry(app, claims);
+        }
+        while let Some(node) = self.stale.to_serve.pop() {
+            self.serve(node, claims);
+        }
+        while let Some(app) = self.stale.to_tally.pop() {
+            self.tally(app);
+        }
+    }
+
+    fn dispatch(&mut self, app: AppIndex, claims: &mut Vec<Claim>) {
+        let demand = self.apps[app].arrived.rate();
+        let due = |instance: &Instance| instance.leg.map_or(0.0, |leg| leg.share * demand);
+        let direct = |instance: &Instance| due(instance).min(instance.room(0.0));
+        let mut overflow = 0.0;
+        claims.clear();
+        for &slot in &self.apps[app].instances {
+            let instance = &self.instances[slot];
+            overflow += due(instance) - direct(instance);
+            claims.push(Claim { owner: slot, weight: 1.0, amount: instance.room(direct(instance)) });
+        }
+        divide(overflow, claims);
+        for claim in claims {
+            let instance = &mut self.instances[claim.owner];
+            let sent = direct(instance) + claim.amount;
+            if std::mem::replace(&mut instance.flow.sent, sent) != sent {
+                self.stale.to_accept.insert(instance.node);
+            }
+        }
+        self.stale.to_retry.insert(app);
+        self.stale.to_tally.insert(app);
+    }
+
+    fn accept(&mut self, node: NodeIndex, claims: &mut Vec<Claim>) {
+        self.share_cpu(node, claims, |flow| flow.sent);
+        for claim in claims {
+            let instance = &mut self.instances[claim.owner];
+            if std::mem::replace(&mut instance.flow.accepted, claim.amount) != claim.amount {
+                self.stale.to_retry.insert(instance.app);
+            }
+        }
+        self.stale.to_serve.insert(node);
+    }
+
+    fn retry(&mut self, app: AppIndex, claims: &mut Vec<Claim>) {
+        if !self.retries {
+            return;
+        }
+        let demand = self.apps[app].arrived.rate();
+        let mut refused = demand;
+        claims.clear();
+        for &slot in &self.apps[app].instances {
+            let instance = &self.instances[slot];
+            let Flow { sent, accepted, .. } = instance.flow;
+            let willing = instance.phase == Phase::Serving && !falls_short(accepted, sent);
+            refused -= accepted;
+            claims.push(Claim { owner: slot, weight: 1.0, amount: if willing { instance.room(sent) } else { 0.0 } });
+        }
+        divide(if refused > demand * ROUNDING { refused } else { 0.0 }, claims);
+        for claim in claims {
+            let instance = &mut self.instances[claim.owner];
+            if std::mem::replace(&mut instance.flow.retried, claim.amount) != claim.amount {
+                self.stale.to_serve.insert(instance.node);
+            }
+        }
+    }
+
+    fn serve(&mut self, node: NodeIndex, claims: &mut Vec<Claim>) {
+        self.share_cpu(node, claims, |flow| flow.sent + flow.retried);
+        for &mut Claim { owner, amount: served, .. } in claims {
+            let Instance { app, flow, .. } = &mut self.instances[owner];
+            let model = &self.app_models[*app];
+            // A request's time grows as that of a single queue does, as the instance nears its ceiling.
+            let idle = match model.max_rps_per_instance {
+                _ if falls_short(served, flow.sent + flow.retried) => 0.0,
+                Some(ceiling) => 1.0 - served / ceiling.0,
+                None => 1.0,
+            };
+            let busy = model.cores(Rps(served)).0 / self.node_models[node].speed;
+            flow.latency.set(self.now, busy / idle.max(1.0 / SATURATED_SLOWDOWN));
+            if flow.served.rate() != served {
+                flow.served.set(self.now, served);
+                self.stale.to_tally.insert(*app);
+            }
+        }
+    }
+
+    fn tally(&mut self, app: AppIndex) {
+        let state = &mut self.apps[app];
+        let demand = state.arrived.rate();
+        let served = state.instances.iter().map(|&slot| self.instances[slot].flow.served.rate()).sum();
+        state.refused.set(self.now, if falls_short(served, demand) { demand - served } else { 0.0 });
+    }
+
+    /// Leaves in `claims` the rate that each of the node's instances serves when it is offered `load`.
+    fn share_cpu(&self, node: NodeIndex, claims: &mut Vec<Claim>, load: impl Fn(&Flow) -> f64) {
+        claims.clear();
+        claims.extend(self.nodes[node].instances.iter().map(|&slot| {
+            let instance = &self.instances[slot];
+            let model = &self.app_models[instance.app];
+            let ceiling = match instance.phase {
+                Phase::Serving => model.max_rps_per_instance.map_or(f64::INFINITY, |ceiling| ceiling.0),
+                Phase::Starting | Phase::Stopping => 0.0,
+            };
+            let wanted = model.cores(Rps(load(&instance.flow).min(ceiling)));
+            Claim { owner: slot, weight: instance.cpu_weight.max(1).into(), amount: wanted.0 }
+        }));
+        divide(self.node_models[node].power().0, claims);
+        for claim in claims {
+            claim.amount = self.app_models[self.instances[claim.owner].app].rate(Cores(claim.amount)).0;
+        }
+    }
+}
+
+fn falls_short(got: f64, wanted: f64) -> bool {
+    got < wanted * (1.0 - ROUNDING)
+}
