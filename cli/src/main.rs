@@ -1,5 +1,6 @@
 //! The `bourse` command.
 
+mod demo;
 mod options;
 mod signals;
 mod verbs;

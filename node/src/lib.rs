@@ -1,3 +1,13 @@
 //! The daemon that trades for a server and runs its instances.
+//!
+//! It decides nothing itself: it feeds the [`bourse_market::Trader`] and does what that says.
 
+mod capacity;
+mod daemon;
+mod health;
+mod keeper;
+mod launches;
+mod ports;
 pub mod runtime;
+
+pub use daemon::{Node, NodeConfig};

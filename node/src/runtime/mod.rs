@@ -1,5 +1,7 @@
 //! The ways to run an instance, behind one trait.
 
+pub mod process;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;

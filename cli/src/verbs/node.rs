@@ -1,0 +1,58 @@
+use anyhow::{Context, Result, ensure};
+use bourse_node::{Node, NodeConfig};
+use bourse_protocol::{Cores, Mib, Role};
+use tracing::info;
+
+use crate::options::Membership;
+use crate::signals::{self, Ending};
+
+/// Run a node: trade for this server, and run the instances that it wins
+///
+/// Ctrl-C stops the instances too. SIGTERM leaves them serving, and the next daemon on the same data folder adopts them.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    membership: Membership,
+    /// The cores that it may sell; fractions are allowed [default: the machine's, less a reserve]
+    #[arg(long, value_name = "CORES", value_parser = cores)]
+    cpu: Option<Cores>,
+    /// The memory that it may sell, such as 8GiB [default: what is free, less a reserve]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Mib>,
+    /// A label that applications can require; `zone` also spreads their minimums. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let ending = signals::ending()?;
+        let mut node = Node::start(NodeConfig {
+            mesh: self.membership.config(Role::Node).await?,
+            cpu: self.cpu,
+            memory: self.memory,
+            labels: self.label.into_iter().collect(),
+            runtimes: Vec::new(),
+        })
+        .await?;
+        tokio::select! {
+            Err(error) = node.trade() => return Err(error),
+            ending = ending => match ending {
+                Ending::Interrupt => node.close().await,
+                Ending::Terminate => info!("leaving the instances running, for the next daemon to adopt"),
+            },
+        }
+        Ok(())
+    }
+}
+
+fn cores(text: &str) -> Result<Cores> {
+    let cores: f64 = text.parse().context("write a number of cores, such as 4 or 0.5")?;
+    ensure!((0.05..=100_000.0).contains(&cores), "a node sells from 0.05 to 100,000 cores");
+    Ok(Cores(cores))
+}
+
+fn label(text: &str) -> Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("write a label as key=value, such as zone=a")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}

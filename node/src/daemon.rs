@@ -1,0 +1,192 @@
+//! Joins the trader to the mesh, the clock and the runtimes.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
+use bourse_mesh::{Event, Mesh, MeshConfig};
+use bourse_protocol::{App, Cores, Grant, InstanceId, Labels, Mib, Moment, Report, Resources, RuntimeKind};
+use jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, interval, sleep_until};
+use tracing::{info, warn};
+
+use crate::keeper::{Keeper, Order, Origin};
+use crate::launches::Launches;
+use crate::runtime::process::Processes;
+use crate::runtime::{Launch, Runtime};
+use crate::{capacity, ports};
+
+const WALL_CLOCK_EVERY: Duration = Duration::from_secs(10);
+const PENDING_EVENTS: usize = 1024;
+
+pub struct NodeConfig {
+    pub mesh: MeshConfig,
+    /// What it may sell; by default, what the machine has to spare.
+    pub cpu: Option<Cores>,
+    pub memory: Option<Mib>,
+    pub labels: Labels,
+    /// Offered beside `process`, which every node has.
+    pub runtimes: Vec<Arc<dyn Runtime>>,
+}
+
+/// The daemon's end of a keeper.
+struct Kept {
+    address: SocketAddr,
+    orders: watch::Sender<Order>,
+}
+
+/// A running node. Dropping it leaves its instances running, for the next daemon to adopt.
+pub struct Node {
+    trader: Trader,
+    began: Instant,
+    mesh: Mesh,
+    mesh_events: mpsc::Receiver<Event>,
+    runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
+    launches: Launches,
+    kept: BTreeMap<InstanceId, Kept>,
+    instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
+    keepers_sender: mpsc::Sender<(InstanceId, InstanceEvent)>,
+}
+
+impl Node {
+    pub async fn start(config: NodeConfig) -> Result<Self> {
+        let data_dir = config.mesh.data_dir.clone();
+        let (mesh, mesh_events) = Mesh::start(config.mesh).await?;
+        let launches = Launches::open(&data_dir)?;
+        let inherited = launches.recover()?;
+        let adopted = inherited.iter().map(|launch| launch.grant.memory).sum();
+        let capacity = Resources {
+            cpu: config.cpu.map_or_else(capacity::default_cpu, Ok)?,
+            memory: config.memory.map_or_else(|| capacity::default_memory(adopted), Ok)?,
+        };
+
+        let member = mesh.member();
+        let mut runtimes = config.runtimes;
+        runtimes.push(Arc::new(Processes::new(member.id, capacity)));
+        let terms: Vec<_> = runtimes.iter().map(|runtime| runtime.terms()).collect();
+        info!("selling {:.2} cores and {}", capacity.cpu.0, capacity.memory);
+        for (kind, why) in terms.iter().filter_map(|terms| Some((terms.kind, terms.unenforced.as_ref()?))) {
+            warn!("{kind} limits are not enforced: {why}");
+        }
+        let runtimes = terms.iter().map(|terms| terms.kind).zip(runtimes).collect();
+        let trader = TraderConfig {
+            id: member.id,
+            boot: member.boot,
+            capacity,
+            labels: config.labels,
+            runtimes: terms,
+            seed: rand::random(),
+        };
+
+        let (keepers_sender, instance_events) = mpsc::channel(PENDING_EVENTS);
+        let mut node = Self {
+            trader: Trader::new(Moment::default(), trader),
+            began: Instant::now(),
+            mesh,
+            mesh_events,
+            runtimes,
+            launches,
+            kept: BTreeMap::new(),
+            instance_events,
+            keepers_sender,
+        };
+        for launch in inherited {
+            let (id, app, grant) = (launch.id, launch.app.clone(), launch.grant);
+            match node.keep(launch, Origin::Inherited) {
+                Ok(()) => node.trader.adopt(node.now(), id, app, grant),
+                Err(error) => warn!(instance = %id, "leaving an instance alone: {error:#}"),
+            }
+        }
+        node.trader.handle_wall_clock(node.now(), Timestamp::now());
+        Ok(node)
+    }
+
+    /// Trades for as long as it is polled; it may be cancelled at any point.
+    pub async fn trade(&mut self) -> Result<std::convert::Infallible> {
+        let mut wall_clock = interval(WALL_CLOCK_EVERY);
+        loop {
+            let due = self.began + self.trader.poll_timeout().min(self.now() + WALL_CLOCK_EVERY).0;
+            tokio::select! {
+                event = self.mesh_events.recv() => match event {
+                    Some(event) => self.hear(event),
+                    None => bail!("the mesh has stopped"),
+                },
+                Some((instance, event)) = self.instance_events.recv() => self.observe(instance, event),
+                () = sleep_until(due) => self.trader.handle_timeout(self.now()),
+                _ = wall_clock.tick() => self.trader.handle_wall_clock(self.now(), Timestamp::now()),
+            }
+            while let Some(action) = self.trader.poll_action() {
+                self.act(action);
+            }
+        }
+    }
+
+    /// Leaves the cluster and stops every instance.
+    pub async fn close(mut self) {
+        self.mesh.leave().await;
+        for kept in self.kept.values() {
+            kept.orders.send_replace(Order::Stop);
+        }
+        drop(self.keepers_sender);
+        while self.instance_events.recv().await.is_some() {}
+    }
+
+    fn now(&self) -> Moment {
+        Moment(self.began.elapsed())
+    }
+
+    fn hear(&mut self, event: Event) {
+        let now = self.now();
+        match event {
+            Event::Roster(roster) => self.trader.handle_roster(now, roster),
+            Event::Catalogue(catalogue) => self.trader.handle_catalogue(now, catalogue),
+            Event::Message { from, message } => self.trader.handle_message(now, from, message),
+            Event::ReportWanted(asker) => drop(asker.send(Report::Node(self.trader.report(now)))),
+        }
+    }
+
+    fn observe(&mut self, instance: InstanceId, event: InstanceEvent) {
+        if matches!(event, InstanceEvent::Ended { .. }) {
+            self.kept.remove(&instance);
+        }
+        self.trader.handle_instance(self.now(), instance, event);
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Send { to, message } => self.mesh.send(to, message),
+            Action::Start { instance, app, grant } => {
+                if let Err(error) = self.launch(instance, app, grant) {
+                    self.observe(instance, InstanceEvent::Ended { detail: format!("{error:#}") });
+                }
+            }
+            Action::Resize { instance, grant } => self.order(instance, Order::Run(grant)),
+            Action::Stop { instance } => self.order(instance, Order::Stop),
+        }
+    }
+
+    fn order(&self, instance: InstanceId, order: Order) {
+        if let Some(kept) = self.kept.get(&instance) {
+            kept.orders.send_replace(order);
+        }
+    }
+
+    fn launch(&mut self, id: InstanceId, app: Arc<App>, grant: Grant) -> Result<()> {
+        let promised = |address| self.kept.values().any(|kept| kept.address == address);
+        let address = ports::free_address(self.mesh.member().address.ip(), promised)?;
+        self.keep(Launch { id, app, grant, address, dir: self.launches.dir(id) }, Origin::New)
+    }
+
+    fn keep(&mut self, launch: Launch, origin: Origin) -> Result<()> {
+        let kind = launch.app.spec.program.runtime();
+        let runtime = self.runtimes.get(&kind).with_context(|| format!("this node has no {kind} runtime"))?.clone();
+        let (orders, keepers_orders) = watch::channel(Order::Run(launch.grant));
+        self.kept.insert(launch.id, Kept { address: launch.address, orders });
+        tokio::spawn(Keeper { launch, runtime, events: self.keepers_sender.clone() }.run(origin, keepers_orders));
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+//! Asks an instance whether it is fit to serve.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bourse_protocol::{AppSpec, HttpVersion};
+use http_body_util::Empty;
+use hyper::body::Bytes;
+use hyper::{Request, StatusCode, header};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub enum Health {
+    Fit,
+    /// It may only be busy.
+    Silent,
+    Unfit(String),
+}
+
+pub async fn check(address: SocketAddr, spec: &AppSpec) -> Health {
+    let path = spec.health.as_deref().unwrap_or("/");
+    match tokio::time::timeout(PATIENCE, status_of(address, path, spec)).await {
+        Ok(Ok(status)) if spec.health.is_none() || status.is_success() || status.is_redirection() => Health::Fit,
+        Ok(Ok(status)) => Health::Unfit(format!("{path} answers {status}")),
+        Ok(Err(error)) => Health::Unfit(format!("no HTTP reply on {address}: {}", error.root_cause())),
+        Err(_) => Health::Silent,
+    }
+}
+
+async fn status_of(address: SocketAddr, path: &str, spec: &AppSpec) -> anyhow::Result<StatusCode> {
+    let client = Client::builder(TokioExecutor::new()).http2_only(spec.protocol == HttpVersion::Http2).build_http();
+    let mut request = Request::get(format!("http://{address}{path}")).header(header::USER_AGENT, "bourse-health");
+    // Many frameworks refuse a request for a host that is not theirs.
+    if let Some(host) = spec.hosts.iter().find(|host| !host.starts_with('*')) {
+        request = request.header(header::HOST, host);
+    }
+    Ok(client.request(request.body(Empty::<Bytes>::new())?).await?.status())
+}

@@ -1,0 +1,171 @@
+//! One task for each instance, which sees it from its start to its end. A slow runtime holds up nothing else.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bourse_market::InstanceEvent;
+use bourse_protocol::{Grant, InstanceId, RuntimeKind};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+use tracing::{info, warn};
+
+use crate::health::{self, Health};
+use crate::launches;
+use crate::runtime::{Instance, Launch, Observation, Runtime};
+
+const MEASURE_EVERY: Duration = Duration::from_millis(250);
+const QUICKEST_CHECK: Duration = Duration::from_millis(10);
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// How long a ready instance may fail its health check before it is replaced.
+const UNFIT_FOR: Duration = Duration::from_secs(30);
+const LAST_WORDS: usize = 5;
+
+fn start_deadline(runtime: RuntimeKind) -> Duration {
+    match runtime {
+        RuntimeKind::Process => Duration::from_secs(60),
+        RuntimeKind::Vm => Duration::from_secs(600),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Origin {
+    New,
+    /// Left running by an earlier daemon.
+    Inherited,
+}
+
+/// What the trader last asked for.
+#[derive(Clone, Copy)]
+pub enum Order {
+    Run(Grant),
+    Stop,
+}
+
+pub struct Keeper {
+    pub launch: Launch,
+    pub runtime: Arc<dyn Runtime>,
+    pub events: mpsc::Sender<(InstanceId, InstanceEvent)>,
+}
+
+impl Keeper {
+    /// Its last event is `Ended`, once the instance holds nothing.
+    pub async fn run(self, origin: Origin, orders: watch::Receiver<Order>) {
+        let (app, id) = (&self.launch.app.name, self.launch.id);
+        let detail = match self.keep(origin, orders).await {
+            Ok(()) => {
+                info!(%app, instance = %id, "stopped");
+                "it was stopped".to_owned()
+            }
+            Err(error) => {
+                let detail = format!("{error:#}{}", self.last_words().await);
+                warn!(%app, instance = %id, "failed: {detail}");
+                detail
+            }
+        };
+        if let Err(error) = tokio::fs::remove_dir_all(&self.launch.dir).await {
+            warn!("cannot remove {}: {error}", self.launch.dir.display());
+        }
+        self.tell(InstanceEvent::Ended { detail }).await;
+    }
+
+    async fn keep(&self, origin: Origin, orders: watch::Receiver<Order>) -> Result<()> {
+        let mut instance = match origin {
+            Origin::New => {
+                launches::save(&self.launch)?;
+                self.runtime.start(&self.launch).await?
+            }
+            Origin::Inherited => {
+                self.runtime.adopt(&self.launch).await?.context("it ended while the daemon was down")?
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.follow(instance.as_mut(), orders) => outcome,
+            outcome = self.watch_health() => outcome,
+        };
+        if let Err(error) = instance.stop().await {
+            warn!(instance = %self.launch.id, "cannot stop it cleanly: {error:#}");
+        }
+        outcome
+    }
+
+    /// Resizes and measures the instance until it is told to stop or ends by itself.
+    async fn follow(&self, instance: &mut dyn Instance, mut orders: watch::Receiver<Order>) -> Result<()> {
+        let mut measure = interval(MEASURE_EVERY);
+        measure.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut troubled = false;
+        loop {
+            let step = tokio::select! {
+                Ok(()) = orders.changed() => {
+                    let Order::Run(grant) = *orders.borrow_and_update() else { return Ok(()) };
+                    instance.resize(grant).await.context("cannot resize it")
+                }
+                _ = measure.tick() => match instance.observe().await.context("cannot measure it") {
+                    Ok(Observation::Running(usage)) => {
+                        self.tell(InstanceEvent::Measured(usage)).await;
+                        Ok(())
+                    }
+                    Ok(Observation::Ended(how)) => bail!(how),
+                    Err(error) => Err(error),
+                },
+            };
+            // Trouble with the runtime is no reason to stop an instance that may be serving well.
+            if let Err(error) = &step
+                && !troubled
+            {
+                warn!(instance = %self.launch.id, "{error:#}");
+            }
+            troubled = step.is_err();
+        }
+    }
+
+    /// Announces the instance once it is healthy, and returns only when it should be given up.
+    async fn watch_health(&self) -> Result<()> {
+        let Launch { address, app, id, .. } = &self.launch;
+        let began = Instant::now();
+        let deadline = start_deadline(app.spec.program.runtime());
+        loop {
+            let why = match health::check(*address, &app.spec).await {
+                Health::Fit => break,
+                Health::Silent => format!("{address} does not answer"),
+                Health::Unfit(why) => why,
+            };
+            if began.elapsed() > deadline {
+                bail!("it was not healthy within {deadline:?}: {why}");
+            }
+            // Polling adds at most a twentieth to the start time.
+            sleep((began.elapsed() / 20).clamp(QUICKEST_CHECK, MEASURE_EVERY)).await;
+        }
+        info!(app = %app.name, instance = %id, %address, "ready after {:.2?}", began.elapsed());
+        self.tell(InstanceEvent::Ready { address: *address }).await;
+
+        if app.spec.health.is_none() {
+            return std::future::pending().await;
+        }
+        let mut last_fit = Instant::now();
+        loop {
+            sleep(CHECK_EVERY).await;
+            match health::check(*address, &app.spec).await {
+                Health::Fit => last_fit = Instant::now(),
+                Health::Unfit(why) if last_fit.elapsed() > UNFIT_FOR => {
+                    bail!("it was unhealthy for {UNFIT_FOR:?}: {why}")
+                }
+                // Replacing an instance that is only overloaded would make the overload worse.
+                Health::Unfit(_) | Health::Silent => {}
+            }
+        }
+    }
+
+    async fn last_words(&self) -> String {
+        const LONGEST_LINE: usize = 300;
+        let log = tokio::fs::read(self.launch.log()).await.unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<&str> = log.lines().rev().filter(|line| !line.trim().is_empty()).take(LAST_WORDS).collect();
+        lines.iter().rev().map(|line| format!("\n{}", &line[..line.floor_char_boundary(LONGEST_LINE)])).collect()
+    }
+
+    async fn tell(&self, event: InstanceEvent) {
+        // The daemon is gone only when the process is about to be.
+        let _ = self.events.send((self.launch.id, event)).await;
+    }
+}

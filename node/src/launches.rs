@@ -1,0 +1,82 @@
+//! The record of each instance on disk, by which the next daemon finds it.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bourse_protocol::InstanceId;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::runtime::Launch;
+
+const RECORD: &str = "launch.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    launch: T,
+}
+
+/// A folder for each instance.
+pub struct Launches {
+    root: PathBuf,
+}
+
+impl Launches {
+    pub fn open(data_dir: &Path) -> Result<Self> {
+        let root = data_dir.join("instances");
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o711)
+            .create(&root)
+            .with_context(|| format!("cannot make {}", root.display()))?;
+        Ok(Self { root })
+    }
+
+    pub fn dir(&self, instance: InstanceId) -> PathBuf {
+        self.root.join(instance.to_string())
+    }
+
+    /// What earlier daemons left.
+    pub fn recover(&self) -> Result<Vec<Launch>> {
+        let mut launches = Vec::new();
+        for entry in fs::read_dir(&self.root)? {
+            let dir = entry?.path();
+            if !dir.join(RECORD).exists() {
+                // The record comes first and goes last, so nothing runs here.
+                fs::remove_dir_all(&dir).with_context(|| format!("cannot remove {}", dir.display()))?;
+                continue;
+            }
+            match load(&dir) {
+                Ok(launch) => launches.push(launch),
+                Err(error) => warn!("leaving an instance alone: {error:#}"),
+            }
+        }
+        Ok(launches)
+    }
+}
+
+pub fn save(launch: &Launch) -> Result<()> {
+    let write = || -> Result<()> {
+        fs::create_dir(&launch.dir)?;
+        // Not synced: an instance does not outlive a power cut either.
+        let mut file = tempfile::NamedTempFile::new_in(&launch.dir)?;
+        std::io::Write::write_all(&mut file, &serde_json::to_vec(&Stored { version: VERSION, launch })?)?;
+        file.persist(launch.dir.join(RECORD))?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write to {}", launch.dir.display()))
+}
+
+pub fn load(dir: &Path) -> Result<Launch> {
+    let path = dir.join(RECORD);
+    let read = || -> Result<Launch> {
+        let stored: Stored<serde_json::Value> = serde_json::from_slice(&fs::read(&path)?)?;
+        ensure!(stored.version == VERSION, "it has format {}, and this Bourse reads {VERSION}", stored.version);
+        Ok(serde_json::from_value(stored.launch)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,168 @@
+//! Limits and accounts through cgroups, v1 or v2, always beneath the daemon's own.
+
+mod locate;
+
+use std::fmt::Display;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bourse_protocol::{Cores, Grant, Mib, Resources};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::Consumption;
+
+/// A throttled group waits out its period, so a short one keeps latency low.
+const PERIOD_US: u64 = 20_000;
+const LEAST_QUOTA_US: u64 = 1_000;
+const MEMBERS: &str = "cgroup.procs";
+
+/// One group's folder in each hierarchy that Bourse uses.
+pub enum Cgroup {
+    V1 { cpu: PathBuf, cpuacct: PathBuf, memory: PathBuf },
+    V2(PathBuf),
+}
+
+impl Cgroup {
+    /// Makes the group that caps a node's instances together, or finds it again.
+    pub fn for_node(name: &str, capacity: Resources) -> Result<Self> {
+        let group = locate::own()?.child(name);
+        let made = group.create(Some(capacity.cpu), capacity.memory).and_then(|()| match &group {
+            Self::V1 { .. } => Ok(()),
+            Self::V2(dir) => locate::delegate(dir),
+        });
+        match made {
+            Ok(()) => Ok(group),
+            Err(error) => {
+                let _ = group.remove();
+                Err(error)
+            }
+        }
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        match self {
+            Self::V1 { cpu, cpuacct, memory } => {
+                Self::V1 { cpu: cpu.join(name), cpuacct: cpuacct.join(name), memory: memory.join(name) }
+            }
+            Self::V2(dir) => Self::V2(dir.join(name)),
+        }
+    }
+
+    /// Two may be the same, where `cpu` and `cpuacct` are mounted together.
+    fn dirs(&self) -> Vec<&PathBuf> {
+        match self {
+            Self::V1 { cpu, cpuacct, memory } => vec![cpu, cpuacct, memory],
+            Self::V2(dir) => vec![dir],
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.dirs().iter().all(|dir| dir.exists())
+    }
+
+    /// The files that a process writes to, to join.
+    pub fn member_lists(&self) -> Vec<PathBuf> {
+        self.dirs().iter().map(|dir| dir.join(MEMBERS)).collect()
+    }
+
+    pub fn create(&self, cpu_cap: Option<Cores>, memory_cap: Mib) -> Result<()> {
+        for dir in self.dirs() {
+            fs::create_dir_all(dir).with_context(|| format!("cannot make a cgroup in {}", parent_of(dir)))?;
+        }
+        let quota = cpu_cap.map(|cap| ((cap.0 * PERIOD_US as f64) as u64).max(LEAST_QUOTA_US));
+        match self {
+            Self::V1 { cpu, memory, .. } => {
+                write(cpu, "cpu.cfs_period_us", PERIOD_US)?;
+                quota.map_or(Ok(()), |quota| write(cpu, "cpu.cfs_quota_us", quota))?;
+                write(memory, "memory.limit_in_bytes", memory_cap.bytes())
+            }
+            Self::V2(dir) => {
+                quota.map_or(Ok(()), |quota| write(dir, "cpu.max", format_args!("{quota} {PERIOD_US}")))?;
+                write(dir, "memory.max", memory_cap.bytes())
+            }
+        }
+    }
+
+    /// Sets what the group gets under contention.
+    pub fn grant(&self, grant: Grant) -> Result<()> {
+        match self {
+            Self::V1 { cpu, memory, .. } => {
+                // v1 counts ten times as finely: its default is 1,024 to v2's 100.
+                write(cpu, "cpu.shares", grant.cpu_weight * 10)?;
+                write(memory, "memory.soft_limit_in_bytes", grant.memory.bytes())
+            }
+            Self::V2(dir) => {
+                write(dir, "cpu.weight", grant.cpu_weight)?;
+                write(dir, "memory.low", grant.memory.bytes())
+            }
+        }
+    }
+
+    pub fn consumption(&self) -> Result<Consumption> {
+        Ok(match self {
+            Self::V1 { cpuacct, memory, .. } => Consumption {
+                cpu_time: Duration::from_nanos(read(cpuacct, "cpuacct.usage")?.trim().parse()?),
+                bytes: total(memory, "memory.stat", &["total_rss", "total_shmem"])?,
+            },
+            Self::V2(dir) => Consumption {
+                cpu_time: Duration::from_micros(total(dir, "cpu.stat", &["usage_usec"])?),
+                bytes: total(dir, "memory.stat", &["anon", "shmem"])?,
+            },
+        })
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        let kills = match self {
+            Self::V1 { memory, .. } => total(memory, "memory.oom_control", &["oom_kill"]),
+            Self::V2(dir) => total(dir, "memory.events", &["oom_kill"]),
+        };
+        kills.is_ok_and(|kills| kills > 0)
+    }
+
+    /// Kills whatever a killed shim left in the group, and removes it.
+    pub async fn destroy(&self) -> Result<()> {
+        for _ in 0..100 {
+            if self.remove().is_ok() {
+                break;
+            }
+            let members = self.member_lists().into_iter().flat_map(fs::read_to_string).collect::<String>();
+            for pid in members.lines().flat_map(str::parse).filter(|&pid| pid > 0) {
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        self.remove()
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        self.dirs().into_iter().try_for_each(|dir| match fs::remove_dir(dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", dir.display())),
+        })
+    }
+}
+
+fn parent_of(dir: &Path) -> impl Display {
+    dir.parent().unwrap_or(dir).display()
+}
+
+fn read(dir: &Path, file: &str) -> Result<String> {
+    let path = dir.join(file);
+    fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn write(dir: &Path, file: &str, value: impl Display) -> Result<()> {
+    let path = dir.join(file);
+    fs::write(&path, value.to_string()).with_context(|| format!("cannot write {value} to {}", path.display()))
+}
+
+/// The sum of some `key value` lines.
+fn total(dir: &Path, file: &str, keys: &[&str]) -> Result<u64> {
+    let text = read(dir, file)?;
+    let values = text.lines().filter_map(|line| line.split_once(' ')).filter(|(key, _)| keys.contains(key));
+    Ok(values.map(|(_, value)| value.parse::<u64>()).sum::<Result<_, _>>()?)
+}

@@ -1,0 +1,73 @@
+//! The shim's first stage: it waits for the application, and lets no descendant outlive it.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use anyhow::Result;
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, setsid};
+use tokio::signal::unix::{self, SignalKind, signal};
+
+use super::{PID, POLL};
+use crate::runtime::Launch;
+use crate::runtime::process::{log, tree};
+
+/// From SIGTERM to SIGKILL.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
+    setsid()?;
+    prctl::set_name(c"bourse-shim")?;
+    prctl::set_child_subreaper(true)?;
+    let mut told_to_stop = signal(SignalKind::terminate())?;
+    let mut child_ended = signal(SignalKind::child())?;
+    fs::write(launch.dir.join(PID), Pid::this().to_string())?;
+
+    let (output, writer) = io::pipe()?;
+    enter.process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    let application = Pid::from_raw(enter.spawn()?.id().cast_signed());
+    drop(enter);
+    let log = launch.log();
+    let recorder = thread::spawn(move || log::record(output, &log));
+
+    tokio::select! {
+        how = ending_of(application, &mut child_ended) => eprintln!("{how}"),
+        _ = told_to_stop.recv() => {
+            let _ = killpg(application, Signal::SIGTERM);
+            let _ = tokio::time::timeout(GRACE, ending_of(application, &mut child_ended)).await;
+            eprintln!("its shim was told to stop");
+        }
+    }
+    kill_the_rest().await;
+    let _ = recorder.join();
+    Ok(())
+}
+
+/// Reaps every child, orphans included, until `application` ends.
+async fn ending_of(application: Pid, child_ended: &mut unix::Signal) -> String {
+    loop {
+        match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+            Ok(WaitStatus::Exited(pid, code)) if pid == application => return format!("it exited with status {code}"),
+            Ok(WaitStatus::Signaled(pid, by, _)) if pid == application => return format!("it was killed by {by}"),
+            Ok(WaitStatus::StillAlive) => drop(child_ended.recv().await),
+            Ok(_) => {}
+            Err(error) => return format!("it was lost: {error}"),
+        }
+    }
+}
+
+async fn kill_the_rest() {
+    // Orphans become this process's children, so when it has none the tree is empty.
+    while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+        if status == WaitStatus::StillAlive {
+            for pid in tree::descendants(Pid::this()) {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}

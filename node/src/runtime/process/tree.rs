@@ -1,0 +1,58 @@
+//! A process's descendants, as `/proc` shows them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use procfs::process::Process;
+
+use super::Consumption;
+
+/// Finding descendants reads all of `/proc`, which is too slow to do for every reading.
+const SEARCH_EVERY: Duration = Duration::from_secs(2);
+
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    // A process may end while it is read.
+    for stat in procfs::process::all_processes().into_iter().flatten().flatten().filter_map(|p| p.stat().ok()) {
+        children.entry(stat.ppid).or_default().push(stat.pid);
+    }
+    let mut found = children.remove(&root.as_raw()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    found.into_iter().map(Pid::from_raw).collect()
+}
+
+/// Stands in for a cgroup's accounts.
+#[derive(Default)]
+pub struct Tree {
+    members: Vec<Pid>,
+    searched: Option<Instant>,
+    cpu_time: Duration,
+}
+
+impl Tree {
+    /// The shim counts only for the children that it has reaped.
+    pub fn consumption(&mut self, shim: Pid) -> Consumption {
+        if self.members.is_empty() || self.searched.is_none_or(|at| at.elapsed() > SEARCH_EVERY) {
+            self.members = descendants(shim);
+            self.searched = Some(Instant::now());
+        }
+        let (mut ticks, mut kib) = (0, 0);
+        for &pid in [shim].iter().chain(&self.members) {
+            let read = Process::new(pid.as_raw()).and_then(|process| Ok((process.stat()?, process.status()?)));
+            let Ok((stat, status)) = read else { continue };
+            ticks += (stat.cutime + stat.cstime).unsigned_abs();
+            if pid != shim {
+                ticks += stat.utime + stat.stime;
+                kib += status.rssanon.unwrap_or(0) + status.rssshmem.unwrap_or(0);
+            }
+        }
+        // A child that is reaped in mid-reading is missed once; the total must still never fall.
+        self.cpu_time = self.cpu_time.max(Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64));
+        Consumption { cpu_time: self.cpu_time, bytes: kib * 1024 }
+    }
+}

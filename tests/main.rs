@@ -1,0 +1,5 @@
+//! Whole clusters of real processes, driven from outside. One binary, so that it is linked once.
+
+mod harness;
+
+mod process;

@@ -1,0 +1,130 @@
+//! The process runtime.
+
+use std::fs;
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+
+use nix::sys::signal::Signal;
+
+use crate::harness::*;
+
+fn address(status: &Status, app: &str) -> SocketAddr {
+    status.ready(app)[0].address.unwrap()
+}
+
+#[tokio::test]
+async fn the_memory_grant_follows_the_working_set() -> Result<()> {
+    let (cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 1.0, "memory = '64MiB'\nmax_memory = '512MiB'"), &[]).await?;
+    let memory = |status: &Status| status.ready("shop")[0].memory_mib;
+    assert_eq!(memory(&cluster.status().await?), 64);
+
+    let browser = Browser::new(dispatcher);
+    browser.get("shop.localhost", "/hold/200").await?;
+    cluster.until("growth", |status| memory(status) >= 200).await?;
+    browser.get("shop.localhost", "/hold/0").await?;
+    // The allocator returns memory only as it is used again.
+    let _load = Load::get(dispatcher, "shop.localhost", "/", 50.0);
+    cluster.until("shrinking", |status| memory(status) < 200).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_past_its_memory_limit_is_killed_and_replaced() -> Result<()> {
+    let (mut cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 1.0, "memory = '64MiB'"), &[]).await?;
+    let first = address(&cluster.status().await?, "shop");
+
+    assert!(Browser::new(first).get("shop.localhost", "/hold/400").await.is_err());
+    cluster.daemon("n1").word_after("ran out of memory").await?;
+    cluster.until("another", |status| status.ready("shop").iter().any(|i| i.address != Some(first))).await?;
+    wait_for("a reply", async || {
+        ensure!(Browser::new(dispatcher).get("shop.localhost", "/").await?.status.is_success());
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn instances_together_get_no_more_cpu_than_the_node_sells() -> Result<()> {
+    let (cluster, _) = Cluster::of(1, 0.2, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 500.0, "memory = '64MiB'"), &[]).await?;
+    let instance = Browser::new(address(&cluster.status().await?, "shop"));
+
+    let began = std::time::Instant::now();
+    instance.get("shop.localhost", "/").await?;
+    assert!(began.elapsed().as_secs_f64() > 0.5 / 0.2 * 0.9, "half a core-second took {:?}", began.elapsed());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unprivileged_node_serves_and_says_that_limits_are_not_enforced() -> Result<()> {
+    const NOBODY: Option<u32> = Some(65534);
+    let mut cluster = Cluster::empty().await?;
+    fs::create_dir(cluster.dir().join("n1"))?;
+    for path in [cluster.dir().join("n1"), cluster.home(), cluster.home().join("join.token")] {
+        std::os::unix::fs::chown(path, NOBODY, NOBODY)?;
+    }
+    let as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    cluster.start(&as_nobody, "node", "n1", &["--cpu", "1", "--memory", "1GiB"]).await?;
+    let dispatcher = cluster.dispatcher("d1", "127.0.0.1:0").await?;
+    cluster.apply(&cluster.sample("shop", 5.0, "memory = '64MiB'"), &[]).await?;
+
+    let _load = Load::get(dispatcher, "shop.localhost", "/", 40.0);
+    cluster.until("a grant that follows the measured cost", |s| (0.15..0.6).contains(&s.ready("shop")[0].cpu)).await?;
+    assert!(cluster.run(&["status"]).await?.contains("not enforced"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_removed_application_leaves_no_process_behind() -> Result<()> {
+    let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    let notes = cluster.dir().join("notes");
+    fs::create_dir(&notes)?;
+    fs::set_permissions(&notes, std::os::unix::fs::PermissionsExt::from_mode(0o777))?;
+    let script = format!(
+        "setsid sh -c 'trap \"\" TERM; echo $$ > {}/stray; exec sleep 600' & exec {} sample --cpu-ms 1",
+        notes.display(),
+        cluster.binary().display()
+    );
+    let command = serde_json::json!(["sh", "-c", script]);
+    cluster.apply(&format!("[app.shop]\nhosts = ['shop']\nmemory = '64MiB'\nprocess.command = {command}"), &[]).await?;
+    let stray =
+        wait_for("the stray", async || Ok(fs::read_to_string(notes.join("stray"))?.trim().parse::<u32>()?)).await?;
+    let instance = address(&cluster.status().await?, "shop");
+
+    cluster.run(&["remove", "shop", "--yes"]).await?;
+    assert!(!Path::new(&format!("/proc/{stray}")).exists());
+    assert!(TcpStream::connect(instance).is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_program_that_cannot_start_fails_the_apply_with_its_last_words() -> Result<()> {
+    let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    let manifest =
+        "[app.shop]\nhosts = ['shop']\nmemory = '64MiB'\nprocess.command = ['sh', '-c', 'echo no database; exit 3']";
+    let complaint = cluster.apply(manifest, &[]).await.unwrap_err().to_string();
+    assert!(complaint.contains("status 3") && complaint.contains("no database"), "{complaint}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_killed_daemon_adopts_its_instance_when_it_returns() -> Result<()> {
+    let (mut cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 1.0, "memory = '64MiB'"), &[]).await?;
+    let instance = address(&cluster.status().await?, "shop");
+
+    cluster.daemon("n1").end(Signal::SIGKILL);
+    assert!(Browser::new(instance).get("shop.localhost", "/").await?.status.is_success());
+    cluster.daemon("n1").restart()?;
+    let entry = cluster.daemon("n1").mesh_address().await?;
+    cluster.enter_by(entry);
+    let status = cluster.until("adoption", |status| !status.ready("shop").is_empty()).await?;
+    assert_eq!(status.instances("shop").len(), 1);
+    assert_eq!(address(&status, "shop"), instance);
+
+    cluster.daemon("n1").end(Signal::SIGINT);
+    assert!(TcpStream::connect(instance).is_err());
+    Ok(())
+}
