@@ -2,8 +2,10 @@
 //!
 //! Inputs are `handle_*` and take the time; outputs are `poll_*`. The daemons and the simulator run the same code.
 
+mod forecast;
 mod router;
 mod trader;
 
+pub use forecast::*;
 pub use router::*;
 pub use trader::*;
