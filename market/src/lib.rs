@@ -3,6 +3,8 @@
 //! Inputs are `handle_*` and take the time; outputs are `poll_*`. The daemons and the simulator run the same code.
 
 mod forecast;
+pub mod ledger;
+pub mod membership;
 mod router;
 mod trader;
 

@@ -1,12 +1,13 @@
 //! What administrators have asked for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, AppSpec, Cores, Priority, Revision, Worth};
+use crate::{AppName, AppSpec, Cores, Digest, MemberId, Priority, PublicKey, Revision, Worth};
 
 /// The catalogue as it stands, with every change merged.
 ///
@@ -66,6 +67,117 @@ pub enum Change {
         app: AppName,
         reservations: Vec<Reservation>,
     },
+    /// Adds or revokes a named key. Only the cluster's first key may.
+    SetKey(NamedKey),
+    Evict(Eviction),
     #[serde(other)]
     Unknown,
+}
+
+impl Change {
+    pub fn subject(&self) -> Option<Subject> {
+        Some(match self {
+            Self::Apply { app, .. } | Self::Remove { app } => Subject::manifest(app),
+            Self::SetPriority { app, .. } => Subject::priority(app),
+            Self::SetReservations { app, .. } => Subject::reservations(app),
+            Self::SetKey(named) => Subject::key(named.key),
+            Self::Evict(eviction) => Subject(format!("eviction/{}", eviction.member)),
+            Self::Unknown => return None,
+        })
+    }
+}
+
+/// What a change is about, as `kind/name`. Of the changes to one subject, one is in force.
+///
+/// It is text so that a member can order and relay changes of a kind that it does not know.
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Subject(pub String);
+
+impl Subject {
+    pub fn manifest(app: &AppName) -> Self {
+        Self(format!("manifest/{app}"))
+    }
+
+    pub fn priority(app: &AppName) -> Self {
+        Self(format!("priority/{app}"))
+    }
+
+    pub fn reservations(app: &AppName) -> Self {
+        Self(format!("reservations/{app}"))
+    }
+
+    pub fn key(key: PublicKey) -> Self {
+        Self(format!("key/{}", key.fingerprint()))
+    }
+
+    pub fn is_key(&self) -> bool {
+        self.0.starts_with("key/")
+    }
+
+    pub fn is_priority(&self) -> bool {
+        self.0.starts_with("priority/")
+    }
+}
+
+/// A key to which the cluster's first key has delegated some of its power.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NamedKey {
+    pub name: String,
+    pub key: PublicKey,
+    pub power: Power,
+    /// Once it is revoked, the only records of its that still count. A date would not do: its holder could backdate.
+    pub honoured: BTreeSet<Digest>,
+}
+
+/// What a named key may change.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Power {
+    /// Everything but keys.
+    #[display("admin")]
+    Admin,
+    #[display("priorities")]
+    Priorities,
+    #[display("revoked")]
+    Revoked,
+    #[serde(other)]
+    #[display("unknown")]
+    Unknown,
+}
+
+/// Shuts a member out for good, and replaces the join token that it knows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Eviction {
+    pub member: MemberId,
+    /// The tokens' fingerprints. The new token itself goes from member to member, never into the catalogue.
+    pub old_token: Digest,
+    pub new_token: Digest,
+    /// Those who may collect the new token, however long they have been away.
+    pub remaining: BTreeSet<MemberId>,
+}
+
+/// One entry in a subject's history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    /// The signed record that it came in.
+    pub record: Digest,
+    /// The name of the key that signed it.
+    pub author: String,
+    /// By the author's clock.
+    pub at: Timestamp,
+    pub change: Change,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    InForce,
+    /// Replaced by someone who had seen it.
+    Superseded,
+    /// Beaten by a change whose author had not seen it.
+    Lost,
+    /// Written by a newer version of Bourse, so an earlier change stays in force on this member.
+    #[serde(other)]
+    Unreadable,
 }

@@ -5,6 +5,7 @@
 
 mod app;
 mod catalogue;
+pub mod cbor;
 mod ids;
 mod instance;
 mod manifest;
@@ -12,6 +13,7 @@ mod message;
 mod report;
 mod roster;
 mod route;
+mod signed;
 mod spelling;
 mod units;
 
@@ -24,5 +26,6 @@ pub use message::*;
 pub use report::*;
 pub use roster::*;
 pub use route::*;
+pub use signed::*;
 pub use spelling::*;
 pub use units::*;

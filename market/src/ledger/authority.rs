@@ -1,0 +1,70 @@
+//! Who may change what.
+
+use bourse_protocol::{Change, NamedKey, Power, PublicKey, Signed, Subject};
+
+use super::{Ledger, MAX_RECORD_BYTES, Record};
+
+/// What history calls the key that `init` made.
+pub const ROOT_KEY_NAME: &str = "root";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the change is larger than {} MiB; make it in parts", MAX_RECORD_BYTES >> 20)]
+    TooLarge,
+    #[error("the change is damaged or forged")]
+    Forged,
+    #[error("this admin key is not one of the cluster's")]
+    UnknownKey,
+    #[error("the admin key `{0}` has been revoked")]
+    Revoked(String),
+    #[error("the admin key `{0}` may change only priorities")]
+    OnlyPriorities(String),
+    #[error("only the key that `bourse init` made may add or revoke keys, and this is `{0}`")]
+    NotRoot(String),
+}
+
+impl Ledger {
+    pub(super) fn authorise(&self, signed: &Signed<Record>) -> Result<Record, Refusal> {
+        if signed.size() > MAX_RECORD_BYTES {
+            return Err(Refusal::TooLarge);
+        }
+        let open = || signed.open().ok_or(Refusal::Forged);
+        if signed.signer() == self.root {
+            return open();
+        }
+        let key = self.named_key(signed.signer()).ok_or(Refusal::UnknownKey)?;
+        let record = open()?;
+        let mut subjects = record.edits.iter().map(|edit| &edit.subject);
+        match key.power {
+            _ if subjects.clone().any(Subject::is_key) => Err(Refusal::NotRoot(key.name.clone())),
+            Power::Admin => Ok(record),
+            Power::Priorities if subjects.all(Subject::is_priority) => Ok(record),
+            Power::Priorities => Err(Refusal::OnlyPriorities(key.name.clone())),
+            Power::Revoked if key.honoured.contains(&signed.digest()) => Ok(record),
+            Power::Revoked => Err(Refusal::Revoked(key.name.clone())),
+            Power::Unknown => Err(Refusal::UnknownKey),
+        }
+    }
+
+    pub(super) fn author(&self, key: PublicKey) -> &str {
+        self.named_key(key).map_or(ROOT_KEY_NAME, |named| &named.name)
+    }
+
+    fn named_key(&self, key: PublicKey) -> Option<&NamedKey> {
+        match self.in_force(&Subject::key(key))? {
+            Change::SetKey(named) => Some(named),
+            _ => None,
+        }
+    }
+
+    /// Every named key. Each lists as honoured the records that it has signed, which is what revoking it would keep.
+    pub fn keys(&self) -> Vec<NamedKey> {
+        let records = self.records();
+        let signed_by = |key| records.iter().filter(|record| record.signer() == key).map(Signed::digest).collect();
+        let keys = self.topics.values().filter_map(|topic| match &topic.in_force.as_ref()?.change {
+            Change::SetKey(named) => Some(NamedKey { honoured: signed_by(named.key), ..named.clone() }),
+            _ => None,
+        });
+        keys.collect()
+    }
+}

@@ -1,0 +1,225 @@
+//! The catalogue's merge: signed records in, a [`Catalogue`] out.
+//!
+//! Members that have been given the same records agree, in whatever order they came and whatever the clocks said.
+
+mod authority;
+mod record;
+mod revision;
+mod topic;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bourse_protocol::{
+    App, AppName, Catalogue, Change, Digest, Eviction, Fate, Power, PublicKey, Signed, Subject, Version,
+};
+
+pub use self::authority::{ROOT_KEY_NAME, Refusal};
+pub use self::record::{Basis, Draft, Edit, Record};
+pub use self::revision::revision;
+use self::topic::{InForce, Stamp, Topic};
+
+/// How many versions of each subject are kept.
+pub const HISTORY: usize = 16;
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+pub struct Ledger {
+    root: PublicKey,
+    topics: BTreeMap<Subject, Topic>,
+    listed: BTreeMap<Digest, Listed>,
+    evictions: BTreeMap<Stamp, Eviction>,
+    serial: u64,
+    checksum: u64,
+    catalogue: Arc<Catalogue>,
+}
+
+/// A record that is in the history of at least one subject.
+struct Listed {
+    record: Signed<Record>,
+    subjects: usize,
+}
+
+#[derive(Default)]
+pub struct Merged {
+    /// The records that were news, and so are worth storing and passing on.
+    pub fresh: Vec<Signed<Record>>,
+    pub refused: Vec<Refusal>,
+}
+
+impl Ledger {
+    /// An empty ledger, which obeys `root` and the keys that `root` names.
+    pub fn new(root: PublicKey) -> Self {
+        Self {
+            root,
+            topics: BTreeMap::new(),
+            listed: BTreeMap::new(),
+            evictions: BTreeMap::new(),
+            serial: 0,
+            checksum: 0,
+            catalogue: Arc::default(),
+        }
+    }
+
+    pub fn merge(&mut self, mut records: Vec<Signed<Record>>) -> Merged {
+        // The root's records say what the others may do.
+        records.sort_by_key(|record| record.signer() != self.root);
+        let (mut merged, mut touched) = (Merged::default(), BTreeSet::new());
+        for signed in records {
+            if self.listed.contains_key(&signed.digest()) {
+                continue;
+            }
+            match self.authorise(&signed) {
+                Ok(record) => merged.fresh.extend(self.insert(&signed, record, &mut touched).then_some(signed)),
+                Err(refusal) => merged.refused.push(refusal),
+            }
+        }
+        touched.into_iter().for_each(|app| self.compose(app));
+        merged
+    }
+
+    /// It stays the same `Arc` until an application changes, as does each application in it.
+    pub fn catalogue(&self) -> &Arc<Catalogue> {
+        &self.catalogue
+    }
+
+    /// Equal on members that list the same records.
+    pub fn checksum(&self) -> u64 {
+        self.checksum
+    }
+
+    pub fn digests(&self) -> BTreeSet<Digest> {
+        self.listed.keys().copied().collect()
+    }
+
+    /// All that it takes to rebuild this ledger, with the root's records first.
+    pub fn records(&self) -> Vec<Signed<Record>> {
+        let in_force = self.topics.values().filter_map(|topic| Some(&topic.in_force.as_ref()?.record));
+        let unlisted = in_force.filter(|record| !self.listed.contains_key(&record.digest()));
+        let mut records: Vec<_> = self.listed.values().map(|listed| &listed.record).chain(unlisted).cloned().collect();
+        records.sort_by_key(|record| (record.signer() != self.root, record.digest()));
+        records.dedup_by_key(|record| record.digest());
+        records
+    }
+
+    pub fn basis(&self, subjects: Vec<Subject>) -> Basis {
+        let latest = subjects.into_iter().filter_map(|subject| {
+            let latest = self.topics.get(&subject)?.history.first()?;
+            Some((subject, latest.record))
+        });
+        Basis { serial: self.serial, latest: latest.collect() }
+    }
+
+    /// Oldest first.
+    pub fn evictions(&self) -> impl Iterator<Item = (&Eviction, &Signed<Record>)> {
+        self.evictions.iter().filter_map(|(stamp, eviction)| Some((eviction, &self.listed.get(&stamp.record)?.record)))
+    }
+
+    /// Newest first.
+    pub fn history(&self, subject: &Subject) -> Vec<Version> {
+        let Some(topic) = self.topics.get(subject) else { return Vec::new() };
+        let mut seen = BTreeSet::new();
+        let versions = topic.history.iter().filter_map(|stamp| {
+            let signed = &self.listed.get(&stamp.record)?.record;
+            let record = signed.open()?;
+            let edit = record.edits.iter().find(|edit| edit.subject == *subject)?;
+            let change = edit.read();
+            let fate = match &topic.in_force {
+                _ if change.is_none() => Fate::Unreadable,
+                Some(current) if current.stamp == *stamp => Fate::InForce,
+                _ if seen.contains(&stamp.record) => Fate::Superseded,
+                _ => Fate::Lost,
+            };
+            seen.extend(edit.supersedes);
+            let (author, change) = (self.author(signed.signer()).to_owned(), change.unwrap_or(Change::Unknown));
+            Some(Version { record: stamp.record, author, at: record.at, change, fate })
+        });
+        versions.collect()
+    }
+
+    fn in_force(&self, subject: &Subject) -> Option<&Change> {
+        Some(&self.topics.get(subject)?.in_force.as_ref()?.change)
+    }
+
+    /// Returns whether the ledger kept any of the record, and adds the applications that it may have changed.
+    fn insert(&mut self, signed: &Signed<Record>, record: Record, touched: &mut BTreeSet<AppName>) -> bool {
+        let stamp = Stamp { serial: record.serial, record: signed.digest() };
+        let (mut kept, mut revokes) = (false, false);
+        for edit in record.edits {
+            let topic = self.topics.entry(edit.subject.clone()).or_default();
+            if let Some(change) = topic.yields_to(stamp).then(|| edit.read()).flatten() {
+                match &change {
+                    Change::Apply { app, .. }
+                    | Change::Remove { app }
+                    | Change::SetPriority { app, .. }
+                    | Change::SetReservations { app, .. } => _ = touched.insert(app.clone()),
+                    Change::SetKey(named) => revokes |= named.power == Power::Revoked,
+                    Change::Evict(eviction) => _ = self.evictions.insert(stamp, eviction.clone()),
+                    Change::Unknown => {}
+                }
+                topic.in_force = Some(InForce { stamp, change, record: signed.clone() });
+                kept = true;
+            }
+            if topic.has_room_for(stamp) {
+                let displaced = topic.list(stamp);
+                self.hold(signed);
+                displaced.into_iter().for_each(|oldest| self.release(oldest.record));
+                kept = true;
+            }
+        }
+        self.serial = self.serial.max(record.serial);
+        if revokes {
+            self.purge(touched);
+        }
+        kept
+    }
+
+    fn hold(&mut self, record: &Signed<Record>) {
+        let listed = self.listed.entry(record.digest()).or_insert_with(|| {
+            self.checksum ^= u64::from_be_bytes(record.digest().prefix());
+            Listed { record: record.clone(), subjects: 0 }
+        });
+        listed.subjects += 1;
+    }
+
+    fn release(&mut self, record: Digest) {
+        let listed = self.listed.get_mut(&record).expect("every version in a history is listed");
+        listed.subjects -= 1;
+        if listed.subjects == 0 {
+            self.listed.remove(&record);
+            self.checksum ^= u64::from_be_bytes(record.prefix());
+        }
+    }
+
+    /// Undoes the records of revoked keys that their revocation does not honour.
+    fn purge(&mut self, touched: &mut BTreeSet<AppName>) {
+        let (valid, void): (Vec<_>, Vec<_>) = self
+            .records()
+            .into_iter()
+            .partition(|record| record.signer() == self.root || self.authorise(record).is_ok());
+        if !void.is_empty() {
+            touched.extend(self.catalogue.apps.keys().cloned());
+            *self = Self { catalogue: self.catalogue.clone(), ..Self::new(self.root) };
+            self.merge(valid);
+        }
+    }
+
+    /// Brings one application of the catalogue up to date.
+    fn compose(&mut self, name: AppName) {
+        let Some(Change::Apply { spec, .. }) = self.in_force(&Subject::manifest(&name)) else {
+            if self.catalogue.apps.contains_key(&name) {
+                Arc::make_mut(&mut self.catalogue).apps.remove(&name);
+            }
+            return;
+        };
+        let mut app = App::new(name.clone(), revision(spec), (**spec).clone());
+        if let Some(Change::SetPriority { priority, .. }) = self.in_force(&Subject::priority(&name)) {
+            app.priority = *priority;
+        }
+        if let Some(Change::SetReservations { reservations, .. }) = self.in_force(&Subject::reservations(&name)) {
+            app.reservations.clone_from(reservations);
+        }
+        if self.catalogue.apps.get(&name).is_none_or(|current| **current != app) {
+            Arc::make_mut(&mut self.catalogue).apps.insert(name, Arc::new(app));
+        }
+    }
+}

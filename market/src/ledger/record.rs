@@ -1,0 +1,78 @@
+//! What an administrator signs.
+
+use std::collections::BTreeMap;
+
+use bourse_protocol::{Change, Digest, Statement, Subject, cbor};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Changes that are made together or not at all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// Higher than that of every record that its author saw. Within that rule it follows the author's clock, in
+    /// milliseconds, so that of two concurrent changes the later usually wins.
+    pub serial: u64,
+    pub at: Timestamp,
+    pub edits: Vec<Edit>,
+}
+
+impl Statement for Record {
+    const PURPOSE: &str = "bourse record";
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    pub subject: Subject,
+    /// The latest record on the subject that the author saw.
+    pub supersedes: Option<Digest>,
+    /// Encoded apart, so that one unreadable change does not hide the others.
+    #[serde(with = "serde_bytes")]
+    pub change: Vec<u8>,
+}
+
+impl Edit {
+    pub(super) fn read(&self) -> Option<Change> {
+        cbor::decode::<Change>(&self.change).ok().filter(|change| change.subject().as_ref() == Some(&self.subject))
+    }
+}
+
+/// What an author has to know of a ledger in order to supersede it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Basis {
+    pub serial: u64,
+    pub latest: BTreeMap<Subject, Digest>,
+}
+
+/// Changes that are yet to be signed. Of several to one subject, the last counts.
+pub struct Draft(BTreeMap<Subject, Change>);
+
+impl Draft {
+    pub fn new(changes: impl IntoIterator<Item = Change>) -> Self {
+        let with_consequences = changes.into_iter().flat_map(|change| match &change {
+            Change::Remove { app } => vec![
+                Change::SetPriority { app: app.clone(), priority: None },
+                Change::SetReservations { app: app.clone(), reservations: Vec::new() },
+                change,
+            ],
+            _ => vec![change],
+        });
+        Self(with_consequences.filter_map(|change| Some((change.subject()?, change))).collect())
+    }
+
+    pub fn subjects(&self) -> Vec<Subject> {
+        self.0.keys().cloned().collect()
+    }
+
+    pub fn record(self, basis: &Basis, at: Timestamp) -> Record {
+        // A member that lied about its serial could otherwise use up all the numbers.
+        const MILLENNIUM_MS: u64 = 1000 * 365 * 86_400 * 1000;
+        let clock = u64::try_from(at.as_millisecond()).unwrap_or(0);
+        let edit = |(subject, change)| Edit {
+            supersedes: basis.latest.get(&subject).copied(),
+            subject,
+            change: cbor::encode(&change),
+        };
+        let serial = basis.serial.saturating_add(1).clamp(clock, clock + MILLENNIUM_MS);
+        Record { serial, at, edits: self.0.into_iter().map(edit).collect() }
+    }
+}

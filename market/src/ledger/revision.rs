@@ -1,0 +1,28 @@
+//! Which changes to a manifest need new instances.
+
+use bourse_protocol::{AppSpec, Digest, Revision, cbor};
+use cbor4ii::core::Value;
+
+/// A digest of what an instance is started with: its program and its memory ceiling.
+pub fn revision(spec: &AppSpec) -> Revision {
+    let mut settings = cbor::decode(&cbor::encode(&(&spec.program, spec.max_memory))).expect("it was just encoded");
+    drop_unset(&mut settings);
+    Revision(u64::from_be_bytes(Digest::of(&[&cbor::encode(&settings)]).prefix()))
+}
+
+/// Leaves out unset fields, so that an upgrade which adds a setting does not restart every instance.
+fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        Value::Map(fields) => fields.retain_mut(|(_, field)| {
+            drop_unset(field);
+            match field {
+                Value::Null | Value::Bool(false) => false,
+                Value::Array(items) => !items.is_empty(),
+                Value::Map(fields) => !fields.is_empty(),
+                _ => true,
+            }
+        }),
+        _ => {}
+    }
+}

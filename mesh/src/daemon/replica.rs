@@ -1,0 +1,223 @@
+//! This member's copy of the ledger. News is pushed from neighbour to neighbour; what that misses is pulled.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bourse_market::ledger::{Ledger, Record, Refusal};
+use bourse_protocol::{Catalogue, Digest, MemberId, PublicKey, Signed};
+use futures::stream::{FuturesUnordered, StreamExt};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, watch};
+use tracing::{debug, info, warn};
+
+use super::identity::Identity;
+use super::{Daemon, update};
+use crate::Error;
+use crate::disk::{Store, Stored};
+use crate::net::within;
+use crate::request::{Batch, Reply, Request};
+
+const SECOND_COPY_TIMEOUT: Duration = Duration::from_secs(3);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(20);
+/// A pull waits this long for a push that may be on its way, which also limits how often there is one.
+const PULL_DELAY: Duration = Duration::from_millis(200);
+const PAGE_BYTES: usize = 4 << 20;
+const MAX_PUSHES: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    root: PublicKey,
+    records: Vec<Signed<Record>>,
+}
+
+impl Stored for Saved {
+    const FILE: &str = "catalogue";
+}
+
+pub struct Replica {
+    pub ledger: Mutex<Ledger>,
+    pub catalogue: watch::Sender<Arc<Catalogue>>,
+    /// The checksum of the ledger that is on disk, and the token that is. Held while writing them.
+    saved: tokio::sync::Mutex<(u64, Option<Digest>)>,
+    pulling: Arc<Semaphore>,
+    pushing: Arc<Semaphore>,
+}
+
+impl Replica {
+    pub fn load(store: &Store, root: PublicKey, data_dir: &Path) -> Result<Self, Error> {
+        let mut ledger = Ledger::new(root);
+        match store.load::<Saved>()? {
+            Some(saved) if saved.root != root => return Err(Error::OtherCluster(data_dir.to_owned())),
+            Some(saved) => _ = ledger.merge(saved.records),
+            None => {}
+        }
+        Ok(Self {
+            catalogue: watch::Sender::new(ledger.catalogue().clone()),
+            saved: tokio::sync::Mutex::new((ledger.checksum(), None)),
+            ledger: Mutex::new(ledger),
+            pulling: Arc::new(Semaphore::new(1)),
+            pushing: Arc::new(Semaphore::new(MAX_PUSHES)),
+        })
+    }
+
+    pub fn checksum(&self) -> u64 {
+        self.ledger.lock().checksum()
+    }
+}
+
+impl Daemon {
+    /// Takes in `batch`, and returns why any of it was refused. What was news goes to `forward`, if there is one.
+    pub(super) fn merge(self: &Arc<Self>, batch: Batch, forward: Option<&[MemberId]>) -> Option<Refusal> {
+        let mut ledger = self.replica.ledger.lock();
+        let mut merged = ledger.merge(batch.records);
+        update(&self.replica.catalogue, ledger.catalogue());
+        drop(ledger);
+        if !merged.fresh.is_empty()
+            && let Err(evicted) = self.enforce_evictions()
+        {
+            self.expel(evicted);
+        }
+        if let Some(secret) = batch.token {
+            self.endpoint.gate.write().adopt(secret);
+        }
+        for &peer in forward.filter(|_| !merged.fresh.is_empty()).unwrap_or_default() {
+            // Past the limit, the peer is left to pull.
+            let Ok(permit) = self.replica.pushing.clone().try_acquire_owned() else { break };
+            let push = self.clone().push(peer, merged.fresh.clone());
+            self.spawn(async move { (within(TRANSFER_TIMEOUT, push).await, permit) });
+        }
+        merged.refused.pop()
+    }
+
+    /// Stores what an administrator sent, and returns the number of durable copies once there are two.
+    pub(super) async fn publish(self: &Arc<Self>, batch: Batch) -> Result<usize, Error> {
+        let records = batch.records.clone();
+        if let Some(refusal) = self.merge(batch, None) {
+            return Err(Error::Refused(refusal.to_string()));
+        }
+        let push = |peer| {
+            let push = within(TRANSFER_TIMEOUT, self.clone().push(peer, records.clone()));
+            self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(push))
+        };
+        let pushes: FuturesUnordered<_> = self.neighbours().into_iter().map(push).collect();
+        let second_copy = pushes.any(async |pushed| matches!(pushed, Ok(Some(Ok(())))));
+        self.persist()
+            .await
+            .map_err(|error| Error::Refused(format!("the change was made, but may not last: {error}")))?;
+        Ok(1 + usize::from(tokio::time::timeout(SECOND_COPY_TIMEOUT, second_copy).await == Ok(true)))
+    }
+
+    /// Stores what a neighbour pushed.
+    pub(super) async fn keep(self: &Arc<Self>, batch: Batch) -> Result<usize, Error> {
+        let refusal = self.merge(batch, Some(&self.neighbours()));
+        self.persist().await?;
+        refusal.map_or(Ok(1), |refusal| Err(Error::Refused(refusal.to_string())))
+    }
+
+    /// One page of what a peer lacks.
+    pub(super) fn records_beyond(&self, have: &BTreeSet<Digest>) -> Batch {
+        let mut records = self.replica.ledger.lock().records();
+        let mut bytes = 0;
+        records.retain(|record| {
+            let wanted = bytes < PAGE_BYTES && !have.contains(&record.digest());
+            bytes += if wanted { record.size() } else { 0 };
+            wanted
+        });
+        Batch { records, token: self.endpoint.gate.read().replacement() }
+    }
+
+    pub(super) fn compare_ledger(self: &Arc<Self>, peer: MemberId, checksum: u64) {
+        let differs = move |daemon: &Self| {
+            daemon.replica.checksum() != checksum || daemon.endpoint.gate.read().lacks_replacement()
+        };
+        if differs(self)
+            && let Ok(_permit) = self.replica.pulling.clone().try_acquire_owned()
+        {
+            let daemon = self.clone();
+            self.spawn(async move {
+                let _permit = _permit;
+                tokio::time::sleep(PULL_DELAY).await;
+                if differs(&daemon) {
+                    daemon.pull(peer).await;
+                }
+            });
+        }
+    }
+
+    pub(super) async fn pull(self: &Arc<Self>, peer: MemberId) {
+        loop {
+            let have = self.replica.ledger.lock().digests();
+            let pulled = within(TRANSFER_TIMEOUT, self.ask(peer, Request::Pull { have })).await;
+            let Ok(Reply::Records(batch)) = pulled else { break debug!("cannot pull the catalogue from {peer}") };
+            let before = self.replica.checksum();
+            self.merge(batch, None);
+            if self.replica.checksum() == before {
+                break;
+            }
+        }
+        _ = self.persist().await;
+    }
+
+    /// Shuts out those whom the ledger has evicted, or fails if this member is one of them.
+    pub(super) fn enforce_evictions(&self) -> Result<(), Error> {
+        let ledger = self.replica.ledger.lock();
+        let mut gate = self.endpoint.gate.write();
+        if !gate.follow(&ledger) {
+            return Ok(());
+        }
+        // A client's link stays, for the reply to the eviction itself; its further requests are refused.
+        self.links.close_if(|link| link.peer.is_member && gate.check(&link.peer).is_err());
+        self.membership.lock().handle_evicted(gate.evicted());
+        self.gossip_due.notify_one();
+        if gate.evicted().contains(&self.member.id) { Err(Error::Evicted) } else { Ok(()) }
+    }
+
+    fn neighbours(&self) -> Vec<MemberId> {
+        self.membership.lock().neighbours().collect()
+    }
+
+    /// Succeeds once `peer` has the records on disk.
+    async fn push(self: Arc<Self>, peer: MemberId, records: Vec<Signed<Record>>) -> io::Result<()> {
+        let link = self.link(peer).await?;
+        let token = {
+            let gate = self.endpoint.gate.read();
+            gate.check(&link.peer).map_err(|_| io::ErrorKind::PermissionDenied)?;
+            gate.replacement()
+        };
+        match Request::Store(Batch { records, token }).send(&link).await? {
+            Reply::Stored { .. } => Ok(()),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    /// Returns once all that has been merged is on disk. Callers that wait together share one write.
+    async fn persist(&self) -> Result<(), Error> {
+        let write = async {
+            let (saved_ledger, saved_token) = &mut *self.replica.saved.lock().await;
+            let token = self.token();
+            if token.secret != self.token.secret && *saved_token != Some(token.secret.fingerprint()) {
+                let tokens = self.endpoint.gate.read().secrets().to_vec();
+                self.save(Identity { seed: self.key.seed(), boot: self.member.boot, root: token.root, tokens }).await?;
+                *saved_token = Some(token.secret.fingerprint());
+                match token.save() {
+                    Ok(()) => info!("the join token has been replaced, in {} too", token.path.display()),
+                    Err(error) => warn!("this daemon has the new join token, but commands here will not: {error}"),
+                }
+            }
+            let unsaved = {
+                let ledger = self.replica.ledger.lock();
+                (ledger.checksum() != *saved_ledger).then(|| (ledger.checksum(), ledger.records()))
+            };
+            if let Some((checksum, records)) = unsaved {
+                self.save(Saved { root: token.root, records }).await?;
+                *saved_ledger = checksum;
+            }
+            Ok(())
+        };
+        write.await.inspect_err(|error| warn!("cannot store the catalogue: {error}"))
+    }
+}

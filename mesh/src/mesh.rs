@@ -1,0 +1,78 @@
+//! A daemon's handle on the mesh.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::DropGuard;
+
+use crate::daemon::Daemon;
+use crate::{Client, Error, JoinToken};
+
+pub struct MeshConfig {
+    pub name: String,
+    pub role: Role,
+    /// Port 0 picks a free one.
+    pub listen: SocketAddr,
+    /// `host:port` of any members.
+    pub peers: Vec<String>,
+    /// Created if need be, and locked against a second daemon.
+    pub data_dir: PathBuf,
+    pub token: JoinToken,
+}
+
+pub enum Event {
+    Roster(Arc<Roster>),
+    Catalogue(Arc<Catalogue>),
+    Message {
+        from: MemberId,
+        message: Message,
+    },
+    ReportWanted(oneshot::Sender<Report>),
+    /// The cluster will not have this member: a peer that came up late refused its token, or it has been evicted. The
+    /// daemon should end with this error.
+    Expelled(Error),
+}
+
+/// A member's handle on the mesh. Dropping the last one, and its clients, ends the member as a crash would.
+#[derive(Clone)]
+pub struct Mesh {
+    daemon: Arc<Daemon>,
+    _stops: Arc<DropGuard>,
+}
+
+impl Mesh {
+    /// Binds and joins. The first two events are the roster and the catalogue.
+    ///
+    /// If no peer answers at once, it starts as a cluster of one and keeps trying.
+    pub async fn start(config: MeshConfig) -> Result<(Self, mpsc::Receiver<Event>), Error> {
+        let (daemon, stops, events) = Daemon::start(config).await?;
+        Ok((Self { daemon, _stops: Arc::new(stops) }, events))
+    }
+
+    /// This member, with the address that peers reach it at.
+    pub fn member(&self) -> &Member {
+        &self.daemon.member
+    }
+
+    /// Best effort, and never blocks. A message to this member itself is delivered too.
+    pub fn send(&self, to: MemberId, message: Message) {
+        self.daemon.send(to, message);
+    }
+
+    /// A client that goes through this member.
+    pub fn client(&self) -> Client {
+        Client::local(self.clone())
+    }
+
+    /// Tells the others that this member is going, and gives up its port and its data folder.
+    pub async fn leave(self) {
+        self.daemon.leave().await;
+    }
+
+    pub(crate) fn daemon(&self) -> &Arc<Daemon> {
+        &self.daemon
+    }
+}
