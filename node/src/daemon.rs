@@ -112,7 +112,7 @@ impl Node {
             let due = self.began + self.trader.poll_timeout().min(self.now() + WALL_CLOCK_EVERY).0;
             tokio::select! {
                 event = self.mesh_events.recv() => match event {
-                    Some(event) => self.hear(event),
+                    Some(event) => self.hear(event)?,
                     None => bail!("the mesh has stopped"),
                 },
                 Some((instance, event)) = self.instance_events.recv() => self.observe(instance, event),
@@ -139,14 +139,16 @@ impl Node {
         Moment(self.began.elapsed())
     }
 
-    fn hear(&mut self, event: Event) {
+    fn hear(&mut self, event: Event) -> Result<()> {
         let now = self.now();
         match event {
             Event::Roster(roster) => self.trader.handle_roster(now, roster),
             Event::Catalogue(catalogue) => self.trader.handle_catalogue(now, catalogue),
             Event::Message { from, message } => self.trader.handle_message(now, from, message),
             Event::ReportWanted(asker) => drop(asker.send(Report::Node(self.trader.report(now)))),
+            Event::Expelled(why) => bail!(why),
         }
+        Ok(())
     }
 
     fn observe(&mut self, instance: InstanceId, event: InstanceEvent) {
