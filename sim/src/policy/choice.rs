@@ -6,22 +6,43 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Policy, fixed};
+use super::fixed::StaticSettings;
+use super::paper::PaperSettings;
+use super::pods::{HpaSettings, KnativeSettings};
 use crate::{Scenario, Simulation};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PolicyChoice {
-    Static(fixed::Settings),
+    Paper(PaperSettings),
+    Static(StaticSettings),
+    Hpa(HpaSettings),
+    Knative(KnativeSettings),
 }
 
 impl PolicyChoice {
     /// A run of `scenario` under this policy, not yet begun.
     pub fn simulation<'a>(&self, scenario: &'a Scenario, seed: u64) -> Simulation<'a> {
-        let policy: Box<dyn Policy> = match self {
-            Self::Static(settings) => Box::new(fixed::Fixed::new(scenario, settings)),
+        let policy = match self {
+            Self::Paper(settings) => settings.policy(scenario),
+            Self::Static(settings) => settings.policy(scenario),
+            Self::Hpa(settings) => settings.policy(scenario),
+            Self::Knative(settings) => settings.policy(scenario),
         };
         Simulation::new(scenario, policy, seed)
+    }
+}
+
+/// A setting that scales something.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Ratio(pub f64);
+
+impl TryFrom<f64> for Ratio {
+    type Error = String;
+
+    fn try_from(ratio: f64) -> Result<Self, String> {
+        (0.01..=100.0).contains(&ratio).then_some(Self(ratio)).ok_or_else(|| format!("{ratio} is not from 0.01 to 100"))
     }
 }
 

@@ -11,26 +11,32 @@ use crate::{AppIndex, Leg, Notice, Scenario, Violation, World};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct StaticSettings {
     /// The fewest instances among which an application's part is divided.
     minimum: NonZeroU8,
 }
 
-impl Default for Settings {
+impl Default for StaticSettings {
     fn default() -> Self {
         Self { minimum: NonZeroU8::MIN }
     }
 }
 
-/// It alone is told of the future: the mean demand, which its administrator would know from last week.
-pub struct Fixed {
+impl StaticSettings {
+    pub fn policy(&self, scenario: &Scenario) -> Box<dyn Policy> {
+        Box::new(Fixed::new(scenario, self))
+    }
+}
+
+/// It is told the mean demand in advance, which its administrator would know from last week.
+struct Fixed {
     minimum: u32,
     /// The parts that are yet to be placed, most valuable first.
     parts: Vec<(AppIndex, Cores)>,
 }
 
 impl Fixed {
-    pub fn new(scenario: &Scenario, settings: &Settings) -> Self {
+    fn new(scenario: &Scenario, settings: &StaticSettings) -> Self {
         let means: Vec<_> = (0..scenario.apps.len()).map(|app| scenario.mean_cores(app)).collect();
         let power: Cores = scenario.nodes.iter().map(|node| node.power()).sum();
         let scale = fraction(power.0, means.iter().map(|mean| mean.0).sum());

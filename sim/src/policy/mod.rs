@@ -2,9 +2,12 @@
 
 mod choice;
 mod fixed;
+mod paper;
+mod pods;
 
 use bourse_protocol::{Cores, Moment};
 
+use self::choice::Ratio;
 pub use self::choice::{BadPolicy, PolicyChoice};
 use crate::{Notice, Violation, World};
 

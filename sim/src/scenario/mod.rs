@@ -59,7 +59,7 @@ pub struct AppModel {
     pub max_instances: Option<u32>,
     #[serde(default)]
     pub min_cpu: Cores,
-    /// The most that one instance serves however much CPU it has. No policy is told of it.
+    /// The most that one instance serves however much CPU it has. The market is not told of it.
     #[serde(default)]
     pub max_rps_per_instance: Option<Rps>,
     /// Labels that a node must have.

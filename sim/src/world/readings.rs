@@ -39,6 +39,11 @@ impl World<'_> {
         self.counts
     }
 
+    /// The rate at which requests are arriving now.
+    pub fn demand(&self, app: AppIndex) -> Rps {
+        Rps(self.apps[app].arrived.rate())
+    }
+
     pub fn totals(&self, app: AppIndex) -> Totals {
         let state = &self.apps[app];
         Totals { arrived: state.arrived.total(self.now), refused: state.refused.total(self.now) }
