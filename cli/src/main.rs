@@ -1,6 +1,7 @@
 //! The `bourse` command.
 
 mod demo;
+mod input;
 mod options;
 mod signals;
 mod verbs;

@@ -4,15 +4,24 @@
 //! exactly.
 
 mod agenda;
+mod back_test;
+mod bound;
 mod outcome;
 mod policy;
+mod report;
 mod scenario;
 mod simulation;
+mod sizing;
+mod trace;
 mod world;
 
 pub use agenda::*;
+pub use back_test::*;
 pub use outcome::*;
 pub use policy::*;
+pub use report::*;
 pub use scenario::*;
 pub use simulation::*;
+pub use sizing::*;
+pub use trace::*;
 pub use world::*;

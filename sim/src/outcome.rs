@@ -51,6 +51,13 @@ impl AppOutcome {
 }
 
 impl Outcome {
+    /// The applications, starting with the one that lost the largest part of its requests.
+    pub fn worst_served(&self) -> Vec<&AppOutcome> {
+        let mut apps: Vec<_> = self.apps.iter().collect();
+        apps.sort_by(|a, b| b.unserved.total_cmp(&a.unserved));
+        apps
+    }
+
     pub(crate) fn new(scenario: &Scenario, steps: Vec<Step>, apps: Vec<AppOutcome>) -> Self {
         let warm = if steps.len() > 1 { &steps[1..] } else { &steps };
         let warm_sum = |of: fn(&Step) -> f64| warm.iter().map(of).sum::<f64>();

@@ -1,6 +1,7 @@
 //! A file for each verb, with its arguments and a `run`.
 
 mod demo;
+mod forecast;
 mod init;
 mod node;
 mod simulate;
@@ -10,6 +11,7 @@ pub enum Verb {
     Demo(demo::Args),
     Init(init::Args),
     Simulate(simulate::Args),
+    Forecast(forecast::Args),
     Node(node::Args),
     #[command(hide = true)]
     Sample(bourse_lab::sample::Args),
@@ -23,6 +25,7 @@ impl Verb {
             Self::Demo(args) => args.run().await,
             Self::Init(args) => args.run(),
             Self::Simulate(args) => args.run(),
+            Self::Forecast(args) => args.run(),
             Self::Node(args) => args.run().await,
             Self::Sample(args) => args.run().await,
             Self::Shim(args) => args.run().await,

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use bourse_protocol::AppName;
+
 use super::{AppModel, NodeModel, Scenario};
+use crate::TraceError;
 
 const MAX_MIB: f64 = 1e9;
 const MAX_RPS: f64 = 1e12;
@@ -13,6 +16,10 @@ const DAY_S: f64 = 86_400.0;
 pub enum ScenarioError {
     #[error(transparent)]
     Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Trace(#[from] TraceError),
+    #[error("the trace has no column for application `{0}`")]
+    NoColumn(AppName),
     #[error("{what} is {value}; it must be from {} to {}", .allowed.start(), .allowed.end())]
     OutOfRange { what: String, value: f64, allowed: RangeInclusive<f64> },
     #[error("two {kind} are named `{name}`")]
@@ -33,6 +40,7 @@ fn distinct<'a>(kind: &'static str, mut names: impl Iterator<Item = &'a str>) ->
 }
 
 impl Scenario {
+    pub const MAX_BYTES: usize = 512 << 20;
     pub const MAX_NODES: usize = 100_000;
     pub const MAX_APPS: usize = 200_000;
 

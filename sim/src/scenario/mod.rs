@@ -1,6 +1,7 @@
 //! What is simulated: servers, applications, and the demand for them.
 
 mod check;
+mod from_manifest;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,8 @@ use bourse_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use check::ScenarioError;
+pub use self::check::ScenarioError;
+pub use self::from_manifest::Measurements;
 
 /// A node's place in [`Scenario::nodes`].
 pub type NodeIndex = usize;

@@ -1,0 +1,21 @@
+//! Reads the files that users name.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// Parses a text file of at most `max_bytes`. Any error names the file.
+pub fn parse_file<T, E>(path: &Path, max_bytes: usize, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T>
+where
+    E: Into<anyhow::Error>,
+{
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= max_bytes, "it is larger than {} MiB", max_bytes >> 20);
+        parse(str::from_utf8(&bytes).context("it is not UTF-8 text; save it as that")?).map_err(Into::into)
+    };
+    read().with_context(|| path.display().to_string())
+}

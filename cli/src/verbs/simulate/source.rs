@@ -1,0 +1,107 @@
+//! Where a scenario comes from: a file of its own, or a manifest and a trace.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use bourse_protocol::{AppName, Cores, Manifest, Mib, Resources};
+use bourse_sim::{Measurements, Scenario, Trace};
+
+use crate::input::parse_file;
+
+const ASSUMED_CPU_MS: f64 = 10.0;
+const ASSUMED_START_S: f64 = 2.0;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// A scenario in JSON or, with --trace, a manifest
+    scenario: PathBuf,
+    /// Requests for each second, as CSV: the time, then a column named for each application
+    #[arg(long, value_name = "FILE", help_heading = "From a manifest")]
+    trace: Option<PathBuf>,
+    /// The cores of each server
+    #[arg(long, default_value_t = 8.0, requires = "trace", help_heading = "From a manifest")]
+    cpu: f64,
+    /// The memory of each server
+    #[arg(long, default_value = "32GiB", requires = "trace", help_heading = "From a manifest")]
+    memory: Mib,
+    /// The CPU time of a request, for one application or all; may be repeated [default: 10]
+    #[arg(long, value_name = "[APP=]MS", requires = "trace", help_heading = "From a manifest")]
+    cpu_ms: Vec<Setting>,
+    /// The time that an instance takes to start, likewise [default: 2]
+    #[arg(long, value_name = "[APP=]SECONDS", requires = "trace", help_heading = "From a manifest")]
+    start_s: Vec<Setting>,
+}
+
+/// A number for one application, or for all that have none of their own.
+#[derive(Clone)]
+struct Setting {
+    app: Option<AppName>,
+    value: f64,
+}
+
+impl FromStr for Setting {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (app, value) = text.split_once('=').map_or((None, text), |(app, value)| (Some(app.trim()), value));
+        let value = value.trim().parse().context("write a plain number, such as 5 or shop=5")?;
+        Ok(Self { app: app.map(str::parse).transpose()?, value })
+    }
+}
+
+fn setting_for(settings: &[Setting], app: &AppName) -> Option<f64> {
+    let named = |name: Option<&AppName>| settings.iter().rfind(|setting| setting.app.as_ref() == name);
+    named(Some(app)).or_else(|| named(None)).map(|setting| setting.value)
+}
+
+impl Source {
+    pub fn is_manifest(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    pub fn title(&self) -> String {
+        self.scenario.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn reads(&self, path: &Path) -> bool {
+        let inputs = self.trace.iter().chain([&self.scenario]);
+        path.canonicalize().is_ok_and(|path| inputs.flat_map(|input| input.canonicalize()).any(|input| input == path))
+    }
+
+    pub fn load(&self) -> Result<Scenario> {
+        match &self.trace {
+            Some(trace) => self.load_manifest(trace),
+            None if self.scenario.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) => {
+                bail!("a manifest says nothing of demand; add --trace REQUESTS.csv")
+            }
+            None => parse_file(&self.scenario, Scenario::MAX_BYTES, Scenario::from_json),
+        }
+    }
+
+    fn load_manifest(&self, trace: &Path) -> Result<Scenario> {
+        let folder = std::path::absolute(&self.scenario)?.with_file_name("");
+        let apps = parse_file(&self.scenario, Manifest::MAX_BYTES, |text| Manifest::parse(text, &folder))?.apps;
+        for app in self.cpu_ms.iter().chain(&self.start_s).filter_map(|setting| setting.app.as_ref()) {
+            ensure!(apps.contains_key(app), "{} has no application `{app}`", self.scenario.display());
+        }
+        let measurements = |app: &AppName| Measurements {
+            cpu_ms_per_request: setting_for(&self.cpu_ms, app).unwrap_or(ASSUMED_CPU_MS),
+            start_s: setting_for(&self.start_s, app).unwrap_or(ASSUMED_START_S),
+        };
+        let trace = parse_file(trace, Trace::MAX_BYTES, Trace::parse)?;
+        let node_size = Resources { cpu: Cores(self.cpu), memory: self.memory };
+        let scenario = Scenario::from_manifest(&apps, measurements, &trace, node_size)?;
+
+        eprintln!("Each server has {} cores and {}.", self.cpu, self.memory);
+        if let Some(app) = apps.keys().find(|app| setting_for(&self.cpu_ms, app).is_none()) {
+            eprintln!(
+                "Assuming {ASSUMED_CPU_MS} ms of CPU for a request; give the real figure, as in --cpu-ms {app}=5."
+            );
+        }
+        if trace.columns().len() > apps.len() {
+            eprintln!("Columns left out, which name no application: {}.", trace.columns().len() - apps.len());
+        }
+        Ok(scenario)
+    }
+}

@@ -1,0 +1,56 @@
+//! Times and numbers, as people and spreadsheets write them.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+const LARGEST: f64 = 1e18;
+
+/// Reads one file's cells, and holds it to one decimal mark.
+pub struct Notation {
+    /// Where commas separate cells, a comma inside one may as well separate thousands.
+    comma_is_decimal: bool,
+    mark: Option<char>,
+}
+
+impl Notation {
+    pub fn for_delimiter(delimiter: u8) -> Self {
+        Self { comma_is_decimal: delimiter == b';', mark: None }
+    }
+
+    /// A cell's number, or the end of a sentence that says what is wrong with it.
+    pub fn number(&mut self, cell: &str) -> Result<f64, &'static str> {
+        if cell.is_empty() {
+            return Err("is empty; write 0 where there was nothing");
+        }
+        let number: f64 = cell.replace(',', ".").parse().map_err(|_| "is not a plain number, such as 1234.5")?;
+        if let Some(mark) = cell.chars().find(|&c| c == '.' || c == ',') {
+            let may_group_thousands = cell.rsplit(',').next().is_some_and(|digits| digits.len() == 3);
+            let settled = self.comma_is_decimal || self.mark == Some(',') || cell.starts_with("0,");
+            if mark == ',' && may_group_thousands && !settled {
+                return Err("may have a decimal comma or a thousands separator; write it as 1234.5");
+            }
+            if *self.mark.get_or_insert(mark) != mark {
+                return Err("has another decimal mark than the cells before it; leave out thousands separators");
+            }
+        }
+        (0.0..=LARGEST).contains(&number).then_some(number).ok_or("is not from 0 to 1e18")
+    }
+
+    /// Seconds, from a count of them or from an ISO 8601 time. A time with no offset is taken as UTC.
+    pub fn seconds(&mut self, cell: &str) -> Result<f64, &'static str> {
+        if cell.chars().all(|c| c.is_ascii_digit() || ".,eE+".contains(c)) && !cell.is_empty() {
+            return self.number(cell);
+        }
+        let time = cell.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(cell.parse::<DateTime>()?));
+        time.map(|time| time.as_duration().as_secs_f64())
+            .map_err(|_| "is not a time; write seconds, or a date and time such as 2025-01-31 09:00:00")
+    }
+}
+
+/// Six significant digits, or all of the whole part if it has more.
+pub fn spell(number: f64) -> String {
+    let decimals = (5.0 - number.log10().floor()).clamp(0.0, 12.0) as i32;
+    let scale = 10f64.powi(decimals);
+    ((number * scale).round() / scale).to_string()
+}
