@@ -1,0 +1,249 @@
+//! The catalogue's merge.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bourse_market::ledger::{Draft, Edit, HISTORY, Ledger, Record, Refusal, revision};
+use bourse_protocol::*;
+use cbor4ii::core::Value;
+use jiff::Timestamp;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
+
+const NOON: i64 = 1_800_000_000;
+const YEAR: i64 = 365 * 86_400;
+
+fn root() -> SecretKey {
+    SecretKey::from_seed([1; 32])
+}
+
+fn alice() -> SecretKey {
+    SecretKey::from_seed([2; 32])
+}
+
+fn empty() -> Ledger {
+    Ledger::new(root().public())
+}
+
+fn name(app: &str) -> AppName {
+    app.parse().unwrap()
+}
+
+fn spec(memory: u64) -> AppSpec {
+    AppSpec::new(Mib(memory), Program::Process(ProcessSpec { command: vec!["serve".into()], ..Default::default() }))
+}
+
+fn apply(app: &str, memory: u64) -> Change {
+    Change::Apply { app: name(app), spec: Box::new(spec(memory)) }
+}
+
+fn prioritise(app: &str, priority: f64) -> Change {
+    Change::SetPriority { app: name(app), priority: Some(Priority(priority)) }
+}
+
+fn grant(power: Power) -> Change {
+    Change::SetKey(NamedKey { name: "alice".into(), key: alice().public(), power, honoured: BTreeSet::new() })
+}
+
+fn draft(ledger: &Ledger, clock: i64, changes: Vec<Change>) -> Record {
+    let draft = Draft::new(changes);
+    let basis = ledger.basis(draft.subjects());
+    draft.record(&basis, Timestamp::from_second(clock).unwrap())
+}
+
+fn publish(ledger: &mut Ledger, key: &SecretKey, clock: i64, changes: Vec<Change>) -> Vec<Refusal> {
+    ledger.merge(vec![key.sign(&draft(ledger, clock, changes))]).refused
+}
+
+fn change(ledger: &mut Ledger, change: Change) {
+    assert_eq!(publish(ledger, &root(), NOON, vec![change]), []);
+}
+
+fn copy(ledger: &Ledger) -> Ledger {
+    let mut copy = empty();
+    copy.merge(cbor::decode(&cbor::encode(&ledger.records())).unwrap());
+    copy
+}
+
+fn exchange(a: &mut Ledger, b: &mut Ledger) {
+    a.merge(b.records());
+    b.merge(a.records());
+    assert_eq!((a.checksum(), a.catalogue()), (b.checksum(), b.catalogue()));
+}
+
+fn shop(ledger: &Ledger) -> Arc<App> {
+    ledger.catalogue().apps[&name("shop")].clone()
+}
+
+fn fates(ledger: &Ledger) -> Vec<Fate> {
+    ledger.history(&Subject::manifest(&name("shop"))).iter().map(|version| version.fate).collect()
+}
+
+#[test]
+fn a_change_supersedes_what_it_saw_whatever_the_clocks_say() {
+    let mut ledger = empty();
+    for (memory, clock) in [(1, NOON + 2 * YEAR), (2, NOON), (3, NOON - 3_600), (4, 0)] {
+        publish(&mut ledger, &root(), clock, vec![apply("shop", memory)]);
+        assert_eq!(shop(&ledger).spec.memory, Mib(memory));
+    }
+}
+
+#[test]
+fn of_concurrent_changes_the_later_wins_and_the_loser_shows_in_history() {
+    let mut left = empty();
+    change(&mut left, apply("shop", 1));
+    let mut right = copy(&left);
+    publish(&mut left, &root(), NOON + 10, vec![apply("shop", 2)]);
+    publish(&mut right, &root(), NOON + 20, vec![apply("shop", 3)]);
+    exchange(&mut left, &mut right);
+    assert_eq!(shop(&left).spec.memory, Mib(3));
+    assert_eq!(fates(&left), [Fate::InForce, Fate::Lost, Fate::Superseded]);
+}
+
+#[test]
+fn members_agree_in_whatever_order_records_arrive() {
+    for seed in 0..10 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut ledgers = [empty(), empty(), empty()];
+        ledgers.iter_mut().for_each(|ledger| change(ledger, grant(Power::Admin)));
+        for step in 0..120 {
+            let ledger = rng.random_range(0..3);
+            let app = *["shop", "wiki"].choose(&mut rng).unwrap();
+            let changes = match rng.random_range(0..5) {
+                0 => vec![Change::Remove { app: name(app) }],
+                1 => vec![prioritise(app, step as f64)],
+                2 => vec![apply("shop", step), apply("wiki", step)],
+                _ => vec![apply(app, step)],
+            };
+            let key = if rng.random() { root() } else { alice() };
+            publish(&mut ledgers[ledger], &key, NOON + rng.random_range(-50..50), changes);
+            let mut gossip = ledgers[ledger].records();
+            gossip.shuffle(&mut rng);
+            gossip.truncate(2);
+            ledgers[rng.random_range(0..3)].merge(gossip);
+        }
+        let [a, b, c] = &mut ledgers;
+        exchange(a, b);
+        exchange(b, c);
+        exchange(c, a);
+        assert_eq!(copy(a).catalogue(), b.catalogue());
+    }
+}
+
+#[test]
+fn a_priority_outlives_a_new_manifest_but_not_a_removal() {
+    let mut ledger = empty();
+    [apply("shop", 1), prioritise("shop", 5.0), apply("shop", 2)].into_iter().for_each(|it| change(&mut ledger, it));
+    assert_eq!(shop(&ledger).priority, Some(Priority(5.0)));
+    [Change::Remove { app: name("shop") }, apply("shop", 2)].into_iter().for_each(|it| change(&mut ledger, it));
+    assert_eq!(shop(&ledger).priority, None);
+}
+
+#[test]
+fn history_is_bounded_and_old_records_bring_nothing_back() {
+    let mut ledger = empty();
+    change(&mut ledger, apply("shop", 1));
+    let stale = ledger.records();
+    (2..100).for_each(|memory| change(&mut ledger, apply("shop", memory)));
+    assert_eq!(ledger.records().len(), HISTORY);
+    change(&mut ledger, Change::Remove { app: name("shop") });
+    assert!(ledger.merge(stale).fresh.is_empty());
+    assert!(ledger.catalogue().apps.is_empty());
+}
+
+#[test]
+fn unchanged_applications_keep_their_arc() {
+    let mut ledger = empty();
+    publish(&mut ledger, &root(), NOON, (0..5_000).map(|number| apply(&format!("app{number}"), 1)).collect());
+    let before = ledger.catalogue().clone();
+    change(&mut ledger, apply("app7", 1));
+    assert!(Arc::ptr_eq(&before, ledger.catalogue()));
+    change(&mut ledger, prioritise("app7", 2.0));
+    let changed = before.apps.values().zip(ledger.catalogue().apps.values()).filter(|(a, b)| !Arc::ptr_eq(a, b));
+    assert_eq!(changed.count(), 1);
+}
+
+#[test]
+fn only_the_program_and_the_memory_ceiling_make_a_new_revision() {
+    let base = revision(&spec(64));
+    assert_eq!(base, revision(&AppSpec { hosts: vec!["a".into()], memory: Mib(32), min_instances: 3, ..spec(64) }));
+    assert_ne!(base, revision(&AppSpec { max_memory: Mib(128), ..spec(64) }));
+    let env = [("MODE".to_owned(), String::new())].into();
+    assert_ne!(base, revision(&AppSpec::new(Mib(64), Program::Process(ProcessSpec { command: vec!["serve".into()], env }))));
+}
+
+/// The record of `change`, as a newer version might have written it.
+fn with_field(ledger: &Ledger, change: Change, field: &str, value: &str) -> Signed<Record> {
+    let mut record = draft(ledger, NOON, vec![change]);
+    let Edit { change, .. } = &mut record.edits[0];
+    let Value::Map(mut fields) = cbor::decode(change).unwrap() else { panic!("a change is a map") };
+    fields.retain(|(key, _)| *key != Value::Text(field.into()));
+    fields.push((Value::Text(field.into()), Value::Text(value.into())));
+    *change = cbor::encode(&Value::Map(fields));
+    root().sign(&record)
+}
+
+#[test]
+fn an_unknown_field_is_skipped_here_and_relayed_intact() {
+    let mut ledger = empty();
+    let newer = with_field(&ledger, apply("shop", 2), "canary", "10%");
+    ledger.merge(vec![newer.clone()]);
+    assert_eq!(shop(&ledger).spec.memory, Mib(2));
+    assert_eq!(cbor::encode(&copy(&ledger).records()), cbor::encode(&[newer].to_vec()));
+}
+
+#[test]
+fn unreadable_changes_are_relayed_and_the_last_good_one_stays_in_force() {
+    let mut ledger = empty();
+    change(&mut ledger, apply("shop", 1));
+    for (field, value) in [("spec", "bad"), ("change", "teleport")].repeat(HISTORY) {
+        let newer = with_field(&ledger, apply("shop", 2), field, value);
+        assert_eq!(ledger.merge(vec![newer]).fresh.len(), 1);
+    }
+    let restarted = copy(&ledger);
+    assert_eq!(shop(&restarted).spec.memory, Mib(1));
+    assert_eq!(fates(&restarted), [Fate::Unreadable; HISTORY]);
+}
+
+#[test]
+fn an_altered_record_is_refused() {
+    let mut ledger = empty();
+    let mut bytes = cbor::encode(&root().sign(&draft(&ledger, NOON, vec![apply("shop", 1)])));
+    let at = bytes.windows(5).position(|window| window == b"serve").unwrap();
+    bytes[at] = b'n';
+    assert_eq!(ledger.merge(vec![cbor::decode(&bytes).unwrap()]).refused, [Refusal::Forged]);
+}
+
+#[test]
+fn a_named_key_has_the_power_that_it_was_given_and_no_more() {
+    let mut ledger = empty();
+    let tries = |ledger: &mut Ledger, changes| publish(ledger, &alice(), NOON, changes);
+    assert_eq!(tries(&mut ledger, vec![apply("shop", 1)]), [Refusal::UnknownKey]);
+    change(&mut ledger, grant(Power::Priorities));
+    let both = vec![apply("shop", 1), prioritise("shop", 9.0)];
+    assert_eq!(tries(&mut ledger, both), [Refusal::OnlyPriorities("alice".into())]);
+    assert_eq!(tries(&mut ledger, vec![prioritise("shop", 2.0)]), []);
+    assert_eq!(tries(&mut ledger, vec![grant(Power::Admin)]), [Refusal::NotRoot("alice".into())]);
+
+    let mut smuggled = draft(&ledger, NOON, vec![apply("shop", 1)]);
+    smuggled.edits[0].subject = Subject::priority(&name("shop"));
+    ledger.merge(vec![alice().sign(&smuggled)]);
+    assert!(ledger.catalogue().apps.is_empty());
+}
+
+#[test]
+fn revoking_a_key_keeps_its_past_changes_and_voids_all_others() {
+    let mut ledger = empty();
+    change(&mut ledger, grant(Power::Admin));
+    publish(&mut ledger, &alice(), NOON, vec![apply("shop", 1)]);
+    let mut unaware = copy(&ledger);
+    let revocation = Change::SetKey(NamedKey { power: Power::Revoked, ..ledger.keys().remove(0) });
+    publish(&mut ledger, &root(), NOON + 60, vec![revocation]);
+
+    assert_eq!(publish(&mut ledger, &alice(), NOON, vec![apply("shop", 2)]), [Refusal::Revoked("alice".into())]);
+    assert_eq!(publish(&mut unaware, &alice(), NOON, vec![apply("shop", 3), apply("backdated", 1)]), []);
+    exchange(&mut ledger, &mut unaware);
+    assert_eq!((shop(&unaware).spec.memory, unaware.catalogue().apps.len()), (Mib(1), 1));
+    assert_eq!(copy(&ledger).history(&Subject::manifest(&name("shop")))[0].author, "alice");
+}
