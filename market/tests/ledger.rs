@@ -170,7 +170,10 @@ fn only_the_program_and_the_memory_ceiling_make_a_new_revision() {
     assert_eq!(base, revision(&AppSpec { hosts: vec!["a".into()], memory: Mib(32), min_instances: 3, ..spec(64) }));
     assert_ne!(base, revision(&AppSpec { max_memory: Mib(128), ..spec(64) }));
     let env = [("MODE".to_owned(), String::new())].into();
-    assert_ne!(base, revision(&AppSpec::new(Mib(64), Program::Process(ProcessSpec { command: vec!["serve".into()], env }))));
+    assert_ne!(
+        base,
+        revision(&AppSpec::new(Mib(64), Program::Process(ProcessSpec { command: vec!["serve".into()], env })))
+    );
 }
 
 /// The record of `change`, as a newer version might have written it.

@@ -19,7 +19,7 @@ use std::time::Duration;
 use bourse_protocol::{Member, MemberId, Roster, SecretKey};
 
 pub use self::gossip::{Card, Gossip, Health, News, Standing};
-use self::table::Table;
+use self::table::{Entry, Table};
 
 pub const TICK: Duration = Duration::from_millis(250);
 
@@ -38,8 +38,8 @@ const FIRST_SILENCE: Ticks = ticks(2_250);
 const COMPARE_EVERY: Ticks = ticks(750);
 const SEARCH_EVERY: Ticks = ticks(1_000);
 /// A member that lost neighbours this recently may be in a partition, and watches more widely to find its extent.
-const ALARM: Ticks = ticks(6_000);
-const MAX_WIDTH: usize = 8;
+const ALARM: Ticks = ticks(4_000);
+const MAX_WIDTH: usize = 12;
 
 pub struct Membership {
     key: SecretKey,
@@ -52,8 +52,9 @@ pub struct Membership {
     checksum: u64,
     /// When each will be suspected, unless it is heard from.
     neighbours: BTreeMap<MemberId, Ticks>,
-    /// This member's own unanswered suspicions, and when it raised them.
-    accused: BTreeMap<MemberId, Ticks>,
+    /// This member's own unanswered suspicions.
+    accused: BTreeSet<MemberId>,
+    alarmed_until: Ticks,
     width: usize,
     /// Members whose news is to be flooded, and who brought it.
     to_flood: BTreeMap<MemberId, MemberId>,
@@ -76,7 +77,8 @@ impl Membership {
             roster: Arc::default(),
             checksum: 0,
             neighbours: BTreeMap::new(),
-            accused: BTreeMap::new(),
+            accused: BTreeSet::new(),
+            alarmed_until: 0,
             width: 1,
             to_flood: BTreeMap::new(),
             outgoing: Vec::new(),
@@ -113,9 +115,8 @@ impl Membership {
         self.table.expire(self.now);
         let silent: Vec<_> = self.neighbours.iter().filter(|(_, due)| **due <= self.now).map(|(&id, _)| id).collect();
         silent.into_iter().for_each(|id| self.handle_unreachable(id));
-        self.accused.retain(|id, since| {
-            let unanswered = self.table.entries.get(id).is_some_and(|entry| entry.standing().health != Health::Alive);
-            unanswered && self.now < *since + ALARM
+        self.accused.retain(|id| {
+            self.now < self.alarmed_until && self.table.entries.get(id).is_some_and(Entry::is_in_question)
         });
         self.refresh();
         let beat = Gossip::Beat { checksum: self.checksum, answer: true };
@@ -133,7 +134,8 @@ impl Membership {
         let mut news = entry.news(self.now);
         news.standing.health = Health::Suspect;
         if self.table.learn(peer, &news, self.now) {
-            self.accused.insert(peer, self.now);
+            self.accused.insert(peer);
+            self.alarmed_until = self.now + ALARM;
             self.to_flood.insert(peer, self.me);
         }
     }
@@ -181,6 +183,9 @@ impl Membership {
         if answer && !self.neighbours.contains_key(&from) {
             self.outgoing.push((from, Gossip::Beat { checksum: self.checksum, answer: false }));
         }
+        if self.table.entries.get(&from).is_some_and(Entry::is_in_question) {
+            self.tell(from, [from]);
+        }
         let settled = self.now >= self.last_news + BEAT_EVERY || self.now >= self.next_comparison + 3 * COMPARE_EVERY;
         if checksum != self.checksum && self.now >= self.next_comparison && (settled || !self.roster.is_up(from)) {
             self.next_comparison = self.now + COMPARE_EVERY;
@@ -206,7 +211,7 @@ impl Membership {
     }
 
     fn handle_summary(&mut self, from: MemberId, theirs: BTreeMap<MemberId, Standing>, answer: bool) {
-        let ours = |id| self.table.entries.get(id).map(table::Entry::standing);
+        let ours = |id| self.table.entries.get(id).map(Entry::standing);
         let behind = theirs.iter().any(|(id, standing)| ours(id) < Some(*standing));
         let ahead: Vec<_> =
             self.table.entries.keys().filter(|id| ours(id) > theirs.get(id).copied()).copied().collect();
@@ -258,7 +263,7 @@ impl Membership {
 
     /// Brings what is derived from the table up to date.
     fn refresh(&mut self) {
-        let width = (1 + self.accused.len() / 3).min(MAX_WIDTH);
+        let width = (1 + self.accused.len() / 2).min(MAX_WIDTH);
         if !mem::take(&mut self.table.changed) && width == self.width {
             return;
         }

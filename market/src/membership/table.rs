@@ -13,7 +13,7 @@ use super::{Ticks, ticks};
 const GRACE: Ticks = ticks(1_250);
 /// Time to answer another member's verdict, which may date from a partition that has just healed.
 const HEARSAY_GRACE: Ticks = ticks(6_000);
-/// A member that keeps coming back from the dead this quickly is slow, and is given more grace.
+/// A member that has come back from the dead twice is slow, and gets more grace until it goes undoubted for this long.
 const RELAPSE: Ticks = ticks(60_000);
 const MAX_GRACES: u64 = 4;
 const FORGET_AFTER: Ticks = ticks(3 * 86_400_000);
@@ -39,12 +39,16 @@ pub(super) struct Entry {
     signed: Signed<Card>,
     state: State,
     comebacks: u64,
-    last_comeback: Ticks,
+    last_doubted: Ticks,
 }
 
 impl Entry {
     pub fn is_up(&self) -> bool {
         !matches!(self.state, State::Down { .. })
+    }
+
+    pub fn is_in_question(&self) -> bool {
+        self.state != State::Alive
     }
 
     pub fn standing(&self) -> Standing {
@@ -69,7 +73,7 @@ impl Entry {
     }
 
     fn recent_comebacks(&self, now: Ticks) -> u64 {
-        if now < self.last_comeback + RELAPSE { self.comebacks } else { 0 }
+        if now < self.last_doubted + RELAPSE { self.comebacks } else { 0 }
     }
 
     fn doubt(&mut self, said: Health, now: Ticks) {
@@ -120,14 +124,13 @@ impl Table {
             return false;
         };
         let down = card.left || (news.standing.health == Health::Down && !known.is_some_and(Entry::is_up));
-        let (comebacks, last_comeback) = match known.filter(|known| known.card.boot == card.boot) {
-            Some(known) if !known.is_up() && !down => (known.recent_comebacks(now) + 1, now),
-            Some(known) => (known.comebacks, known.last_comeback),
+        let (comebacks, last_doubted) = match known.filter(|known| known.card.boot == card.boot) {
+            Some(known) => (known.recent_comebacks(now) + u64::from(!known.is_up() && !down), now),
             None => (0, now),
         };
         let forget_at = now + FORGET_AFTER.saturating_sub(news.down_for);
         let state = if down { State::Down { forget_at } } else { State::Alive };
-        let mut entry = Entry { card, signed: news.card.clone(), state, comebacks, last_comeback };
+        let mut entry = Entry { card, signed: news.card.clone(), state, comebacks, last_doubted };
         entry.doubt(news.standing.health, now);
         self.entries.insert(id, entry);
         self.changed = true;

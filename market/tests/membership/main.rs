@@ -76,7 +76,7 @@ fn a_member_that_stalls_again_and_again_stops_being_taken_for_dead() {
 
 #[test]
 fn each_side_of_a_partition_finds_its_extent_and_loses_nobody_in_healing() {
-    for (seed, side, deadline) in [(7, 50, 7), (8, 10, 12), (9, 1, 12)] {
+    for (seed, side, deadline) in [(7, 50, 5), (8, 10, 15), (9, 1, 15)] {
         let mut network = Network::of(100, seed);
         let minority = network.some(side);
         let sees_own_side = |network: &Network| {
@@ -178,5 +178,7 @@ fn no_member_can_move_another_or_have_it_taken_for_dead() {
         |(incarnation, health)| News { card: forged.clone(), standing: Standing { incarnation, health }, down_for: 0 },
     );
     network.members.values_mut().for_each(|it| it.handle_gossip(liar_id, Gossip::News { news: lies.to_vec() }));
-    network.throughout(seconds(10), |network| network.running().all(|(_, it)| it.roster().get(victim_id) == Some(&member)));
+    network.throughout(seconds(10), |network| {
+        network.running().all(|(_, it)| it.roster().get(victim_id) == Some(&member))
+    });
 }
