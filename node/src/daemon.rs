@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
 use bourse_mesh::{Event, Mesh, MeshConfig};
-use bourse_protocol::{App, Cores, Grant, InstanceId, Labels, Mib, Moment, Report, Resources, RuntimeKind};
+use bourse_protocol::{
+    App, Cores, Grant, InstanceId, Labels, Mib, Moment, Report, Resources, RuntimeKind, mount_label,
+};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, interval, sleep_until};
@@ -29,6 +32,8 @@ pub struct NodeConfig {
     pub cpu: Option<Cores>,
     pub memory: Option<Mib>,
     pub labels: Labels,
+    /// Shared storage, by name.
+    pub mounts: BTreeMap<String, PathBuf>,
     /// Offered beside `process`, which every node has.
     pub runtimes: Vec<Arc<dyn Runtime>>,
 }
@@ -46,6 +51,7 @@ pub struct Node {
     mesh: Mesh,
     mesh_events: mpsc::Receiver<Event>,
     runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
+    mounts: BTreeMap<String, PathBuf>,
     launches: Launches,
     kept: BTreeMap<InstanceId, Kept>,
     instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
@@ -77,7 +83,7 @@ impl Node {
             id: member.id,
             boot: member.boot,
             capacity,
-            labels: config.labels,
+            labels: config.labels.into_iter().chain(config.mounts.keys().map(|name| mount_label(name))).collect(),
             runtimes: terms,
             seed: rand::random(),
         };
@@ -89,6 +95,7 @@ impl Node {
             mesh,
             mesh_events,
             runtimes,
+            mounts: config.mounts,
             launches,
             kept: BTreeMap::new(),
             instance_events,
@@ -180,7 +187,12 @@ impl Node {
     fn launch(&mut self, id: InstanceId, app: Arc<App>, grant: Grant) -> Result<()> {
         let promised = |address| self.kept.values().any(|kept| kept.address == address);
         let address = ports::free_address(self.mesh.member().address.ip(), promised)?;
-        self.keep(Launch { id, app, grant, address, dir: self.launches.dir(id) }, Origin::New)
+        let mut launch = Launch::new(id, app.clone(), grant, address, self.launches.dir(id));
+        for name in app.spec.program.mounts() {
+            let folder = self.mounts.get(name).with_context(|| format!("this node has no `--mount {name}=PATH`"))?;
+            launch.mounts.insert(name.clone(), folder.clone());
+        }
+        self.keep(launch, Origin::New)
     }
 
     fn keep(&mut self, launch: Launch, origin: Origin) -> Result<()> {

@@ -1,6 +1,6 @@
 //! An application as its manifest describes it, after checking.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -13,6 +13,16 @@ pub type Labels = BTreeMap<String, String>;
 
 /// The node label over which an application's minimum is spread.
 pub const ZONE_LABEL: &str = "zone";
+
+/// The label of a node that has the shared storage `name`. An application that mounts it requires this label.
+pub fn mount_label(name: &str) -> (String, String) {
+    (format!("mount.{name}"), "true".to_owned())
+}
+
+/// Whether `name` can name shared storage: it must also be fit for a path and a variable.
+pub fn is_mount_name(name: &str) -> bool {
+    (1..=63).contains(&name.len()) && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+}
 
 /// The value of one core-second of an application's work. Positive and finite.
 #[derive(Clone, Copy, Debug, Display, PartialEq, PartialOrd, Serialize, Deserialize)]
@@ -107,6 +117,7 @@ pub enum HttpVersion {
 #[serde(tag = "runtime", rename_all = "lowercase")]
 pub enum Program {
     Process(ProcessSpec),
+    Container(ContainerSpec),
     Vm(VmSpec),
 }
 
@@ -114,7 +125,17 @@ impl Program {
     pub fn runtime(&self) -> RuntimeKind {
         match self {
             Self::Process(_) => RuntimeKind::Process,
+            Self::Container(_) => RuntimeKind::Container,
             Self::Vm(_) => RuntimeKind::Vm,
+        }
+    }
+
+    /// The names of the shared storage that it needs.
+    pub fn mounts(&self) -> Vec<&String> {
+        match self {
+            Self::Process(process) => process.mounts.iter().collect(),
+            Self::Container(container) => container.mounts.keys().collect(),
+            Self::Vm(_) => Vec::new(),
         }
     }
 }
@@ -124,6 +145,8 @@ impl Program {
 pub enum RuntimeKind {
     #[display("process")]
     Process,
+    #[display("container")]
+    Container,
     #[display("vm")]
     Vm,
 }
@@ -133,6 +156,26 @@ pub struct ProcessSpec {
     /// The program and its arguments. It listens on `$HOST:$PORT`.
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// An account on the node, or a number. By default each application has a user of its own.
+    pub user: Option<String>,
+    /// Shared storage, by the names that nodes give it.
+    pub mounts: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ContainerSpec {
+    pub image: String,
+    /// Where the application listens in the container.
+    pub port: u16,
+    /// In place of the image's `CMD`.
+    pub command: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    /// In place of the image's `USER`.
+    pub user: Option<String>,
+    /// Where each shared storage appears in the container.
+    pub mounts: BTreeMap<String, PathBuf>,
+    /// Folders of the image that may be written to, and are lost with the instance.
+    pub scratch: BTreeSet<PathBuf>,
 }
 
 /// Paths are absolute, and name files on each node.

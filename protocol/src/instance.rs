@@ -58,4 +58,6 @@ pub struct RuntimeTerms {
     pub overhead: Mib,
     /// Why grants are not enforced, if they are not.
     pub unenforced: Option<String>,
+    /// How instances are less well kept from the node and one another than they could be.
+    pub weak_isolation: Option<String>,
 }

@@ -1,6 +1,8 @@
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use bourse_node::{Node, NodeConfig};
-use bourse_protocol::{Cores, Mib, Role};
+use bourse_protocol::{Cores, Mib, Role, is_mount_name};
 use tracing::info;
 
 use crate::options::Membership;
@@ -22,6 +24,9 @@ pub struct Args {
     /// A label that applications can require; `zone` also spreads their minimums. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
+    /// Shared storage that is mounted at PATH here, for applications that list NAME in `mounts`. May be repeated
+    #[arg(long, value_name = "NAME=PATH", value_parser = mount)]
+    mount: Vec<(String, PathBuf)>,
 }
 
 impl Args {
@@ -32,6 +37,7 @@ impl Args {
             cpu: self.cpu,
             memory: self.memory,
             labels: self.label.into_iter().collect(),
+            mounts: self.mount.into_iter().collect(),
             runtimes: Vec::new(),
         })
         .await?;
@@ -55,4 +61,12 @@ fn cores(text: &str) -> Result<Cores> {
 fn label(text: &str) -> Result<(String, String)> {
     let (key, value) = text.split_once('=').context("write a label as key=value, such as zone=a")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+fn mount(text: &str) -> Result<(String, PathBuf)> {
+    let (name, path) = text.split_once('=').context("write a mount as name=path, such as uploads=/mnt/uploads")?;
+    let (name, path) = (name.trim(), path.trim());
+    ensure!(is_mount_name(name), "a mount's name has only lower-case letters, digits and `_`");
+    let folder = std::fs::canonicalize(path).ok().filter(|folder| folder.is_dir());
+    Ok((name.to_owned(), folder.with_context(|| format!("{path} is not a folder"))?))
 }

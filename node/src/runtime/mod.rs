@@ -1,34 +1,17 @@
 //! The ways to run an instance, behind one trait.
 
+mod launch;
 pub mod process;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::fmt;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use bourse_protocol::{App, Grant, InstanceId, RuntimeTerms, Usage};
+use bourse_protocol::{Grant, Mib, RuntimeTerms, Usage};
+use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-/// All that a runtime needs to start an instance, or to find it again.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Launch {
-    pub id: InstanceId,
-    pub app: Arc<App>,
-    pub grant: Grant,
-    /// Where dispatchers must be able to reach it.
-    pub address: SocketAddr,
-    /// Its own folder, which the node makes before the start and removes after the stop.
-    pub dir: PathBuf,
-}
-
-impl Launch {
-    /// Where its output goes.
-    pub fn log(&self) -> PathBuf {
-        self.dir.join("output.log")
-    }
-}
+pub use self::launch::{Launch, SecretEnv};
 
 #[async_trait]
 pub trait Runtime: Send + Sync {
@@ -55,6 +38,32 @@ pub trait Instance: Send {
 #[derive(Debug)]
 pub enum Observation {
     Running(Usage),
-    /// How it ended, in words for an administrator.
-    Ended(String),
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Exited(i32),
+    /// By the signal of this number.
+    Killed(i32),
+    OutOfMemory {
+        limit: Mib,
+    },
+    /// In words for an administrator.
+    Other(String),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "it exited with status {code}"),
+            Self::Killed(number) => match Signal::try_from(*number) {
+                Ok(signal) => write!(f, "it was killed by {signal}"),
+                Err(_) => write!(f, "it was killed by signal {number}"),
+            },
+            Self::OutOfMemory { limit } => write!(f, "it ran out of memory (its limit is {limit})"),
+            Self::Other(how) => f.write_str(how),
+        }
+    }
 }

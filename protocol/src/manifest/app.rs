@@ -6,7 +6,7 @@ use std::path::Path;
 use super::program;
 use super::reader::{Result, Table, Value};
 use super::routes::{self, Claims};
-use crate::{AppName, AppSpec, HttpVersion, Labels, Priority, Worth};
+use crate::{AppName, AppSpec, HttpVersion, Labels, Priority, Worth, mount_label};
 
 pub(super) const KEYS: &[&str] = &[
     "hosts",
@@ -24,6 +24,7 @@ pub(super) const KEYS: &[&str] = &[
     "max_instances",
     "requires",
     "process",
+    "container",
     "vm",
 ];
 
@@ -51,7 +52,7 @@ pub(super) fn read(entry: Value, name: &AppName, folder: &Path, claims: &mut Cla
     let paths = table.read("paths", routes::paths)?.unwrap_or_default();
     let hosts = claims.read_hosts(table.require("hosts", "[\"shop.example.org\"]")?, name, &paths)?;
     let default = AppSpec::new(table.require("memory", "\"256MiB\"")?.memory()?, program);
-    let spec = AppSpec {
+    let mut spec = AppSpec {
         hosts,
         paths,
         protocol: table.read("protocol", |value| value.choice(PROTOCOLS))?.unwrap_or(default.protocol),
@@ -68,6 +69,7 @@ pub(super) fn read(entry: Value, name: &AppName, folder: &Path, claims: &mut Cla
         requires: table.read("requires", labels)?.unwrap_or_default(),
         ..default
     };
+    spec.requires.extend(spec.program.mounts().into_iter().map(|name| mount_label(name)));
     check_bounds(&table, &spec)?;
     Ok(spec)
 }

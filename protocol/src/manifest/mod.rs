@@ -7,6 +7,7 @@ mod error;
 mod program;
 mod reader;
 mod routes;
+mod storage;
 #[cfg(test)]
 mod tests;
 

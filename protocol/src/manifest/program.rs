@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::reader::{Result, Table, Value};
-use crate::{ProcessSpec, Program, VmSpec};
+use super::storage;
+use crate::{ContainerSpec, ProcessSpec, Program, VmSpec};
 
 struct Runtime {
     /// Also one of an application's keys.
@@ -14,18 +15,27 @@ struct Runtime {
 }
 
 const RUNTIMES: &[Runtime] = &[
-    Runtime { name: "process", keys: &["command", "env"], read: process },
+    Runtime { name: "process", keys: &["command", "env", "user", "mounts"], read: process },
     Runtime { name: "vm", keys: &["image", "kernel", "initrd", "cmdline", "port"], read: vm },
+    Runtime {
+        name: "container",
+        keys: &["image", "port", "command", "env", "user", "mounts", "scratch"],
+        read: container,
+    },
 ];
 
 const MAX_ARGUMENTS: usize = 1000;
 const MAX_VARIABLES: usize = 1000;
+const MAX_IMAGE_NAME: usize = 512;
 
 pub(super) fn read(app: &Table, folder: &Path) -> Result<Program> {
     app.at_most_one(RUNTIMES.iter().map(|runtime| runtime.name))?;
     let (runtime, value) =
         RUNTIMES.iter().find_map(|runtime| Some((runtime, app.get(runtime.name)?))).ok_or_else(|| {
-            app.lacks("something to run", "add a line like `process = { command = [\"./server\"] }`, or a `vm`")
+            app.lacks(
+                "something to run",
+                "add a line like `process = { command = [\"./server\"] }`, or a `container` or `vm`",
+            )
         })?;
     (runtime.read)(&value.table(runtime.keys)?, folder)
 }
@@ -39,7 +49,43 @@ fn process(table: &Table, _folder: &Path) -> Result<Program> {
     Ok(Program::Process(ProcessSpec {
         command: command(table.require("command", "[\"python3\", \"server.py\"]")?)?,
         env: table.read("env", env)?.unwrap_or_default(),
+        user: table.read("user", user)?,
+        mounts: table.read("mounts", storage::mount_names)?.unwrap_or_default(),
     }))
+}
+
+fn container(table: &Table, _folder: &Path) -> Result<Program> {
+    let mounts = table.read("mounts", storage::mount_points)?.unwrap_or_default();
+    Ok(Program::Container(ContainerSpec {
+        image: image(table.require("image", "\"api:1.4\"")?)?,
+        port: table.require("port", "8080")?.whole(1..=u16::MAX)?,
+        command: table.read("command", command)?,
+        env: table.read("env", env)?.unwrap_or_default(),
+        user: table.read("user", user)?,
+        scratch: table.read("scratch", |value| storage::scratch(value, &mounts))?.unwrap_or_default(),
+        mounts,
+    }))
+}
+
+fn image(value: Value) -> Result<String> {
+    let image = value.text()?.trim();
+    let is_word = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
+    };
+    if image.len() > MAX_IMAGE_NAME || !image.split('/').all(is_word) {
+        let fix = "write it as you would for `docker pull`, like `api:1.4` or `registry.example.org/team/api:1.4`";
+        return Err(value.wrong(format!("`{image}` is not the name of an image"), fix));
+    }
+    Ok(image.to_owned())
+}
+
+fn user(value: Value) -> Result<String> {
+    let user = value.scalar()?.trim().to_owned();
+    if user.is_empty() || !user.chars().all(|c| c.is_ascii_alphanumeric() || "._-:".contains(c)) {
+        return Err(value.wrong(format!("`{user}` is not a user"), "write a name or a number, or `USER:GROUP`"));
+    }
+    Ok(user)
 }
 
 fn command(value: Value) -> Result<Vec<String>> {

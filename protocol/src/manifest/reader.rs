@@ -127,6 +127,10 @@ impl<'a> Value<'a> {
         self.value.get_ref().is_array()
     }
 
+    pub fn is_table(self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
     /// The entries of a table whose keys the user chooses, in the order of the file.
     pub fn entries(self, most: usize) -> Result<Vec<Self>> {
         let table = self.as_table()?;

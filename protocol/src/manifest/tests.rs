@@ -58,6 +58,43 @@ fn every_setting_is_read() {
     assert_eq!((vm.cmdline.as_deref(), vm.port), (Some("quiet"), 80));
 }
 
+const API: &str = "[app.api]\nhosts = ['api']\nmemory = '64MiB'\n[app.api.container]\nimage = 'api:1.4'\nport = 80\n";
+
+#[test]
+fn a_container_is_read_and_its_mounts_are_required_of_nodes() {
+    let spec = only_app(&format!("{API}user = 33\nmounts = {{ uploads = '/srv/up/' }}\nscratch = '/var/cache'"));
+    assert_eq!(spec.requires, [mount_label("uploads")].into());
+    let expected = ContainerSpec {
+        image: "api:1.4".into(),
+        port: 80,
+        user: Some("33".into()),
+        mounts: [("uploads".into(), "/srv/up".into())].into(),
+        scratch: ["/var/cache".into()].into(),
+        ..Default::default()
+    };
+    assert_eq!(spec.program, Program::Container(expected));
+    assert_eq!(only_app(&SHOP.replace("] }", "], mounts = ['uploads'] }")).requires, spec.requires);
+}
+
+#[test]
+fn bad_storage_or_a_bad_image_is_refused() {
+    for (line, cause, fix) in [
+        ("mounts = ['/srv/up']", "cannot name shared storage", "--mount"),
+        ("mounts = { up = 'srv' }", "not an absolute path", "`/"),
+        ("mounts = { up = '/a/../b' }", "not an absolute path", "`..`"),
+        ("mounts = { up = '/' }", "already", "another"),
+        ("mounts = { up = '/a', down = '/a' }", "already", "another"),
+        ("scratch = ['/a']\nmounts = { up = '/a' }", "both", "remove"),
+        ("user = 'a b'", "not a user", "number"),
+    ] {
+        assert_refused(&format!("{API}{line}"), 7, cause, fix);
+    }
+    for image in ["", "./api.tar", "https://example.org/api", "api/../x", "api?x"] {
+        assert_refused(&API.replace("api:1.4", image), 5, "not the name of an image", "docker pull");
+    }
+    assert_refused(&SHOP.replace("] }", "], mounts = { up = '/a' } }"), 4, "cannot choose", "BOURSE_MOUNT");
+}
+
 #[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let mut variants = vec![

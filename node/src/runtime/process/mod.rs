@@ -14,7 +14,7 @@ use bourse_protocol::{Grant, MemberId, Mib, Resources, RuntimeKind, RuntimeTerms
 use self::cgroup::Cgroup;
 use self::shim::Shim;
 use self::tree::Tree;
-use super::{Instance, Launch, Observation, Runtime};
+use super::{Ending, Instance, Launch, Observation, Runtime};
 
 pub struct Processes {
     /// Holds every instance's group and caps their total; or why there is none.
@@ -62,7 +62,12 @@ impl Drop for Processes {
 #[async_trait]
 impl Runtime for Processes {
     fn terms(&self) -> RuntimeTerms {
-        RuntimeTerms { kind: RuntimeKind::Process, overhead: Mib(0), unenforced: self.cgroup.as_ref().err().cloned() }
+        RuntimeTerms {
+            kind: RuntimeKind::Process,
+            overhead: Mib(0),
+            unenforced: self.cgroup.as_ref().err().cloned(),
+            weak_isolation: None,
+        }
     }
 
     async fn start(&self, launch: &Launch) -> Result<Box<dyn Instance>> {
@@ -107,7 +112,7 @@ impl Instance for Process {
     async fn observe(&mut self) -> Result<Observation> {
         if !self.shim.is_running() {
             return Ok(Observation::Ended(if self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory) {
-                format!("it ran out of memory (its limit is {})", self.max_memory)
+                Ending::OutOfMemory { limit: self.max_memory }
             } else {
                 self.shim.ending()
             }));

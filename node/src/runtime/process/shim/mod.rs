@@ -16,6 +16,8 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::runtime::Ending;
+
 /// Locked for as long as the shim lives. Unlike a process id, that cannot come to mean another process.
 const LOCK: &str = "shim.lock";
 const PID: &str = "shim.pid";
@@ -88,9 +90,10 @@ impl Shim {
     }
 
     /// How the application ended: whatever the shim wrote to its standard error.
-    pub fn ending(&self) -> String {
+    pub fn ending(&self) -> Ending {
         let said = fs::read_to_string(self.dir.join(ENDING)).unwrap_or_default();
-        if said.is_empty() { "its shim was killed".to_owned() } else { said.trim().to_owned() }
+        let words = if said.is_empty() { "its shim was killed" } else { said.trim() };
+        serde_json::from_str(&said).unwrap_or_else(|_| Ending::Other(words.to_owned()))
     }
 
     pub async fn stop(&self) {

@@ -13,8 +13,8 @@ use nix::unistd::{Pid, setsid};
 use tokio::signal::unix::{self, SignalKind, signal};
 
 use super::{PID, POLL};
-use crate::runtime::Launch;
 use crate::runtime::process::{log, tree};
+use crate::runtime::{Ending, Launch};
 
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
     let recorder = thread::spawn(move || log::record(output, &log));
 
     tokio::select! {
-        how = ending_of(application, &mut child_ended) => eprintln!("{how}"),
+        how = ending_of(application, &mut child_ended) => eprintln!("{}", serde_json::to_string(&how)?),
         _ = told_to_stop.recv() => {
             let _ = killpg(application, Signal::SIGTERM);
             let _ = tokio::time::timeout(GRACE, ending_of(application, &mut child_ended)).await;
@@ -48,14 +48,14 @@ pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
 }
 
 /// Reaps every child, orphans included, until `application` ends.
-async fn ending_of(application: Pid, child_ended: &mut unix::Signal) -> String {
+async fn ending_of(application: Pid, child_ended: &mut unix::Signal) -> Ending {
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-            Ok(WaitStatus::Exited(pid, code)) if pid == application => return format!("it exited with status {code}"),
-            Ok(WaitStatus::Signaled(pid, by, _)) if pid == application => return format!("it was killed by {by}"),
+            Ok(WaitStatus::Exited(pid, code)) if pid == application => return Ending::Exited(code),
+            Ok(WaitStatus::Signaled(pid, by, _)) if pid == application => return Ending::Killed(by as i32),
             Ok(WaitStatus::StillAlive) => drop(child_ended.recv().await),
             Ok(_) => {}
-            Err(error) => return format!("it was lost: {error}"),
+            Err(error) => return Ending::Other(format!("it was lost: {error}")),
         }
     }
 }

@@ -1,0 +1,50 @@
+//! What an instance is started with.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bourse_protocol::{App, Grant, InstanceId};
+use serde::{Deserialize, Serialize};
+
+/// All that a runtime needs to start an instance, or to find it again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: InstanceId,
+    pub app: Arc<App>,
+    pub grant: Grant,
+    /// Where dispatchers must be able to reach it.
+    pub address: SocketAddr,
+    /// Its own folder, which the node makes before the start and removes after the stop.
+    pub dir: PathBuf,
+    /// The application's shipped files. The folder and all in it must be readable by any user; its parents need not be.
+    pub files: Option<PathBuf>,
+    /// Where this node has each shared storage that the application names.
+    pub mounts: BTreeMap<String, PathBuf>,
+    /// Needed only to start, so an adopted instance has none.
+    #[serde(skip)]
+    pub secret_env: SecretEnv,
+}
+
+impl Launch {
+    pub fn new(id: InstanceId, app: Arc<App>, grant: Grant, address: SocketAddr, dir: PathBuf) -> Self {
+        Self { id, app, grant, address, dir, files: None, mounts: BTreeMap::new(), secret_env: SecretEnv::default() }
+    }
+
+    /// Where its output goes.
+    pub fn log(&self) -> PathBuf {
+        self.dir.join("output.log")
+    }
+}
+
+/// Environment values that the node neither stores nor prints. They override the manifest's.
+#[derive(Clone, Default)]
+pub struct SecretEnv(pub BTreeMap<String, String>);
+
+impl fmt::Debug for SecretEnv {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
