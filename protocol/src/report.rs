@@ -130,4 +130,20 @@ pub struct DemandReport {
     pub unserved: Rps,
     /// The instances that it routes to, so that `apply` can tell when a change is live.
     pub targets: Vec<InstanceId>,
+    /// What clients got lately. The proxy fills it in, so a router leaves it `None`, as does an idle application.
+    #[serde(default)]
+    pub replies: Option<Replies>,
+}
+
+/// The replies to an application's admitted requests over the last 5 to 10 seconds.
+///
+/// Times run from a request's arrival, through any wait, to the head of its reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Replies {
+    pub count: u64,
+    /// Those with a 5xx status, from an instance or for want of its answer. Refusals are `unserved` instead.
+    pub errors: u64,
+    pub p50_ms: f64,
+    pub p90_ms: f64,
+    pub p99_ms: f64,
 }

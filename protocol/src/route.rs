@@ -47,6 +47,8 @@ pub struct AppTraffic {
 pub struct InstanceTraffic {
     pub instance: InstanceId,
     pub completed: f64,
+    /// How many of the completed requests got a 5xx reply from it, or lost their connection before any reply.
+    pub errors: f64,
     /// The sum of the completed requests' times to the head of the reply.
     pub latency: Duration,
     /// Whether stopping it now could harm a client: it has a request, stream or live session, or can still be picked.

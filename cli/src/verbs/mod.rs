@@ -1,6 +1,7 @@
 //! A file for each verb, with its arguments and a `run`.
 
 mod demo;
+mod dispatcher;
 mod forecast;
 mod init;
 mod node;
@@ -10,6 +11,7 @@ mod simulate;
 pub enum Verb {
     Demo(demo::Args),
     Init(init::Args),
+    Dispatcher(dispatcher::Args),
     Simulate(simulate::Args),
     Forecast(forecast::Args),
     Node(node::Args),
@@ -24,6 +26,7 @@ impl Verb {
         match self {
             Self::Demo(args) => args.run().await,
             Self::Init(args) => args.run(),
+            Self::Dispatcher(args) => args.run().await,
             Self::Simulate(args) => args.run(),
             Self::Forecast(args) => args.run(),
             Self::Node(args) => args.run().await,

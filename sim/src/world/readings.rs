@@ -64,7 +64,13 @@ impl World<'_> {
                 let completed = completed_reader.added(flow.served.total(now));
                 let latency = Duration::from_secs_f64(latency_reader.added(flow.latency.total(now)));
                 let in_use = leg.is_some() || flow.served.rate() > 0.0;
-                (in_use || completed > 0.0).then_some(InstanceTraffic { instance: *id, completed, latency, in_use })
+                (in_use || completed > 0.0).then_some(InstanceTraffic {
+                    instance: *id,
+                    completed,
+                    errors: 0.0,
+                    latency,
+                    in_use,
+                })
             });
             let instances = instances.collect();
             traffic.push(AppTraffic { app: model.name.clone(), arrived, refused, waiting: 0.0, instances });

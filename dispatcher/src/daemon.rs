@@ -1,0 +1,146 @@
+//! Joins the proxy to the market.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bourse_market::{Router, RouterAction};
+use bourse_mesh::{Event, Mesh, MeshConfig};
+use bourse_protocol::{DispatcherReport, Moment, Report};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::MissedTickBehavior;
+
+use crate::{Limits, Proxy, ProxyConfig, Routes, saved};
+
+/// The least time between two saves of the routes, and what each route adds to it, so that saving stays a small cost.
+const SAVE_GAP: Duration = Duration::from_millis(500);
+const SAVE_GAP_PER_ROUTE: Duration = Duration::from_millis(3);
+
+pub struct Config {
+    pub mesh: MeshConfig,
+    pub proxy: ProxyConfig,
+    pub limits: Limits,
+}
+
+/// Serves until `stop`, then drains and leaves the cluster.
+pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
+    let data_dir = config.mesh.data_dir.clone();
+    let (mesh, events) = Mesh::start(config.mesh).await?;
+    let last_routes = saved::load_routes(&data_dir);
+    let routes = Routes::new(config.limits);
+    routes.update(last_routes.iter().map(|route| (route.app.name.clone(), Some(route.clone()))));
+    let proxy = Proxy::start(config.proxy, routes.clone())?;
+    tracing::info!("serving HTTP on {}", proxy.http());
+
+    let mut daemon = Daemon {
+        router: Router::new(Moment::default(), mesh.member().id, mesh.member().boot, last_routes),
+        began: Instant::now(),
+        http: proxy.http(),
+        mesh,
+        events,
+        routes,
+        data_dir,
+        unsaved: false,
+        next_save: Instant::now(),
+        saving: None,
+    };
+    // The instances must go on hearing that they are in use until the last request has ended.
+    let drained = async {
+        stop.await;
+        tracing::info!("draining");
+        proxy.drain().await;
+    };
+    daemon.serve_until(drained).await?;
+    daemon.finish().await
+}
+
+struct Daemon {
+    router: Router,
+    began: Instant,
+    http: std::net::SocketAddr,
+    mesh: Mesh,
+    events: mpsc::Receiver<Event>,
+    routes: Arc<Routes>,
+    data_dir: PathBuf,
+    unsaved: bool,
+    next_save: Instant,
+    saving: Option<JoinHandle<()>>,
+}
+
+impl Daemon {
+    async fn serve_until(&mut self, end: impl Future<Output = ()>) -> Result<()> {
+        let mut end = std::pin::pin!(end);
+        let mut ticks = tokio::time::interval(Router::PERIOD);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                () = &mut end => return Ok(()),
+                Some(event) = self.events.recv() => self.handle(event)?,
+                _ = ticks.tick() => {
+                    self.router.handle_traffic(self.now(), self.routes.take_traffic());
+                    if Instant::now() >= self.next_save && self.saving.as_ref().is_none_or(JoinHandle::is_finished) {
+                        self.save();
+                    }
+                }
+            }
+            self.act();
+        }
+    }
+
+    fn now(&self) -> Moment {
+        Moment(self.began.elapsed())
+    }
+
+    fn handle(&mut self, event: Event) -> Result<()> {
+        let now = self.now();
+        match event {
+            Event::Roster(roster) => self.router.handle_roster(now, roster),
+            Event::Catalogue(catalogue) => self.router.handle_catalogue(now, catalogue),
+            Event::Message { from, message } => self.router.handle_message(now, from, message),
+            Event::ReportWanted(answer) => drop(answer.send(self.report())),
+            Event::Expelled(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn report(&self) -> Report {
+        let mut apps = self.router.report();
+        for demand in &mut apps {
+            demand.replies = self.routes.replies(&demand.app);
+        }
+        Report::Dispatcher(DispatcherReport { http: Some(self.http), apps })
+    }
+
+    fn act(&mut self) {
+        let mut changes = Vec::new();
+        while let Some(action) = self.router.poll_action() {
+            match action {
+                RouterAction::Send { to, message } => self.mesh.send(to, message),
+                RouterAction::SetRoute(route) => changes.push((route.app.name.clone(), Some(route))),
+                RouterAction::RemoveRoute(app) => changes.push((app, None)),
+            }
+        }
+        self.unsaved |= !changes.is_empty();
+        self.routes.update(changes);
+    }
+
+    fn save(&mut self) {
+        if std::mem::take(&mut self.unsaved) {
+            let (folder, routes) = (self.data_dir.clone(), self.routes.snapshot());
+            self.next_save = Instant::now() + SAVE_GAP + SAVE_GAP_PER_ROUTE * routes.len() as u32;
+            self.saving = Some(tokio::task::spawn_blocking(move || {
+                saved::save_routes(&folder, routes).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            }));
+        }
+    }
+
+    async fn finish(mut self) -> Result<()> {
+        if let Some(saving) = self.saving.take() {
+            saving.await.context("saving the routes")?;
+        }
+        self.mesh.leave().await;
+        saved::save_routes(&self.data_dir, self.routes.snapshot())
+    }
+}

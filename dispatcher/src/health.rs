@@ -1,0 +1,72 @@
+//! Probes the instances that are suspect or ejected, and keeps the queues moving.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bourse_protocol::HttpVersion;
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, header};
+use http_body_util::Empty;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, timeout};
+
+use crate::proxy::is_local_shortage;
+use crate::routing::{Health, Probe, Routes};
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// Long enough for one lost SYN to be sent again.
+const CONNECT: Duration = Duration::from_millis(1150);
+
+pub async fn watch(routes: Arc<Routes>) {
+    let mut probes = JoinSet::new();
+    let mut ticks = tokio::time::interval(PERIOD);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        while probes.try_join_next().is_some() {}
+        for probe in routes.tend(Instant::now()) {
+            probes.spawn(async move { probe.application.probed(&probe, examine(&probe).await) });
+        }
+    }
+}
+
+async fn examine(probe: &Probe) -> Health {
+    let stream = match timeout(CONNECT, TcpStream::connect(probe.instance.address)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(error)) if is_local_shortage(&error) => return probe.instance.health(),
+        _ => return Health::Unreachable,
+    };
+    let path = probe.application.app().spec.health.clone();
+    match timeout(probe.patience, ask(probe, stream, path.as_deref())).await {
+        Ok(Ok(status)) if path.is_none() || status.is_success() || status.is_redirection() => Health::Healthy,
+        Ok(_) => Health::Failing,
+        Err(_) => Health::Silent,
+    }
+}
+
+/// Without a health path any reply will do, so it asks for the one that costs an application least.
+async fn ask(probe: &Probe, stream: TcpStream, path: Option<&str>) -> anyhow::Result<StatusCode> {
+    let (method, path) = path.map_or((Method::OPTIONS, "/"), |path| (Method::GET, path));
+    let app = probe.application.app();
+    let named = app.spec.hosts.iter().find(|host| !host.starts_with('*'));
+    let host = named.cloned().unwrap_or_else(|| probe.instance.address.to_string());
+    let request = Request::builder().method(method).header(header::USER_AGENT, "bourse-health");
+    let (io, body) = (TokioIo::new(stream), Empty::<Bytes>::new());
+    // Each connection ends by itself once its sender and reply are dropped.
+    let reply = match probe.instance.version {
+        HttpVersion::Http1 => {
+            let (mut sender, connection) = http1::handshake(io).await?;
+            tokio::spawn(connection);
+            sender.send_request(request.uri(path).header(header::HOST, host).body(body)?).await?
+        }
+        HttpVersion::Http2 => {
+            let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
+            tokio::spawn(connection);
+            sender.send_request(request.uri(format!("http://{host}{path}")).body(body)?).await?
+        }
+    };
+    Ok(reply.status())
+}

@@ -1,0 +1,54 @@
+//! Every bound on what a client or an instance can take from a dispatcher.
+
+use std::time::Duration;
+
+/// The most bytes in the head of a request or reply.
+pub const MAX_HEAD: usize = 64 * 1024;
+/// The most requests at once on one HTTP/2 connection.
+pub const MAX_STREAMS: u32 = 256;
+/// The most of a request's body that is kept in order to send it again.
+pub const MAX_REPLAY: usize = 64 * 1024;
+/// How many instances one request may reach.
+pub const MAX_ATTEMPTS: u32 = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Open connections from clients.
+    pub connections: usize,
+    /// For a TLS handshake, and for the whole head of a request from its first byte.
+    pub head: Duration,
+    /// For a connection with no request on it.
+    pub idle: Duration,
+    /// For a client that sends none of the body it owes, or takes none of its reply.
+    pub stall: Duration,
+    /// For the head of a reply, once the request is sent in full.
+    pub reply: Duration,
+    /// For a request's place in the queue while its application's first instance starts.
+    pub wait_for_start: Duration,
+    /// For a place in the queue at any other time.
+    pub wait: Duration,
+    pub waiting_per_app: usize,
+    pub waiting: usize,
+    /// How long after its last request a sticky session is over.
+    pub session: Duration,
+    /// For open requests and streams, once the dispatcher is told to stop.
+    pub drain: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 100_000,
+            head: Duration::from_secs(10),
+            idle: Duration::from_secs(75),
+            stall: Duration::from_secs(60),
+            reply: Duration::from_secs(300),
+            wait_for_start: Duration::from_secs(60),
+            wait: Duration::from_secs(10),
+            waiting_per_app: 1024,
+            waiting: 8192,
+            session: Duration::from_secs(300),
+            drain: Duration::from_secs(30),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The data plane on real sockets, with routes set by hand.
+
+mod shares;
+mod support;
