@@ -9,6 +9,7 @@ use bourse_market::ledger::Draft;
 use bourse_protocol::{Catalogue, Change, Eviction, MemberId, NamedKey, Report, Roster, SecretKey, Subject, Version};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
+use tracing::warn;
 
 use crate::credentials::Secret;
 use crate::gate::Gate;
@@ -66,6 +67,12 @@ impl Client {
         Self(Way::Local(mesh))
     }
 
+    /// Unlike a survey, this troubles no other member.
+    pub async fn roster(&self) -> Result<Roster, Error> {
+        let Reply::Roster(members) = self.ask(Request::Roster).await? else { return Err(irrelevant()) };
+        Ok(members.into_iter().collect())
+    }
+
     pub async fn survey(&self) -> Result<Survey, Error> {
         let nonce = rand::random();
         let Reply::Survey { members, catalogue, reports } = self.ask(Request::Survey { nonce }).await? else {
@@ -79,7 +86,7 @@ impl Client {
     }
 
     /// Makes all the changes or none, and returns how many members have stored them durably: two, unless no second
-    /// member answered in time.
+    /// member answered in time, which it warns of.
     pub async fn publish(&self, key: &AdminKey, changes: Vec<Change>) -> Result<usize, Error> {
         self.publish_with(key, changes, None).await
     }
@@ -136,6 +143,9 @@ impl Client {
         let Reply::Stored { copies } = self.ask(Request::Publish(Batch { records, token })).await? else {
             return Err(irrelevant());
         };
+        if copies < 2 {
+            warn!("there is only one copy of this change, as no second member has stored it");
+        }
         Ok(copies)
     }
 

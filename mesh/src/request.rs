@@ -15,6 +15,7 @@ use crate::net::{Link, frame};
 pub enum Request {
     /// No reply: the rest of the stream is frames of this lane.
     Lane(Lane),
+    Roster,
     /// The roster, the catalogue and every member's report.
     Survey {
         nonce: u64,
@@ -50,6 +51,7 @@ pub enum Lane {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
+    Roster(Vec<Member>),
     Survey { members: Vec<Member>, catalogue: Arc<Catalogue>, reports: Vec<Signed<Testimony>> },
     Reports(Vec<Signed<Testimony>>),
     Basis(Basis),

@@ -120,9 +120,9 @@ impl Table {
         if unwanted || news.card.size() > MAX_CARD_BYTES {
             return false;
         }
-        let Some(card) = news.card.open().filter(|card| card.incarnation == news.standing.incarnation) else {
-            return false;
-        };
+        let sound =
+            |card: &Card| card.incarnation == news.standing.incarnation && !card.name.contains(char::is_control);
+        let Some(card) = news.card.open().filter(sound) else { return false };
         let down = card.left || (news.standing.health == Health::Down && !known.is_some_and(Entry::is_up));
         let (comebacks, last_doubted) = match known.filter(|known| known.card.boot == card.boot) {
             Some(known) => (known.recent_comebacks(now) + u64::from(!known.is_up() && !down), now),

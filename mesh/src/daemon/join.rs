@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bourse_protocol::Member;
 use futures::stream::{self, StreamExt};
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
 use super::Daemon;
@@ -19,8 +20,11 @@ use crate::net::resolve;
 /// How long a daemon's start waits for the cluster's roster and catalogue.
 const PATIENCE: Duration = Duration::from_secs(3);
 const PARALLEL_DIALS: usize = 4;
-const RETRY_ALONE: Duration = Duration::from_millis(250);
-const RETRY_IN_COMPANY: Duration = Duration::from_secs(2);
+/// A member that has started alone tries again quickly at first.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(2);
+/// How long addresses from before a restart are kept without an answer.
+const INHERIT_FOR: Duration = Duration::from_secs(3 * 86_400);
 const MAX_REMEMBERED: usize = 256;
 /// Writing down a changed roster waits this long for more changes.
 const REMEMBER_AFTER: Duration = Duration::from_secs(1);
@@ -69,11 +73,13 @@ impl Daemon {
         Ok(())
     }
 
-    /// Tries leads that are not known members, for ever: they may be the other side of a partition.
+    /// Goes on trying leads that are not known members: they may be the other side of a partition.
     async fn keep_searching(self: Arc<Self>, leads: Vec<Lead>) {
-        let (given, remembered): (Vec<_>, Vec<_>) = leads.into_iter().partition(|lead| lead.given);
+        let began = Instant::now();
+        let (given, mut remembered): (Vec<_>, Vec<_>) = leads.into_iter().partition(|lead| lead.given);
         while !(given.is_empty() && remembered.is_empty()) {
-            sleep(if self.is_alone() { RETRY_ALONE } else { RETRY_IN_COMPANY }).await;
+            sleep(if self.is_alone() { (began.elapsed() / 20).clamp(FIRST_RETRY, RETRY) } else { RETRY }).await;
+            remembered.retain(|_| began.elapsed() < INHERIT_FOR);
             let known: BTreeSet<_> = self.addresses().iter().map(ToString::to_string).collect();
             let unknown: Vec<_> = remembered.iter().filter(|lead| !known.contains(&lead.peer)).collect();
             let mut round: Vec<&Lead> = unknown.sample(&mut rand::rng(), PARALLEL_DIALS).copied().collect();
@@ -99,7 +105,9 @@ impl Daemon {
 
     async fn contact(self: &Arc<Self>, peer: &str) -> Result<bool, Error> {
         let host = resolve(peer).await?;
-        if self.roster.borrow().members().any(|member| member.up && host.contains(&member.address)) {
+        // Even a peer that found this member first is asked at the start, for its catalogue.
+        let known = |member: &Member| member.up && self.started.is_cancelled() && host.contains(&member.address);
+        if host.contains(&self.member.address) || self.roster.borrow().members().any(known) {
             return Ok(false);
         }
         let (address, link) = self.dial(&host).await;
@@ -111,7 +119,7 @@ impl Daemon {
             warn!("{address} has this member's identity; a data folder must not be copied to a second daemon");
             return Ok(false);
         }
-        if self.roster.borrow().is_up(link.peer.id) {
+        if self.started.is_cancelled() && self.roster.borrow().is_up(link.peer.id) {
             return Ok(false);
         }
         // The catalogue comes first, so that a member is never seen without it.
@@ -121,9 +129,11 @@ impl Daemon {
         Ok(true)
     }
 
-    async fn remember(self: Arc<Self>, inherited: BTreeSet<SocketAddr>) {
+    async fn remember(self: Arc<Self>, mut inherited: BTreeSet<SocketAddr>) {
+        let began = Instant::now();
         let (mut roster, mut saved) = (self.roster.subscribe(), BTreeSet::new());
         loop {
+            inherited.retain(|_| began.elapsed() < INHERIT_FOR);
             let latest = self.worth_remembering(&inherited);
             if latest.addresses != saved {
                 saved.clone_from(&latest.addresses);

@@ -123,7 +123,7 @@ impl Daemon {
     pub(super) async fn dial(self: &Arc<Self>, host: &[SocketAddr]) -> (SocketAddr, Result<Link, Rejection>) {
         let (address, dialled) = self.endpoint.dial_any(host).await;
         if let Err(Rejection::Denied(Denial::Evicted(record))) = &dialled {
-            self.merge(Batch { records: vec![record.clone()], token: None }, None);
+            self.merge(Batch { records: vec![record.clone()], token: None }, &[]);
         }
         let link = dialled.map(|(link, incoming)| {
             self.adopt(&link, incoming);

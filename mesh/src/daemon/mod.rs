@@ -70,7 +70,7 @@ impl Daemon {
         let cannot_listen = |cause| Error::Listen { address: listen, cause };
         let listener = TcpListener::bind(listen).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
-        let replica = Replica::load(&store, token.root, &data_dir)?;
+        let replica = Replica::load(&store, &token, &data_dir)?;
         let identity = Identity::boot(&store, &token)?;
         let key = SecretKey::from_seed(identity.seed);
         let member = Member { id: key.public().member_id(), name, role, address, boot: identity.boot, up: true };
@@ -134,10 +134,7 @@ impl Daemon {
 
     async fn save<T: Stored + Send + 'static>(&self, value: T) -> Result<(), Error> {
         let store = self.store.clone();
-        self.tasks
-            .spawn_blocking(move || store.save(&value))
-            .await
-            .map_err(|error| Error::Refused(error.to_string()))?
+        self.tasks.spawn_blocking(move || store.save(&value)).await.expect("saving does not panic")
     }
 
     /// Waits for room in the queue, which slows only the peer or task that is adding to it.

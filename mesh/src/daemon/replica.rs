@@ -16,10 +16,11 @@ use tracing::{debug, info, warn};
 
 use super::identity::Identity;
 use super::{Daemon, update};
-use crate::Error;
+use crate::credentials::Secret;
 use crate::disk::{Store, Stored};
 use crate::net::within;
 use crate::request::{Batch, Reply, Request};
+use crate::{Error, JoinToken};
 
 const SECOND_COPY_TIMEOUT: Duration = Duration::from_secs(3);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -38,26 +39,31 @@ impl Stored for Saved {
     const FILE: &str = "catalogue";
 }
 
+struct OnDisk {
+    checksum: u64,
+    token: Secret,
+}
+
 pub struct Replica {
     pub ledger: Mutex<Ledger>,
     pub catalogue: watch::Sender<Arc<Catalogue>>,
-    /// The checksum of the ledger that is on disk, and the token that is. Held while writing them.
-    saved: tokio::sync::Mutex<(u64, Option<Digest>)>,
+    /// Held while writing.
+    saved: tokio::sync::Mutex<OnDisk>,
     pulling: Arc<Semaphore>,
     pushing: Arc<Semaphore>,
 }
 
 impl Replica {
-    pub fn load(store: &Store, root: PublicKey, data_dir: &Path) -> Result<Self, Error> {
-        let mut ledger = Ledger::new(root);
+    pub fn load(store: &Store, token: &JoinToken, data_dir: &Path) -> Result<Self, Error> {
+        let mut ledger = Ledger::new(token.root);
         match store.load::<Saved>()? {
-            Some(saved) if saved.root != root => return Err(Error::OtherCluster(data_dir.to_owned())),
+            Some(saved) if saved.root != token.root => return Err(Error::OtherCluster(data_dir.to_owned())),
             Some(saved) => _ = ledger.merge(saved.records),
             None => {}
         }
         Ok(Self {
             catalogue: watch::Sender::new(ledger.catalogue().clone()),
-            saved: tokio::sync::Mutex::new((ledger.checksum(), None)),
+            saved: tokio::sync::Mutex::new(OnDisk { checksum: ledger.checksum(), token: token.secret }),
             ledger: Mutex::new(ledger),
             pulling: Arc::new(Semaphore::new(1)),
             pushing: Arc::new(Semaphore::new(MAX_PUSHES)),
@@ -70,8 +76,8 @@ impl Replica {
 }
 
 impl Daemon {
-    /// Takes in `batch`, and returns why any of it was refused. What was news goes to `forward`, if there is one.
-    pub(super) fn merge(self: &Arc<Self>, batch: Batch, forward: Option<&[MemberId]>) -> Option<Refusal> {
+    /// Takes in `batch`, and returns why any of it was refused. What was news is pushed to `forward`.
+    pub(super) fn merge(self: &Arc<Self>, batch: Batch, forward: &[MemberId]) -> Option<Refusal> {
         let mut ledger = self.replica.ledger.lock();
         let mut merged = ledger.merge(batch.records);
         update(&self.replica.catalogue, ledger.catalogue());
@@ -84,7 +90,7 @@ impl Daemon {
         if let Some(secret) = batch.token {
             self.endpoint.gate.write().adopt(secret);
         }
-        for &peer in forward.filter(|_| !merged.fresh.is_empty()).unwrap_or_default() {
+        for &peer in forward.iter().filter(|_| !merged.fresh.is_empty()) {
             // Past the limit, the peer is left to pull.
             let Ok(permit) = self.replica.pushing.clone().try_acquire_owned() else { break };
             let push = self.clone().push(peer, merged.fresh.clone());
@@ -96,7 +102,7 @@ impl Daemon {
     /// Stores what an administrator sent, and returns the number of durable copies once there are two.
     pub(super) async fn publish(self: &Arc<Self>, batch: Batch) -> Result<usize, Error> {
         let records = batch.records.clone();
-        if let Some(refusal) = self.merge(batch, None) {
+        if let Some(refusal) = self.merge(batch, &[]) {
             return Err(Error::Refused(refusal.to_string()));
         }
         let push = |peer| {
@@ -113,7 +119,7 @@ impl Daemon {
 
     /// Stores what a neighbour pushed.
     pub(super) async fn keep(self: &Arc<Self>, batch: Batch) -> Result<usize, Error> {
-        let refusal = self.merge(batch, Some(&self.neighbours()));
+        let refusal = self.merge(batch, &self.neighbours());
         self.persist().await?;
         refusal.map_or(Ok(1), |refusal| Err(Error::Refused(refusal.to_string())))
     }
@@ -135,15 +141,15 @@ impl Daemon {
             daemon.replica.checksum() != checksum || daemon.endpoint.gate.read().lacks_replacement()
         };
         if differs(self)
-            && let Ok(_permit) = self.replica.pulling.clone().try_acquire_owned()
+            && let Ok(permit) = self.replica.pulling.clone().try_acquire_owned()
         {
             let daemon = self.clone();
             self.spawn(async move {
-                let _permit = _permit;
                 tokio::time::sleep(PULL_DELAY).await;
                 if differs(&daemon) {
                     daemon.pull(peer).await;
                 }
+                drop(permit);
             });
         }
     }
@@ -154,7 +160,7 @@ impl Daemon {
             let pulled = within(TRANSFER_TIMEOUT, self.ask(peer, Request::Pull { have })).await;
             let Ok(Reply::Records(batch)) = pulled else { break debug!("cannot pull the catalogue from {peer}") };
             let before = self.replica.checksum();
-            self.merge(batch, None);
+            self.merge(batch, &[]);
             if self.replica.checksum() == before {
                 break;
             }
@@ -195,29 +201,32 @@ impl Daemon {
     }
 
     /// Returns once all that has been merged is on disk. Callers that wait together share one write.
-    async fn persist(&self) -> Result<(), Error> {
-        let write = async {
-            let (saved_ledger, saved_token) = &mut *self.replica.saved.lock().await;
-            let token = self.token();
-            if token.secret != self.token.secret && *saved_token != Some(token.secret.fingerprint()) {
-                let tokens = self.endpoint.gate.read().secrets().to_vec();
-                self.save(Identity { seed: self.key.seed(), boot: self.member.boot, root: token.root, tokens }).await?;
-                *saved_token = Some(token.secret.fingerprint());
-                match token.save() {
-                    Ok(()) => info!("the join token has been replaced, in {} too", token.path.display()),
-                    Err(error) => warn!("this daemon has the new join token, but commands here will not: {error}"),
-                }
+    async fn persist(self: &Arc<Self>) -> Result<(), Error> {
+        // In a task of its own: if the caller gave up midway, an older write could land after a newer one.
+        let written = self.tasks.spawn(self.clone().write()).await.expect("writing does not panic");
+        written.inspect_err(|error| warn!("cannot store the catalogue: {error}"))
+    }
+
+    async fn write(self: Arc<Self>) -> Result<(), Error> {
+        let mut saved = self.replica.saved.lock().await;
+        let token = self.token();
+        if token.secret != saved.token {
+            let tokens = self.endpoint.gate.read().secrets().to_vec();
+            self.save(Identity { seed: self.key.seed(), boot: self.member.boot, root: token.root, tokens }).await?;
+            saved.token = token.secret;
+            match token.save() {
+                Ok(()) => info!("the join token has been replaced, in {} too", token.path.display()),
+                Err(error) => warn!("this daemon has the new join token, but commands here will not: {error}"),
             }
-            let unsaved = {
-                let ledger = self.replica.ledger.lock();
-                (ledger.checksum() != *saved_ledger).then(|| (ledger.checksum(), ledger.records()))
-            };
-            if let Some((checksum, records)) = unsaved {
-                self.save(Saved { root: token.root, records }).await?;
-                *saved_ledger = checksum;
-            }
-            Ok(())
+        }
+        let unsaved = {
+            let ledger = self.replica.ledger.lock();
+            (ledger.checksum() != saved.checksum).then(|| (ledger.checksum(), ledger.records()))
         };
-        write.await.inspect_err(|error| warn!("cannot store the catalogue: {error}"))
+        if let Some((checksum, records)) = unsaved {
+            self.save(Saved { root: token.root, records }).await?;
+            saved.checksum = checksum;
+        }
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bourse_protocol::{MemberId, cbor};
 use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::time::timeout;
 use tracing::debug;
 
 use super::Daemon;
@@ -38,6 +39,7 @@ impl Daemon {
         };
         match request {
             Request::Lane(_) => Reply::Refused("only members send messages".to_owned()),
+            Request::Roster => Reply::Roster(self.roster.borrow().members().cloned().collect()),
             Request::Survey { nonce } => self.survey(nonce).await,
             Request::Reports { nonce, of } => Reply::Reports(self.gather(nonce, &of).await),
             Request::Basis { subjects } => Reply::Basis(self.replica.ledger.lock().basis(subjects)),
@@ -54,16 +56,17 @@ impl Daemon {
         let mut stream = BufReader::with_capacity(2 << 10, stream);
         loop {
             let frame = within(PATIENCE, frame::read_bytes(&mut stream, frame::MAX_MESSAGE)).await?;
-            let read = match lane {
-                Lane::Gossip => cbor::decode(&frame).map(|whisper| self.hear(from, whisper)),
-                Lane::Messages => match cbor::decode(&frame) {
-                    Ok(message) => Ok(self.emit(Event::Message { from, message }).await),
-                    Err(error) => Err(error),
-                },
-            };
-            if let Err(error) = read {
+            if let Err(error) = timeout(PATIENCE, self.take_in(from, lane, &frame)).await? {
                 debug!("skipped a frame from {from}: {error}");
             }
         }
+    }
+
+    async fn take_in(self: &Arc<Self>, from: MemberId, lane: Lane, frame: &[u8]) -> Result<(), cbor::Undecodable> {
+        match lane {
+            Lane::Gossip => self.hear(from, cbor::decode(frame)?),
+            Lane::Messages => self.emit(Event::Message { from, message: cbor::decode(frame)? }).await,
+        }
+        Ok(())
     }
 }

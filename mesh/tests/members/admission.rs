@@ -41,7 +41,7 @@ async fn eviction_replaces_the_token_for_all_who_remain() {
     let (old_token, evicted_id) = (cluster.token(), evicted.id());
     away.mesh.leave().await;
     let client = cluster.client(&gateway).await;
-    let roster = client.survey().await.unwrap().roster;
+    let roster = client.roster().await.unwrap();
     assert!(client.evict(&cluster.key, gateway.id(), &roster).await.is_err());
     client.evict(&cluster.key, evicted_id, &roster).await.unwrap();
 

@@ -77,3 +77,21 @@ async fn another_clusters_data_folder_is_left_alone() {
     assert!(matches!(Peer::start(mistaken).await, Err(Error::OtherCluster(_))));
     cluster.join("n0", &[]).await.sees_apps(&["shop"]).await;
 }
+
+#[tokio::test]
+async fn five_thousand_applications_reach_members_old_and_new() {
+    let cluster = Cluster::new();
+    let [first, second] = cluster.members().await;
+    let client = cluster.client(&first).await;
+    // Commands long enough that a newcomer needs several pages.
+    let command = "x".repeat(1_000);
+    for batch in 0..5 {
+        let changes = (0..1_000).map(|number| apply(&format!("app{batch}-{number}"), &command)).collect();
+        client.publish(&cluster.key, changes).await.unwrap();
+    }
+    let newcomer = cluster.join("newcomer", &[second.address()]).await;
+    for member in [&second, &newcomer] {
+        member.sees(|seen| seen.catalogue.apps.len() == 5_000).await;
+    }
+    assert_eq!(client.survey().await.unwrap().catalogue, newcomer.seen.borrow().catalogue);
+}

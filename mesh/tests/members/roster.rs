@@ -78,8 +78,8 @@ async fn a_member_that_stops_reading_holds_up_no_other() {
     }
     sender.mesh.send(reader.id(), Message::Unknown);
     reader.sees(|seen| seen.messages.len() == 1).await;
-    let survey = sender.mesh.client().survey().await.unwrap();
-    assert!(survey.roster.is_up(deaf.member().id) && !survey.reports.contains_key(&deaf.member().id));
+    sender.sees_up(3).await;
+    assert!(!sender.mesh.client().survey().await.unwrap().reports.contains_key(&deaf.member().id));
 }
 
 #[tokio::test]
