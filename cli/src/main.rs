@@ -1,8 +1,10 @@
 //! The `bourse` command.
 
 mod demo;
+mod exit;
 mod input;
 mod options;
+mod output;
 mod signals;
 mod verbs;
 
@@ -17,7 +19,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Shares your servers among your applications, by priority and with no control plane.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = exit::HELP)]
 struct Cli {
     #[command(subcommand)]
     verb: verbs::Verb,
@@ -35,9 +37,6 @@ async fn main() -> ExitCode {
         .init();
     match cli.verb.run().await {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => exit::report(&error),
     }
 }

@@ -2,9 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bourse_mesh::{Client, JoinToken, MeshConfig};
+use bourse_control::Connection;
+use bourse_mesh::{AdminKey, Client, JoinToken, MeshConfig};
 use bourse_protocol::Role;
 
 const DEFAULT_NODE: &str = "127.0.0.1:7400";
@@ -74,8 +76,29 @@ pub struct Contact {
 
 impl Contact {
     pub async fn connect(&self) -> Result<Client> {
-        Ok(Client::connect(&self.peer, &JoinToken::load(&home()?)?).await?)
+        Ok(Client::connect(&self.peer, &JoinToken::load(&home()?)?).await.map_err(bourse_control::Error::from)?)
     }
+
+    /// For a verb that changes nothing, and so needs no admin key.
+    pub async fn observe(&self) -> Result<Connection> {
+        Ok(Connection { client: self.connect().await?, key: None })
+    }
+
+    pub async fn administer(&self) -> Result<Connection> {
+        Ok(Connection { key: Some(AdminKey::load(&home()?)?), client: self.connect().await? })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Deadline {
+    /// Give up waiting after this long
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration)]
+    pub deadline: Duration,
+}
+
+pub fn duration(text: &str) -> Result<Duration> {
+    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
+    duration.context("write a duration such as 30s, 10m or 1h30m")
 }
 
 pub async fn resolve(address: &str) -> Result<SocketAddr> {

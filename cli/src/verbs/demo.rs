@@ -4,6 +4,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::demo::{self, Runtime};
+use crate::options::duration;
 use crate::signals;
 
 /// Run a whole cluster on this machine, with sample applications under changing load
@@ -42,8 +43,4 @@ impl Args {
 fn loopback_preferring(port: u16) -> String {
     let address = format!("127.0.0.1:{port}");
     if std::net::TcpListener::bind(&address).is_ok() { address } else { "127.0.0.1:0".to_owned() }
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
 }

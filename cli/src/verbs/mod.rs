@@ -1,17 +1,27 @@
 //! A file for each verb, with its arguments and a `run`.
 
+mod apply;
 mod demo;
 mod dispatcher;
+mod explain;
 mod forecast;
 mod init;
 mod node;
+mod priority;
+mod remove;
 mod simulate;
+mod status;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
     Demo(demo::Args),
     Init(init::Args),
     Dispatcher(dispatcher::Args),
+    Apply(apply::Args),
+    Status(status::Args),
+    Explain(explain::Args),
+    Priority(priority::Args),
+    Remove(remove::Args),
     Simulate(simulate::Args),
     Forecast(forecast::Args),
     Node(node::Args),
@@ -27,6 +37,11 @@ impl Verb {
             Self::Demo(args) => args.run().await,
             Self::Init(args) => args.run(),
             Self::Dispatcher(args) => args.run().await,
+            Self::Apply(args) => args.run().await,
+            Self::Status(args) => args.run().await,
+            Self::Explain(args) => args.run().await,
+            Self::Priority(args) => args.run().await,
+            Self::Remove(args) => args.run().await,
             Self::Simulate(args) => args.run(),
             Self::Forecast(args) => args.run(),
             Self::Node(args) => args.run().await,

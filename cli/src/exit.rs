@@ -1,0 +1,31 @@
+//! Exit codes, so that a script can tell failures apart. `clap` itself exits with 2 on a bad command line.
+
+use std::io;
+use std::process::ExitCode;
+
+use bourse_control::Error;
+use bourse_protocol::ManifestError;
+
+pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 bad command line, 3 refused and nothing changed, \
+                        4 could not use the cluster, 5 deadline passed.";
+
+const REFUSED: u8 = 3;
+const NO_CLUSTER: u8 = 4;
+const DEADLINE: u8 = 5;
+
+/// Prints an error, and returns its code.
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    // The reader, such as `head`, has all that it wants.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {}", format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', " "));
+    match error.downcast_ref() {
+        Some(Error::Failed { .. } | Error::Superseded(_)) => ExitCode::FAILURE,
+        Some(Error::Mesh(_)) => NO_CLUSTER.into(),
+        Some(Error::Deadline { .. }) => DEADLINE.into(),
+        Some(_) => REFUSED.into(),
+        None if error.is::<ManifestError>() => REFUSED.into(),
+        None => ExitCode::FAILURE,
+    }
+}

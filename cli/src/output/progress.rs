@@ -1,0 +1,32 @@
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish};
+
+use super::plain;
+
+/// The least time between two lines in a log.
+const LOG_PAUSE: Duration = Duration::from_secs(1);
+
+/// Says what a command is waiting for: by a spinner on a terminal, and otherwise by a line now and then.
+pub struct Progress {
+    spinner: ProgressBar,
+    logged: String,
+    logged_at: Instant,
+}
+
+impl Progress {
+    pub fn start() -> Self {
+        let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        Self { spinner, logged: String::new(), logged_at: Instant::now() }
+    }
+
+    pub fn waiting_for(&mut self, what: &str) {
+        let message = format!("waiting for {}", plain(what));
+        if !self.spinner.is_hidden() {
+            self.spinner.set_message(message);
+        } else if message != self.logged && self.logged_at.elapsed() >= LOG_PAUSE {
+            eprintln!("{message}");
+            (self.logged, self.logged_at) = (message, Instant::now());
+        }
+    }
+}

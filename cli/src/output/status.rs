@@ -1,0 +1,145 @@
+//! The status document, for a terminal.
+
+use bourse_control::words::{self, number, percent};
+use bourse_control::{AppState, AppStatus, InstanceStatus, MemberState, NodeStatus, Severity, Status};
+use bourse_protocol::{AppName, Mib, Reservation};
+use comfy_table::{Cell, Color};
+use console::style;
+
+use super::{cell, paragraphs, plain, section, table};
+
+const MAX_PROBLEMS: usize = 10;
+const MAX_TRADES: usize = 5;
+
+pub fn cluster(status: &Status) -> String {
+    let node_headings = ["NODE", "STATE", ">CORES USED", ">MEMORY GRANTED", ">INSTANCES", "LIMITS"];
+    let app_headings = ["APPLICATION", "STATE", ">PRIORITY", ">REQ/S", ">UNSERVED", ">INSTANCES", "SHARES"];
+    let dispatchers = status.dispatchers.iter().map(|dispatcher| {
+        let rate = number(dispatcher.demand_rps.0);
+        [cell(&dispatcher.name), member_state(dispatcher.state), cell(rate), optional(dispatcher.http)]
+    });
+    paragraphs([
+        Some(overview(status)),
+        Some(table(&node_headings, status.nodes.iter().map(node_row))),
+        (!status.dispatchers.is_empty()).then(|| table(&["DISPATCHER", "STATE", ">REQ/S", "HTTP"], dispatchers)),
+        Some(match status.apps.as_slice() {
+            [] => "No applications yet. Add one with `bourse apply FILE`.".to_owned(),
+            apps => table(&app_headings, apps.iter().map(app_row)),
+        }),
+        trades(status, None),
+    ])
+}
+
+pub fn app(status: &Status, app: &AppStatus) -> String {
+    let facts = [
+        format!("hosts     {} {}", app.hosts.join(" "), app.paths.join(" ")),
+        format!("priority  {}{}", number(app.priority.0), if app.priority_overridden { ", set by hand" } else { "" }),
+        format!("demand    {} req/s, {} unserved", number(app.demand_rps.0), number(app.unserved_rps.0)),
+        format!("revision  {} ({})", app.revision, app.runtime),
+    ];
+    let headings = ["NODE", "STATE", ">SHARE", ">CORES USED", ">MEMORY USED", "ADDRESS", "REVISION"];
+    paragraphs([
+        section(&plain(app.verdict()), facts),
+        (!app.instances.is_empty()).then(|| table(&headings, app.instances.iter().map(instance_row))),
+        section("Reservations", app.reservations.iter().map(reservation)),
+        trades(status, Some(&app.name)),
+    ])
+}
+
+pub fn reservation(booked: &Reservation) -> String {
+    let local =
+        |at: jiff::Timestamp| at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R %Z").to_string();
+    let instances = words::count(booked.instances as usize, "instance");
+    format!("{} and {instances}, from {} until {}", words::cores(booked.cpu.0), local(booked.from), local(booked.until))
+}
+
+fn overview(status: &Status) -> String {
+    let summary = &status.summary;
+    let headline = match status.severity() {
+        None => style(status.headline()).green(),
+        Some(Severity::Critical) => style(status.headline()).red(),
+        Some(_) => style(status.headline()).yellow(),
+    };
+    let mut lines = vec![format!(
+        "{}. {} of the value demanded is served, at {} requests a second.",
+        headline.bold(),
+        percent(summary.served_fraction()),
+        number(summary.demand_rps.0),
+    )];
+    let (notices, faults): (Vec<_>, Vec<_>) = status.problems.iter().partition(|p| p.severity == Severity::Notice);
+    lines.extend(faults.iter().take(MAX_PROBLEMS).map(|problem| format!("  ! {}", plain(&problem.text))));
+    lines.extend((faults.len() > MAX_PROBLEMS).then(|| format!("  and {} more", faults.len() - MAX_PROBLEMS)));
+    lines.push(format!(
+        "One more core would be worth {} a second, and one more GiB {}.",
+        number(summary.core_price),
+        number(summary.gib_price)
+    ));
+    lines.extend(notices.iter().take(MAX_PROBLEMS).map(|notice| format!("{}.", plain(&notice.text))));
+    lines.join("\n")
+}
+
+fn node_row(node: &NodeStatus) -> Vec<Cell> {
+    let mut row = vec![cell(&node.name), member_state(node.state)];
+    if node.state == MemberState::Up {
+        row.extend([
+            cores(node.cpu_used.0, node.cpu.0),
+            memory(node.memory_granted_mib, node.memory_mib),
+            cell(node.instances),
+            if node.unenforced.is_some() { cell("not enforced").fg(Color::Yellow) } else { cell("enforced") },
+        ]);
+    }
+    row
+}
+
+fn app_row(app: &AppStatus) -> [Cell; 7] {
+    let colour = match app.state {
+        AppState::Down | AppState::Short => Color::Red,
+        AppState::Degraded | AppState::Starting | AppState::Updating => Color::Yellow,
+        AppState::Serving | AppState::Idle => Color::Green,
+    };
+    let holders = app.instances.iter().filter(|instance| instance.share > 0.0);
+    let shares: Vec<_> = holders.map(|instance| format!("{} {}", instance.node, percent(instance.share))).collect();
+    [
+        cell(&app.name),
+        cell(app.state).fg(colour),
+        cell(number(app.priority.0)),
+        cell(number(app.demand_rps.0)),
+        cell(percent(app.unserved_fraction())),
+        cell(app.healthy_instances().count()),
+        cell(words::list(&shares)),
+    ]
+}
+
+fn instance_row(instance: &InstanceStatus) -> [Cell; 7] {
+    [
+        cell(&instance.node),
+        cell(instance.state),
+        cell(percent(instance.share)),
+        cores(instance.cpu_used.0, instance.cpu.0),
+        memory(instance.memory_used_mib, instance.memory_mib),
+        optional(instance.address),
+        cell(instance.revision),
+    ]
+}
+
+fn trades(status: &Status, app: Option<&AppName>) -> Option<String> {
+    let trades = status.trades.iter().filter(|trade| app.is_none_or(|app| trade.app == *app)).take(MAX_TRADES);
+    let age = |at| words::age(status.at.duration_since(at).as_secs());
+    section("Latest trades", trades.map(|trade| format!("{:>10}  {trade}", age(trade.at))))
+}
+
+fn member_state(state: MemberState) -> Cell {
+    cell(state).fg(if state == MemberState::Up { Color::Green } else { Color::Red })
+}
+
+fn cores(part: f64, whole: f64) -> Cell {
+    cell(format!("{part:.2} of {whole:.2}"))
+}
+
+fn memory(part: Mib, whole: Mib) -> Cell {
+    cell(format!("{part} of {whole}"))
+}
+
+fn optional(value: Option<impl ToString>) -> Cell {
+    value.map_or_else(|| cell("-"), cell)
+}

@@ -1,0 +1,113 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bourse_control::{Cluster, Error, Plan, Rollout, View, check_placeable, wait};
+use bourse_protocol::Manifest;
+
+use crate::options::{Contact, Deadline};
+use crate::output::{Progress, plain, print, print_json};
+
+/// How long a node that has just started may take to appear.
+const JOINING: Duration = Duration::from_secs(3);
+
+/// Add or update the applications in a manifest, and wait until they are live
+#[derive(clap::Args)]
+pub struct Args {
+    /// A manifest, or - for standard input
+    file: PathBuf,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Return once the cluster has stored the change, even if no node can run it yet
+    #[arg(long, conflicts_with = "dry_run")]
+    detach: bool,
+    /// Print the plan as JSON
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+    #[command(flatten)]
+    deadline: Deadline,
+    #[command(flatten)]
+    contact: Contact,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let file = || self.file.display().to_string();
+        let manifest = read(&self.file).with_context(file)?;
+        let cluster = if self.dry_run { self.contact.observe().await? } else { self.contact.administer().await? };
+        let mut before = cluster.view().await?;
+        if let Err(unplaceable) = check_placeable(&manifest, &before) {
+            if self.detach || self.dry_run {
+                eprintln!("warning: {}", plain(unplaceable));
+            } else {
+                before = await_nodes(&cluster, &manifest).await?;
+            }
+        }
+
+        let plan = Plan::new(&manifest, &before).with_context(file)?;
+        if self.dry_run {
+            return Ok(if self.json { print_json(&plan) } else { print(&(describe(&plan) + "Nothing was changed.")) }?);
+        }
+        let description = describe(&plan);
+        if !plan.changes.is_empty() {
+            cluster.publish(plan.changes).await?;
+        }
+        // A reader that has gone must not turn a failed rollout into a success.
+        print(&description).ok();
+        if self.detach {
+            return Ok(());
+        }
+
+        let rollout = Rollout::new(&manifest.apps, &before);
+        let mut progress = Progress::start();
+        let live =
+            wait(&cluster, self.deadline.deadline, |view| rollout.pending(view), |what| progress.waiting_for(what));
+        let live = live.await;
+        drop(progress);
+        Ok(print(&outcome(&manifest, &live.context("the manifest is stored, but is not live")?))?)
+    }
+}
+
+fn read(file: &Path) -> Result<Manifest> {
+    let source: Box<dyn Read> =
+        if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+    let mut bytes = Vec::new();
+    source.take(2 * Manifest::MAX_BYTES as u64).read_to_end(&mut bytes)?;
+    let text = String::from_utf8(bytes).context("this is not UTF-8 text; save it as UTF-8")?;
+    let file = std::path::absolute(file)?;
+    Ok(Manifest::parse(&text, file.parent().unwrap_or(&file))?)
+}
+
+async fn await_nodes(cluster: &dyn Cluster, manifest: &Manifest) -> Result<View> {
+    let unplaceable = |view: &View| Ok(check_placeable(manifest, view).err().as_ref().map(Error::to_string));
+    if let Ok(view) = wait(cluster, JOINING, unplaceable, |_| ()).await {
+        return Ok(view);
+    }
+    let view = cluster.view().await?;
+    check_placeable(manifest, &view).context("nothing was changed (--detach would store it regardless)")?;
+    Ok(view)
+}
+
+fn describe(plan: &Plan) -> String {
+    let mut text = String::new();
+    for step in &plan.steps {
+        text += &format!("{}: {}\n", step.app, step.effect);
+        text.extend(step.differences.iter().chain(&step.notes).map(|line| format!("  {}\n", plain(line))));
+    }
+    text
+}
+
+fn outcome(manifest: &Manifest, view: &View) -> String {
+    let mut text = String::new();
+    for app in view.status.apps.iter().filter(|app| manifest.apps.contains_key(&app.name)) {
+        text += &format!("{} is live at {}\n", app.name, bourse_control::words::list(&app.hosts));
+        text.extend(app.why.is_some().then(|| format!("  {}\n", plain(app.verdict()))));
+    }
+    if view.survey.roster.dispatchers().is_empty() {
+        text += "No dispatcher is up, so no request can arrive yet. Start one with `bourse dispatcher`.";
+    }
+    text
+}

@@ -1,0 +1,110 @@
+//! What applying a manifest would change.
+
+use bourse_protocol::{App, AppName, AppSpec, Change, Manifest};
+use derive_more::Display;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Error, Result, View, words};
+
+#[derive(Debug, Serialize)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    #[serde(skip)]
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub app: AppName,
+    pub effect: Effect,
+    /// The settings that differ, with their old and new values.
+    pub differences: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum Effect {
+    New,
+    Changed,
+    Unchanged,
+}
+
+impl Plan {
+    /// Applications that the manifest does not name are left alone.
+    pub fn new(manifest: &Manifest, view: &View) -> Result<Self> {
+        let catalogue = &view.survey.catalogue;
+        manifest.check_against(catalogue)?;
+        let mut plan = Self { steps: Vec::new(), changes: Vec::new() };
+        for (name, spec) in &manifest.apps {
+            plan.add(name, spec, catalogue.apps.get(name).map(|live| &**live));
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, name: &AppName, spec: &AppSpec, live: Option<&App>) {
+        let mut step = Step { app: name.clone(), effect: Effect::New, differences: Vec::new(), notes: Vec::new() };
+        match live {
+            Some(live) if live.spec == *spec => step.effect = Effect::Unchanged,
+            Some(live) => {
+                step.effect = Effect::Changed;
+                differences("", &settings(&live.spec), &settings(spec), &mut step.differences);
+            }
+            None => {}
+        }
+        if step.effect != Effect::Unchanged {
+            self.changes.push(Change::Apply { app: name.clone(), spec: Box::new(spec.clone()) });
+        }
+        // The later word wins: a priority set by hand stands until the manifest's own is edited.
+        if let Some((live, set)) = live.and_then(|live| Some((live, live.priority?))) {
+            let written = words::worth(spec.worth);
+            step.notes.push(if live.spec.worth == spec.worth {
+                format!("keeps priority {set}, set by hand; `bourse priority {name} --reset` goes back to {written}")
+            } else {
+                self.changes.push(Change::SetPriority { app: name.clone(), priority: None });
+                format!("the manifest now has {written}, which replaces priority {set}, set by hand")
+            });
+        }
+        self.steps.push(step);
+    }
+}
+
+/// Checks that each application has a node that could run it.
+pub fn check_placeable(manifest: &Manifest, view: &View) -> Result<()> {
+    let unplaceable =
+        |(app, spec): (&AppName, _)| Some(Error::Unplaceable { why: view.unplaceable(spec)?, app: app.clone() });
+    manifest.apps.iter().find_map(unplaceable).map_or(Ok(()), Err)
+}
+
+/// A spec under the names that a manifest uses. Going through JSON means that a new setting needs no code here.
+fn settings(spec: &AppSpec) -> Value {
+    let Ok(Value::Object(mut settings)) = serde_json::to_value(spec) else { return Value::Null };
+    if let Some(program) = settings.remove("program") {
+        settings.insert(spec.program.runtime().to_string(), program);
+    }
+    settings.insert("worth".into(), words::worth(spec.worth).into());
+    settings.insert("memory".into(), format!("{}MiB", spec.memory.0).into());
+    settings.insert("max_memory".into(), format!("{}MiB", spec.max_memory.0).into());
+    settings.into()
+}
+
+fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
+    let show = |value: &Value| match value {
+        Value::Null => "unset".to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    match (old, new) {
+        _ if old == new => {}
+        (Value::Object(before), Value::Object(after)) => {
+            for key in before.keys().chain(after.keys().filter(|key| !before.contains_key(*key))) {
+                differences(format!("{path}.{key}").trim_start_matches('.'), &old[key], &new[key], found);
+            }
+        }
+        // Variables often hold passwords, and this ends up in the logs of deployment jobs.
+        _ if path.contains(".env.") || old.is_object() || new.is_object() => found.push(format!("{path}: changed")),
+        _ => found.push(format!("{path}: {} → {}", show(old), show(new))),
+    }
+}

@@ -1,0 +1,30 @@
+use std::time::Duration;
+
+use bourse_protocol::{AppName, ManifestError, Priority};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Mesh(#[from] bourse_mesh::Error),
+    #[error(transparent)]
+    Manifest(#[from] ManifestError),
+    #[error("there is no application `{name}`; {}", match likely {
+        Some(likely) => format!("did you mean `{likely}`?"),
+        None => "`bourse status` lists them".to_owned(),
+    })]
+    NoSuchApp { name: String, likely: Option<String> },
+    #[error("`{0}` is not a priority; use a number from {least} to {most}", least = Priority::RANGE.start(), most = Priority::RANGE.end())]
+    BadPriority(String),
+    #[error("this connection cannot change the cluster, since it has no admin key")]
+    ReadOnly,
+    #[error("no node can run {app}: {why}")]
+    Unplaceable { app: AppName, why: String },
+    #[error("{app} failed to start on {node}: {detail}")]
+    Failed { app: AppName, node: String, detail: String },
+    #[error("someone else changed or removed {0} meanwhile")]
+    Superseded(AppName),
+    #[error("gave up after {}s, still waiting for {waiting_for}", after.as_secs())]
+    Deadline { after: Duration, waiting_for: String },
+}

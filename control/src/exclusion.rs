@@ -1,0 +1,57 @@
+//! What rules a node out for an application, however idle the node is.
+
+use std::collections::BTreeMap;
+
+use bourse_protocol::{AppSpec, NodeReport};
+
+use crate::{Finding, View};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exclusion<'a> {
+    Runtime,
+    Label(&'a str, &'a str),
+    Memory,
+}
+
+fn exclusion<'a>(spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> {
+    let Some(runtime) = node.runtimes.iter().find(|runtime| runtime.kind == spec.program.runtime()) else {
+        return Some(Exclusion::Runtime);
+    };
+    match spec.requires.iter().find(|(key, value)| node.labels.get(*key) != Some(value)) {
+        Some((key, value)) => Some(Exclusion::Label(key, value)),
+        None => (node.capacity.memory < spec.memory + runtime.overhead).then_some(Exclusion::Memory),
+    }
+}
+
+impl View {
+    /// How many nodes could run `spec`, counting no further than `enough`.
+    pub(crate) fn eligible_nodes(&self, spec: &AppSpec, enough: usize) -> usize {
+        self.node_reports().filter(|(_, node)| exclusion(spec, node).is_none()).take(enough).count()
+    }
+
+    pub(crate) fn exclusions(&self, spec: &AppSpec) -> Vec<Finding> {
+        let mut excluded = BTreeMap::<_, Vec<_>>::new();
+        for (member, node) in self.node_reports() {
+            if let Some(exclusion) = exclusion(spec, node) {
+                excluded.entry(exclusion).or_default().push(member.name.clone());
+            }
+        }
+        let finding = |(exclusion, nodes)| {
+            let what = match exclusion {
+                Exclusion::Runtime => format!("no {} runtime", spec.program.runtime()),
+                Exclusion::Label(key, value) => format!("no label {key}={value}"),
+                Exclusion::Memory => format!("too little memory for an instance of {}", spec.memory),
+            };
+            Finding::new(what, nodes)
+        };
+        excluded.into_iter().map(finding).collect()
+    }
+
+    /// Why no node could run `spec`, if none could.
+    pub fn unplaceable(&self, spec: &AppSpec) -> Option<String> {
+        (self.eligible_nodes(spec, 1) == 0).then(|| match self.exclusions(spec).as_slice() {
+            [] => "no node is up".to_owned(),
+            findings => Finding::join(findings),
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! Why an application runs where it does, and why demand goes unserved.
+
+use bourse_protocol::{App, AppName, Cause, InstanceState, Worth};
+use serde::Serialize;
+
+use crate::{AppState, AppStatus, Finding, InstanceStatus, Result, View, words};
+
+const MAX_TRADES: usize = 5;
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub app: AppName,
+    pub verdict: String,
+    /// What its requests cost and are worth.
+    pub worth: String,
+    /// A sentence for each instance.
+    pub placement: Vec<String>,
+    /// What keeps nodes from serving more of it.
+    pub obstacles: Vec<Finding>,
+    /// Nodes that could never run it.
+    pub exclusions: Vec<Finding>,
+    /// The latest first.
+    pub trades: Vec<String>,
+    /// What would help, if it needs help.
+    pub advice: Vec<String>,
+}
+
+pub fn explain(view: &View, name: &str) -> Result<Explanation> {
+    let (app, status) = view.app(name)?;
+    let trades = view.status.trades.iter().filter(|trade| trade.app == app.name);
+    Ok(Explanation {
+        app: app.name.clone(),
+        verdict: status.verdict(),
+        worth: worth(app, status),
+        placement: status.instances.iter().map(placement).collect(),
+        obstacles: status.obstacles.clone(),
+        exclusions: view.exclusions(&app.spec),
+        trades: trades.take(MAX_TRADES).map(ToString::to_string).collect(),
+        advice: if status.why.is_some() { advice(view, app, status) } else { Vec::new() },
+    })
+}
+
+fn worth(app: &App, status: &AppStatus) -> String {
+    let source = if status.priority_overridden { "set by hand" } else { "from its manifest" };
+    let mut text = format!("It has {}, {source}", words::worth(app.worth()));
+    let Some(cpu_ms) = status.cpu_ms_per_request else {
+        return text + ". The cost of its requests has not been measured yet";
+    };
+    if let Worth::PerRequest(_) = app.worth() {
+        text += &format!(", which amounts to priority {}", words::number(status.priority.0));
+    }
+    let (rate, cores) = (words::number(status.demand_rps.0), words::cores(status.cpu_demanded.0));
+    format!("{text}. Its {rate} requests a second, at {} ms of CPU each, need {cores}", words::number(cpu_ms))
+}
+
+fn placement(instance: &InstanceStatus) -> String {
+    let InstanceStatus { node, reason, .. } = instance;
+    let size = format!("{} and {}", words::cores(instance.cpu.0), instance.memory_mib);
+    match instance.state {
+        InstanceState::Ready => {
+            format!("{node} serves {} with {size}, because {reason}", words::percent(instance.share))
+        }
+        InstanceState::Spare => format!("{node} keeps a warm instance with no share, until its memory is wanted"),
+        InstanceState::Starting => format!("{node} is starting an instance, because {reason}"),
+        state => format!("{node} has an instance that is {state}"),
+    }
+}
+
+fn advice(view: &View, app: &App, status: &AppStatus) -> Vec<String> {
+    if view.unplaceable(&app.spec).is_some() {
+        return vec!["Add a node that can run it, or ask for less in its manifest".to_owned()];
+    }
+    let obstacles = view.node_reports().flat_map(|(_, node)| &node.obstacles);
+    let causes: Vec<_> = obstacles.filter(|obstacle| obstacle.app == app.name).map(|found| &found.cause).collect();
+    let rivals = causes.iter().filter_map(|cause| match cause {
+        Cause::Outbid { by } => Some(view.app(by.as_str()).ok()?.1),
+        _ => None,
+    });
+
+    let mut advice = Vec::new();
+    if causes.iter().any(|cause| crate::failures(app, cause) > 0) {
+        advice.push("Check that it starts, listens where its manifest says, and answers its `health` path".to_owned());
+    }
+    if let Some(rival) = rivals.min_by(|a, b| a.priority.0.total_cmp(&b.priority.0)) {
+        let priority = words::number(rival.priority.0);
+        advice.push(format!("A priority above {priority} would take capacity from {}", rival.name));
+    }
+    if causes.contains(&&Cause::NoMemory) {
+        advice.push(format!("Add memory, or lower its `memory` from {}", app.spec.memory));
+    }
+    if status.state == AppState::Short {
+        let at_most = app.spec.max_instances.is_some_and(|most| status.healthy_instances().count() >= most as usize);
+        advice.extend(at_most.then(|| "Raise its `max_instances`".to_owned()));
+        if causes.iter().any(|cause| matches!(cause, Cause::NoCpu | Cause::Outbid { .. })) {
+            let missing = words::cores(status.cpu_demanded.0 * status.unserved_fraction());
+            advice.push(format!("Adding {missing} would serve the rest"));
+        }
+    }
+    advice
+}

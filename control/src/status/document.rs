@@ -1,0 +1,277 @@
+use std::fmt;
+use std::net::SocketAddr;
+
+use bourse_protocol::{
+    AppName, Cores, InstanceId, InstanceState, Labels, MemberId, Mib, Priority, Replies, Reservation, Revision, Rps,
+    RuntimeKind, Worth,
+};
+use derive_more::Display;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::apps::cpu_seconds;
+use super::fraction;
+use crate::words;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    /// When the cluster was surveyed.
+    pub at: Timestamp,
+    pub summary: Summary,
+    /// The gravest first.
+    pub problems: Vec<Problem>,
+    /// In order of name, as are dispatchers and applications.
+    pub nodes: Vec<NodeStatus>,
+    pub dispatchers: Vec<DispatcherStatus>,
+    pub apps: Vec<AppStatus>,
+    /// The latest first.
+    pub trades: Vec<TradeStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Summary {
+    pub nodes_up: usize,
+    pub cpu: Cores,
+    pub cpu_used: Cores,
+    pub memory_mib: Mib,
+    pub memory_granted_mib: Mib,
+    pub demand_rps: Rps,
+    pub unserved_rps: Rps,
+    /// Value is counted for each second.
+    pub value_demanded: f64,
+    pub value_served: f64,
+    /// The standard deviation of the nodes' CPU loads: 0 when they are even.
+    pub load_spread: f64,
+    /// What one more core would add, on the node that needs it most.
+    pub core_price: f64,
+    pub gib_price: f64,
+}
+
+impl Summary {
+    pub fn served_fraction(&self) -> f64 {
+        1.0 - fraction(self.value_demanded - self.value_served, self.value_demanded)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Problem {
+    pub severity: Severity,
+    pub app: Option<AppName>,
+    pub node: Option<MemberId>,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum Severity {
+    /// Clients are being turned away.
+    Critical,
+    Warning,
+    /// A standing fact, which does not stop all from being well.
+    Notice,
+}
+
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum MemberState {
+    Down,
+    /// It is thought to be up, but did not answer this survey in time.
+    Silent,
+    Up,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub id: MemberId,
+    pub state: MemberState,
+    pub address: SocketAddr,
+    /// What it may sell; 0 while it does not answer.
+    pub cpu: Cores,
+    pub cpu_granted: Cores,
+    pub cpu_used: Cores,
+    pub memory_mib: Mib,
+    pub memory_granted_mib: Mib,
+    pub memory_used_mib: Mib,
+    pub instances: usize,
+    pub labels: Labels,
+    pub runtimes: Vec<RuntimeKind>,
+    /// Why CPU and memory limits are not enforced, if they are not.
+    pub unenforced: Option<String>,
+    /// How its instances are less well isolated than they could be.
+    pub weak_isolation: Option<String>,
+    pub core_price: f64,
+    pub gib_price: f64,
+}
+
+impl NodeStatus {
+    pub fn cpu_load(&self) -> f64 {
+        fraction(self.cpu_used.0, self.cpu.0)
+    }
+
+    pub fn memory_load(&self) -> f64 {
+        fraction(self.memory_granted_mib.0 as f64, self.memory_mib.0 as f64)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct DispatcherStatus {
+    pub name: String,
+    pub id: MemberId,
+    pub state: MemberState,
+    /// Where clients reach it.
+    pub http: Option<SocketAddr>,
+    pub demand_rps: Rps,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct AppStatus {
+    pub name: AppName,
+    pub state: AppState,
+    /// What keeps it from serving all its demand with all its instances, if anything does.
+    pub why: Option<String>,
+    /// The priority in force; for a `value_per_request`, the priority that it amounts to.
+    pub priority: Priority,
+    /// Whether an administrator's priority overrides the manifest.
+    pub priority_overridden: bool,
+    pub revision: Revision,
+    pub runtime: RuntimeKind,
+    pub hosts: Vec<String>,
+    pub paths: Vec<String>,
+    pub min_instances: u32,
+    pub demand_rps: Rps,
+    pub unserved_rps: Rps,
+    /// Null while it is idle.
+    pub replies: Option<Replies>,
+    /// Null until it has been measured.
+    pub cpu_ms_per_request: Option<f64>,
+    /// The cores that all its demand would take.
+    pub cpu_demanded: Cores,
+    pub value_demanded: f64,
+    pub value_served: f64,
+    pub instances: Vec<InstanceStatus>,
+    pub obstacles: Vec<Finding>,
+    /// Those that have not ended.
+    pub reservations: Vec<Reservation>,
+}
+
+impl AppStatus {
+    /// The priority that `worth` would amount to.
+    pub fn priority_of(&self, worth: Worth) -> Priority {
+        worth.priority(cpu_seconds(self.cpu_ms_per_request))
+    }
+
+    pub fn healthy_instances(&self) -> impl Iterator<Item = &InstanceStatus> {
+        self.instances.iter().filter(|instance| instance.is_healthy())
+    }
+
+    pub fn unserved_fraction(&self) -> f64 {
+        fraction(self.unserved_rps.0, self.demand_rps.0)
+    }
+}
+
+/// The gravest first.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum AppState {
+    /// It should run, and has no instance.
+    Down,
+    /// Part of its demand goes unserved.
+    Short,
+    /// It serves its demand, but is below its minimum or has failing instances.
+    Degraded,
+    Starting,
+    /// Instances of an older revision still serve.
+    Updating,
+    Serving,
+    /// It has no demand and needs no instance.
+    Idle,
+}
+
+impl AppState {
+    pub fn severity(self) -> Option<Severity> {
+        match self {
+            Self::Down | Self::Short => Some(Severity::Critical),
+            Self::Degraded => Some(Severity::Warning),
+            Self::Starting | Self::Updating | Self::Serving | Self::Idle => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct InstanceStatus {
+    pub id: InstanceId,
+    pub node: String,
+    pub node_id: MemberId,
+    pub state: InstanceState,
+    /// The shares of an application's ready instances add up to 1.
+    pub share: f64,
+    /// The cores granted.
+    pub cpu: Cores,
+    pub cpu_used: Cores,
+    pub memory_mib: Mib,
+    pub memory_used_mib: Mib,
+    pub address: Option<SocketAddr>,
+    pub revision: Revision,
+    /// Why it runs here.
+    pub reason: String,
+}
+
+impl InstanceStatus {
+    pub fn is_healthy(&self) -> bool {
+        matches!(self.state, InstanceState::Ready | InstanceState::Spare)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TradeStatus {
+    pub at: Timestamp,
+    pub app: AppName,
+    pub seller: String,
+    pub seller_id: MemberId,
+    pub buyer: String,
+    pub buyer_id: MemberId,
+    /// The part of the application's requests that moved.
+    pub share: f64,
+    pub reason: String,
+}
+
+impl fmt::Display for TradeStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { app, seller, buyer, reason, .. } = self;
+        match (self.share > 0.0, self.seller_id == self.buyer_id) {
+            (false, _) => write!(f, "{buyer} took on an instance of {app}")?,
+            (true, true) => write!(f, "{buyer} took on {} of {app}", words::percent(self.share))?,
+            (true, false) => write!(f, "{buyer} bought {} of {app} from {seller}", words::percent(self.share))?,
+        }
+        write!(f, ", because {reason}")
+    }
+}
+
+/// Something that holds on several nodes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub what: String,
+    pub nodes: Vec<String>,
+}
+
+impl Finding {
+    pub(crate) fn new(what: String, mut nodes: Vec<String>) -> Self {
+        nodes.sort();
+        nodes.dedup();
+        Self { what, nodes }
+    }
+
+    pub(crate) fn join(findings: &[Self]) -> String {
+        findings.iter().take(3).map(Self::to_string).collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.what, words::list(&self.nodes))
+    }
+}

@@ -1,0 +1,88 @@
+//! Nodes, dispatchers and the trades between nodes.
+
+use std::cmp::Reverse;
+
+use bourse_mesh::Survey;
+use bourse_protocol::{Cores, Member, Mib, NodeReport, Report, Role, Rps};
+
+use super::{DispatcherStatus, MemberState, NodeStatus, TradeStatus, View, total};
+use crate::words;
+
+const MAX_TRADES: usize = 1000;
+
+fn members(survey: &Survey, role: Role) -> Vec<(&Member, MemberState, Option<&Report>)> {
+    let with_report = |member| {
+        let member: &Member = member;
+        match survey.reports.get(&member.id) {
+            Some(report) => (member, MemberState::Up, Some(report)),
+            None if member.up => (member, MemberState::Silent, None),
+            None => (member, MemberState::Down, None),
+        }
+    };
+    let mut members: Vec<_> = survey.roster.members().filter(|member| member.role == role).map(with_report).collect();
+    members.sort_by(|(a, ..), (b, ..)| a.name.cmp(&b.name));
+    members
+}
+
+pub(super) fn nodes(survey: &Survey) -> Vec<NodeStatus> {
+    let status = |(member, state, report): (_, _, Option<&Report>)| match report {
+        Some(Report::Node(report)) => node(member, state, report),
+        _ => node(member, state, &NodeReport::default()),
+    };
+    members(survey, Role::Node).into_iter().map(status).collect()
+}
+
+fn node(member: &Member, state: MemberState, report: &NodeReport) -> NodeStatus {
+    let instances = || report.instances.iter();
+    NodeStatus {
+        name: member.name.clone(),
+        id: member.id,
+        state,
+        address: member.address,
+        cpu: report.capacity.cpu,
+        cpu_granted: Cores(total(instances().map(|instance| instance.grant.cpu.0))),
+        cpu_used: Cores(total(instances().map(|instance| instance.cpu_used.0))),
+        memory_mib: report.capacity.memory,
+        memory_granted_mib: instances().map(|instance| instance.grant.memory).sum::<Mib>(),
+        memory_used_mib: instances().map(|instance| instance.working_set).sum::<Mib>(),
+        instances: report.instances.len(),
+        labels: report.labels.clone(),
+        runtimes: report.runtimes.iter().map(|runtime| runtime.kind).collect(),
+        unenforced: report.runtimes.iter().find_map(|runtime| runtime.unenforced.clone()),
+        weak_isolation: report.runtimes.iter().find_map(|runtime| runtime.weak_isolation.clone()),
+        core_price: report.prices.core,
+        gib_price: report.prices.gib,
+    }
+}
+
+pub(super) fn dispatchers(survey: &Survey) -> Vec<DispatcherStatus> {
+    let status = |(member, state, report): (&Member, _, Option<&Report>)| {
+        let (http, demand) = match report {
+            Some(Report::Dispatcher(report)) => (report.http, total(report.apps.iter().map(|app| app.demand.0))),
+            _ => (None, 0.0),
+        };
+        DispatcherStatus { name: member.name.clone(), id: member.id, state, http, demand_rps: Rps(demand) }
+    };
+    members(survey, Role::Dispatcher).into_iter().map(status).collect()
+}
+
+pub(super) fn trades(view: &View) -> Vec<TradeStatus> {
+    let roster = &view.survey.roster;
+    let mut trades: Vec<_> =
+        view.node_reports().flat_map(|(seller, node)| node.trades.iter().map(move |trade| (seller, trade))).collect();
+    trades.sort_by_key(|(_, trade)| Reverse((trade.at, trade.number)));
+    trades
+        .into_iter()
+        .take(MAX_TRADES)
+        .map(|(seller, trade)| TradeStatus {
+            at: trade.at,
+            app: trade.app.clone(),
+            seller: seller.name.clone(),
+            seller_id: seller.id,
+            buyer: words::member(roster, trade.buyer),
+            buyer_id: trade.buyer,
+            share: trade.share,
+            reason: words::reason(&trade.reason, roster),
+        })
+        .collect()
+}

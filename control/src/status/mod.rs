@@ -1,0 +1,82 @@
+//! The status document: what `bourse status --json` prints and `/api/v1/status` serves.
+
+mod apps;
+mod document;
+mod members;
+mod summary;
+
+use bourse_mesh::Survey;
+use bourse_protocol::{App, AppName, DispatcherReport, Member, NodeReport, Report, closest};
+use jiff::Timestamp;
+
+pub(crate) use apps::failures;
+pub use document::*;
+
+use crate::{Error, Result};
+
+/// One survey, and the status that follows from it.
+pub struct View {
+    pub survey: Survey,
+    pub status: Status,
+}
+
+impl View {
+    pub fn new(survey: Survey, at: Timestamp) -> Self {
+        let status = Status {
+            at,
+            summary: Summary::default(),
+            problems: Vec::new(),
+            nodes: members::nodes(&survey),
+            dispatchers: members::dispatchers(&survey),
+            apps: Vec::new(),
+            trades: Vec::new(),
+        };
+        let mut view = Self { survey, status };
+        view.status.apps = apps::apps(&view);
+        view.status.trades = members::trades(&view);
+        view.status.summary = summary::summary(&view.status);
+        view.status.problems = summary::problems(&view.status);
+        view
+    }
+
+    /// Finds an application by a name as someone typed it.
+    pub fn app(&self, name: &str) -> Result<(&App, &AppStatus)> {
+        let apps = &self.survey.catalogue.apps;
+        let found = name.trim().to_lowercase().parse().ok().and_then(|name: AppName| {
+            let index = self.status.apps.binary_search_by(|app| app.name.cmp(&name)).ok()?;
+            Some((&**apps.get(&name)?, &self.status.apps[index]))
+        });
+        found.ok_or_else(|| Error::NoSuchApp {
+            name: name.to_owned(),
+            likely: closest(name, apps.keys().map(AppName::as_str)).map(str::to_owned),
+        })
+    }
+
+    pub(crate) fn node_reports(&self) -> impl Iterator<Item = (&Member, &NodeReport)> {
+        self.reports().filter_map(|(member, report)| match report {
+            Report::Node(report) => Some((member, report)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn dispatcher_reports(&self) -> impl Iterator<Item = (&Member, &DispatcherReport)> {
+        self.reports().filter_map(|(member, report)| match report {
+            Report::Dispatcher(report) => Some((member, report)),
+            _ => None,
+        })
+    }
+
+    fn reports(&self) -> impl Iterator<Item = (&Member, &Report)> {
+        self.survey.reports.iter().filter_map(|(id, report)| Some((self.survey.roster.get(*id)?, report)))
+    }
+}
+
+/// Nothing out of nothing is nothing.
+pub fn fraction(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+/// Unlike `Iterator::sum`, it makes 0 of nothing, not -0.
+pub fn total(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(0.0, |sum, value| sum + value)
+}

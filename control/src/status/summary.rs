@@ -1,0 +1,105 @@
+//! The cluster as a whole: its totals, and what is wrong with it.
+
+use std::collections::BTreeMap;
+
+use bourse_protocol::{Cores, Rps};
+
+use super::{AppState, AppStatus, MemberState, NodeStatus, Problem, Severity, Status, Summary, fraction, total};
+use crate::words;
+
+pub(super) fn summary(status: &Status) -> Summary {
+    let up: Vec<_> = status.nodes.iter().filter(|node| node.state == MemberState::Up).collect();
+    let over_nodes = |figure: &dyn Fn(&NodeStatus) -> f64| total(up.iter().map(|node| figure(node)));
+    let over_apps = |figure: fn(&AppStatus) -> f64| total(status.apps.iter().map(figure));
+    let mean_load = fraction(over_nodes(&NodeStatus::cpu_load), up.len() as f64);
+    Summary {
+        nodes_up: up.len(),
+        cpu: Cores(over_nodes(&|node| node.cpu.0)),
+        cpu_used: Cores(over_nodes(&|node| node.cpu_used.0)),
+        memory_mib: up.iter().map(|node| node.memory_mib).sum(),
+        memory_granted_mib: up.iter().map(|node| node.memory_granted_mib).sum(),
+        demand_rps: Rps(over_apps(|app| app.demand_rps.0)),
+        unserved_rps: Rps(over_apps(|app| app.unserved_rps.0)),
+        value_demanded: over_apps(|app| app.value_demanded),
+        value_served: over_apps(|app| app.value_served),
+        load_spread: fraction(over_nodes(&|node| (node.cpu_load() - mean_load).powi(2)), up.len() as f64).sqrt(),
+        core_price: up.iter().map(|node| node.core_price).fold(0.0, f64::max),
+        gib_price: up.iter().map(|node| node.gib_price).fold(0.0, f64::max),
+    }
+}
+
+pub(super) fn problems(status: &Status) -> Vec<Problem> {
+    let general = |severity, text| Problem { severity, app: None, node: None, text };
+    let mut problems = Vec::new();
+
+    if !status.apps.is_empty() && status.dispatchers.iter().all(|dispatcher| dispatcher.state == MemberState::Down) {
+        let text = "No dispatcher is up, so no request can arrive; start one with `bourse dispatcher`";
+        problems.push(general(Severity::Critical, text.to_owned()));
+    }
+
+    let mut apps: Vec<_> = status.apps.iter().filter(|app| app.why.is_some()).collect();
+    let lost = |app: &AppStatus| app.value_demanded - app.value_served;
+    apps.sort_by(|a, b| a.state.cmp(&b.state).then(lost(b).total_cmp(&lost(a))));
+    problems.extend(apps.into_iter().filter_map(|app| {
+        Some(Problem { severity: app.state.severity()?, app: Some(app.name.clone()), node: None, text: app.verdict() })
+    }));
+
+    for node in status.nodes.iter().filter(|node| node.state != MemberState::Up) {
+        let text = format!("Node {} is {}", node.name, node.state);
+        problems.push(Problem { node: Some(node.id), ..general(Severity::Warning, text) });
+    }
+    for dispatcher in status.dispatchers.iter().filter(|dispatcher| dispatcher.state != MemberState::Up) {
+        problems.push(general(Severity::Warning, format!("Dispatcher {} is {}", dispatcher.name, dispatcher.state)));
+    }
+
+    let mut notices = BTreeMap::<_, Vec<_>>::new();
+    for node in &status.nodes {
+        let limits = ("CPU and memory limits are not enforced", &node.unenforced);
+        for (what, why) in [limits, ("Isolation is weak", &node.weak_isolation)] {
+            if let Some(why) = why {
+                notices.entry((what, why)).or_default().push(&node.name);
+            }
+        }
+    }
+    for ((what, why), nodes) in notices {
+        problems.push(general(Severity::Notice, format!("{what} on {}: {why}", words::list(&nodes))));
+    }
+
+    problems.sort_by_key(|problem| problem.severity);
+    problems
+}
+
+impl Status {
+    /// The gravest problem, leaving notices aside.
+    pub fn severity(&self) -> Option<Severity> {
+        self.problems.first().map(|problem| problem.severity).filter(|severity| *severity != Severity::Notice)
+    }
+
+    pub fn headline(&self) -> String {
+        match self.problems.iter().filter(|problem| problem.severity != Severity::Notice).count() {
+            0 => "All is well".to_owned(),
+            1 => "1 thing needs attention".to_owned(),
+            many => format!("{many} things need attention"),
+        }
+    }
+}
+
+impl AppStatus {
+    /// How it is doing and why, in a sentence.
+    pub fn verdict(&self) -> String {
+        let healthy = words::count(self.healthy_instances().count(), "healthy instance");
+        let how = match self.state {
+            AppState::Down => "is down".to_owned(),
+            AppState::Short => format!("has {} of its requests unserved", words::percent(self.unserved_fraction())),
+            AppState::Degraded => format!("has {healthy}, for a minimum of {}", self.min_instances),
+            AppState::Starting => "is starting".to_owned(),
+            AppState::Updating => "is moving to a new revision".to_owned(),
+            AppState::Serving => format!("serves all its demand with {healthy}"),
+            AppState::Idle => "is stopped until its next request".to_owned(),
+        };
+        match &self.why {
+            Some(why) => format!("{} {how}: {why}", self.name),
+            None => format!("{} {how}", self.name),
+        }
+    }
+}
