@@ -2,4 +2,7 @@
 
 mod harness;
 
+mod conformance;
+mod container;
+mod isolation;
 mod process;

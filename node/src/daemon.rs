@@ -19,6 +19,8 @@ use tracing::{info, warn};
 
 use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
+use crate::runtime::budget::Budget;
+use crate::runtime::container::Containers;
 use crate::runtime::process::Processes;
 use crate::runtime::{Launch, Runtime};
 use crate::{capacity, ports};
@@ -34,7 +36,9 @@ pub struct NodeConfig {
     pub labels: Labels,
     /// Shared storage, by name.
     pub mounts: BTreeMap<String, PathBuf>,
-    /// Offered beside `process`, which every node has.
+    /// The folder of the cluster's keys, which instances must not read.
+    pub home: PathBuf,
+    /// Offered beside `process`, and `container` where an engine answers.
     pub runtimes: Vec<Arc<dyn Runtime>>,
 }
 
@@ -72,13 +76,22 @@ impl Node {
 
         let member = mesh.member();
         let mut runtimes = config.runtimes;
-        runtimes.push(Arc::new(Processes::new(member.id, capacity)));
+        let private: Vec<PathBuf> = config.mounts.values().cloned().chain([config.home]).collect();
+        runtimes.push(Arc::new(Processes::new(member.id, capacity, &data_dir, &private)?));
+        match Containers::connect(member.id, None).await {
+            Ok(containers) => runtimes.push(Arc::new(containers)),
+            Err(error) => info!("running no containers: {error:#}"),
+        }
         let terms: Vec<_> = runtimes.iter().map(|runtime| runtime.terms()).collect();
         info!("selling {:.2} cores and {}", capacity.cpu.0, capacity.memory);
         for (kind, why) in terms.iter().filter_map(|terms| Some((terms.kind, terms.unenforced.as_ref()?))) {
             warn!("{kind} limits are not enforced: {why}");
         }
-        let runtimes = terms.iter().map(|terms| terms.kind).zip(runtimes).collect();
+        for (kind, how) in terms.iter().filter_map(|terms| Some((terms.kind, terms.weak_isolation.as_ref()?))) {
+            warn!("{kind} isolation is weaker: {how}");
+        }
+        let budget = Budget::new(capacity);
+        let runtimes = runtimes.into_iter().map(|runtime| (runtime.terms().kind, budget.govern(runtime))).collect();
         let trader = TraderConfig {
             id: member.id,
             boot: member.boot,

@@ -6,7 +6,7 @@ mod capacity;
 mod daemon;
 mod health;
 mod keeper;
-mod launches;
+pub mod launches;
 mod ports;
 pub mod runtime;
 

@@ -1,5 +1,7 @@
 //! What the cluster tests share, beyond `bourse_lab`.
 
+pub mod bench;
+
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;

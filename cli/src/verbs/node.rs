@@ -5,7 +5,7 @@ use bourse_node::{Node, NodeConfig};
 use bourse_protocol::{Cores, Mib, Role, is_mount_name};
 use tracing::info;
 
-use crate::options::Membership;
+use crate::options::{self, Membership};
 use crate::signals::{self, Ending};
 
 /// Run a node: trade for this server, and run the instances that it wins
@@ -38,6 +38,7 @@ impl Args {
             memory: self.memory,
             labels: self.label.into_iter().collect(),
             mounts: self.mount.into_iter().collect(),
+            home: options::home()?,
             runtimes: Vec::new(),
         })
         .await?;

@@ -1,21 +1,35 @@
 //! The ways to run an instance, behind one trait.
 
+pub mod budget;
+mod cgroup;
+pub mod container;
+mod environment;
 mod launch;
+mod log;
 pub mod process;
 
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use bourse_protocol::{Grant, Mib, RuntimeTerms, Usage};
+use bourse_protocol::{AppSpec, Grant, Mib, Resources, RuntimeTerms, Usage};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 pub use self::launch::{Launch, SecretEnv};
 
+/// From asking a process or container to stop, to killing it.
+const GRACE: Duration = Duration::from_secs(10);
+
 #[async_trait]
 pub trait Runtime: Send + Sync {
     fn terms(&self) -> RuntimeTerms;
+
+    /// False while the engine behind it is stuck or gone. The node then bids for none of its applications.
+    fn is_answering(&self) -> bool {
+        true
+    }
 
     /// Returns once the instance is running, healthy or not. It outlives the daemon. A failure leaves nothing behind.
     async fn start(&self, launch: &Launch) -> Result<Box<dyn Instance>>;
@@ -29,10 +43,21 @@ pub trait Instance: Send {
     /// Moves towards `grant` without harming the application; `observe` tells how far it has got.
     async fn resize(&mut self, grant: Grant) -> Result<()>;
 
+    /// Keeps it within `ceiling`, which is at least its grant. An instance that cannot outgrow its grant need do nothing.
+    async fn cap(&mut self, _ceiling: Resources) -> Result<()> {
+        Ok(())
+    }
+
     async fn observe(&mut self) -> Result<Observation>;
 
     /// Ends it, politely at first, and releases what it held. Also called after it ended by itself.
     async fn stop(self: Box<Self>) -> Result<()>;
+}
+
+/// The tighter of a node's ceiling and the manifest's.
+fn within(spec: &AppSpec, ceiling: Resources) -> Resources {
+    let cpu = spec.max_cpu.filter(|&cap| cap < ceiling.cpu).unwrap_or(ceiling.cpu);
+    Resources { cpu, memory: spec.max_memory.min(ceiling.memory) }
 }
 
 #[derive(Debug)]

@@ -1,31 +1,42 @@
 //! Runs an instance as a process tree, under a shim that outlives the daemon.
 
-mod cgroup;
-mod log;
+mod sandbox;
 pub mod shim;
 mod tree;
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
-use bourse_protocol::{Grant, MemberId, Mib, Resources, RuntimeKind, RuntimeTerms, Usage};
+use bourse_protocol::{App, Cores, Grant, MemberId, Mib, Resources, RuntimeKind, RuntimeTerms};
 
-use self::cgroup::Cgroup;
-use self::shim::Shim;
+use self::sandbox::Sandbox;
+use self::shim::{Brief, Shim};
 use self::tree::Tree;
-use super::{Ending, Instance, Launch, Observation, Runtime};
+use super::cgroup::Cgroup;
+use super::{Ending, Instance, Launch, Observation, Runtime, within};
 
 pub struct Processes {
     /// Holds every instance's group and caps their total; or why there is none.
     cgroup: Result<Cgroup, String>,
     capacity: Resources,
+    sandbox: Sandbox,
+    bourse: PathBuf,
 }
 
 impl Processes {
-    pub fn new(node: MemberId, capacity: Resources) -> Self {
-        let cgroup = Cgroup::for_node(&format!("bourse-{node}"), capacity);
-        Self { cgroup: cgroup.map_err(|error| format!("{error:#}")), capacity }
+    /// Of `data_dir` and the `private` folders, an instance sees only what its launch names.
+    pub fn new(node: MemberId, capacity: Resources, data_dir: &Path, private: &[PathBuf]) -> Result<Self> {
+        let sandbox = Sandbox::probe(data_dir, private).context("cannot prepare to confine processes")?;
+        let cgroup = Cgroup::for_node(&format!("bourse-{node}"), capacity).map_err(|error| format!("{error:#}"));
+        Ok(Self { cgroup, capacity, sandbox, bourse: shim::OWN_BINARY.into() })
+    }
+
+    /// For a caller that is not the `bourse` binary itself.
+    pub fn with_shim(mut self, bourse: &Path) -> Self {
+        self.bourse = bourse.to_owned();
+        self
     }
 
     fn process(&self, launch: &Launch) -> Process {
@@ -35,6 +46,8 @@ impl Processes {
             cgroup: self.cgroup.as_ref().ok().map(|node| node.child(&name)),
             tree: Tree::default(),
             granted: launch.grant.memory,
+            app: launch.app.clone(),
+            node_cpu: self.capacity.cpu,
             max_memory: launch.app.spec.max_memory,
         }
     }
@@ -46,7 +59,8 @@ impl Processes {
             cgroup.create(spec.max_cpu.filter(|&cap| cap < self.capacity.cpu), spec.max_memory)?;
             cgroup.grant(launch.grant)?;
         }
-        process.shim.spawn(process.cgroup.iter().flat_map(Cgroup::member_lists))
+        let cgroups = process.cgroup.iter().flat_map(Cgroup::member_lists).collect();
+        process.shim.spawn(&self.bourse, &Brief { cgroups, sandbox: self.sandbox.clone() }, &launch.secret_env)
     }
 }
 
@@ -66,7 +80,7 @@ impl Runtime for Processes {
             kind: RuntimeKind::Process,
             overhead: Mib(0),
             unenforced: self.cgroup.as_ref().err().cloned(),
-            weak_isolation: None,
+            weak_isolation: self.sandbox.weakness(),
         }
     }
 
@@ -82,7 +96,8 @@ impl Runtime for Processes {
         let mut process = self.process(launch);
         // A daemon that was started by hand may sit in another cgroup than the last one did.
         process.cgroup.take_if(|cgroup| !cgroup.exists());
-        Ok(Some(Box::new(process)))
+        let is_left = process.shim.was_spawned() || process.cgroup.is_some();
+        Ok(is_left.then(|| Box::new(process) as _))
     }
 }
 
@@ -91,15 +106,9 @@ struct Process {
     cgroup: Option<Cgroup>,
     tree: Tree,
     granted: Mib,
+    app: Arc<App>,
+    node_cpu: Cores,
     max_memory: Mib,
-}
-
-/// What a process tree has taken.
-#[derive(Default)]
-struct Consumption {
-    cpu_time: Duration,
-    /// Anonymous and shared memory: what the kernel cannot drop.
-    bytes: u64,
 }
 
 #[async_trait]
@@ -109,20 +118,27 @@ impl Instance for Process {
         self.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.grant(grant))
     }
 
+    async fn cap(&mut self, ceiling: Resources) -> Result<()> {
+        let Some(cgroup) = &self.cgroup else { return Ok(()) };
+        let Resources { cpu, memory } = within(&self.app.spec, ceiling);
+        cgroup.limit((cpu < self.node_cpu).then_some(cpu), memory)?;
+        self.max_memory = memory;
+        Ok(())
+    }
+
     async fn observe(&mut self) -> Result<Observation> {
         if !self.shim.is_running() {
-            return Ok(Observation::Ended(if self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory) {
-                Ending::OutOfMemory { limit: self.max_memory }
-            } else {
-                self.shim.ending()
+            let starved = self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
+            return Ok(Observation::Ended(match self.shim.ending() {
+                ending if starved && ending != Ending::Exited(0) => Ending::OutOfMemory { limit: self.max_memory },
+                ending => ending,
             }));
         }
-        let Consumption { cpu_time, bytes } = match &self.cgroup {
+        let consumption = match &self.cgroup {
             Some(cgroup) => cgroup.consumption()?,
             None => self.shim.pid().map(|shim| self.tree.consumption(shim)).unwrap_or_default(),
         };
-        let working_set = Mib::from_bytes(bytes);
-        Ok(Observation::Running(Usage { cpu_time, working_set, memory_held: working_set.max(self.granted) }))
+        Ok(Observation::Running(consumption.usage(self.granted)))
     }
 
     async fn stop(self: Box<Self>) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-use super::Consumption;
+use crate::runtime::cgroup::Consumption;
 
 /// Finding descendants reads all of `/proc`, which is too slow to do for every reading.
 const SEARCH_EVERY: Duration = Duration::from_secs(2);

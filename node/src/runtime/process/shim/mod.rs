@@ -1,11 +1,13 @@
 //! The small process above each instance, which holds its output and exit status while daemons come and go.
 //!
 //! The daemon runs its own binary as `bourse shim supervise DIR`, which runs `bourse shim enter DIR`, which becomes the
-//! application. They meet only through files in the instance's folder.
+//! application. Their brief comes in the environment, which is never on disk; all else is in the instance's folder.
 
 mod enter;
 mod supervise;
 
+use std::env;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,13 +17,22 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
-use crate::runtime::Ending;
+use super::sandbox::Sandbox;
+use crate::runtime::{Ending, SecretEnv};
 
 /// Locked for as long as the shim lives. Unlike a process id, that cannot come to mean another process.
 const LOCK: &str = "shim.lock";
 const PID: &str = "shim.pid";
 const ENDING: &str = "ending";
+
+const BRIEF: &str = "BOURSE_SHIM_BRIEF";
+/// Goes before each secret's name, so that one such as `LD_PRELOAD` means nothing to a shim that is still root.
+const SECRET: &str = "BOURSE_SHIM_SECRET_";
+
+/// This path still works after an upgrade has replaced the file.
+pub const OWN_BINARY: &str = "/proc/self/exe";
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -36,24 +47,36 @@ enum Stage {
 pub struct Args {
     stage: Stage,
     dir: PathBuf,
+}
+
+/// What a shim is told beyond the launch's record.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Brief {
     /// The `cgroup.procs` files that the application joins.
-    cgroups: Vec<PathBuf>,
+    pub cgroups: Vec<PathBuf>,
+    pub sandbox: Sandbox,
 }
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let launch = crate::launches::load(&self.dir)?;
+        let mut launch = crate::launches::load(&self.dir)?;
         match self.stage {
-            Stage::Supervise => supervise::run(&launch, own_binary("enter", &self.dir, self.cgroups)).await,
-            Stage::Enter => match enter::run(&launch, &self.cgroups)? {},
+            Stage::Supervise => supervise::run(&launch, command(Path::new(OWN_BINARY), "enter", &self.dir)).await,
+            Stage::Enter => {
+                let Brief { cgroups, sandbox } = serde_json::from_str(&env::var(BRIEF)?)?;
+                let secret = |(name, value): (OsString, OsString)| {
+                    Some((name.to_str()?.strip_prefix(SECRET)?.to_owned(), value.into_string().ok()?))
+                };
+                launch.secret_env.0.extend(env::vars_os().filter_map(secret));
+                match enter::run(&launch, &cgroups, &sandbox)? {}
+            }
         }
     }
 }
 
-fn own_binary(stage: &str, dir: &Path, cgroups: impl IntoIterator<Item = PathBuf>) -> Command {
-    // This path still works after an upgrade has replaced the file.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("bourse").args(["shim", stage]).arg(dir).args(cgroups);
+fn command(bourse: &Path, stage: &str, dir: &Path) -> Command {
+    let mut command = Command::new(bourse);
+    command.arg0("bourse").args(["shim", stage]).arg(dir);
     command
 }
 
@@ -67,14 +90,20 @@ impl Shim {
         Self { dir: dir.to_owned() }
     }
 
-    pub fn spawn(&self, cgroups: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+    pub fn spawn(&self, bourse: &Path, brief: &Brief, secrets: &SecretEnv) -> Result<()> {
         // The shim inherits the lock, so there is no moment at which it runs unnoticed.
         let lock = File::create(self.dir.join(LOCK))?;
         lock.lock()?;
-        let mut command = tokio::process::Command::from(own_binary("supervise", &self.dir, cgroups));
+        let mut command = tokio::process::Command::from(command(bourse, "supervise", &self.dir));
+        command.env(BRIEF, serde_json::to_string(brief)?);
+        command.envs(secrets.0.iter().map(|(name, value)| (format!("{SECRET}{name}"), value)));
         command.stdin(lock).stdout(Stdio::null()).stderr(File::create(self.dir.join(ENDING))?);
         command.spawn().context("cannot start a shim")?;
         Ok(())
+    }
+
+    pub fn was_spawned(&self) -> bool {
+        self.dir.join(LOCK).exists()
     }
 
     pub fn is_running(&self) -> bool {

@@ -2,7 +2,6 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Duration;
 use std::{fs, io, thread};
 
 use anyhow::Result;
@@ -13,11 +12,8 @@ use nix::unistd::{Pid, setsid};
 use tokio::signal::unix::{self, SignalKind, signal};
 
 use super::{PID, POLL};
-use crate::runtime::process::{log, tree};
-use crate::runtime::{Ending, Launch};
-
-/// From SIGTERM to SIGKILL.
-const GRACE: Duration = Duration::from_secs(10);
+use crate::runtime::process::tree;
+use crate::runtime::{Ending, GRACE, Launch, log};
 
 pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
     setsid()?;

@@ -1,4 +1,4 @@
-//! Finds the daemon's own cgroup, and readies it to have children.
+//! Finds a process's cgroup, and readies the daemon's own to have children.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,17 @@ use super::{Cgroup, MEMBERS, read, write};
 const LEAF: &str = "daemon";
 
 pub fn own() -> Result<Cgroup> {
-    let myself = Process::myself()?;
-    let (groups, mounts) = (myself.cgroups()?.0, myself.mountinfo()?.0);
+    let group = of(&Process::myself()?)?;
+    if let Cgroup::V2(dir) = &group {
+        step_aside(dir)
+            .and_then(|()| delegate(dir))
+            .context("this daemon has no cgroup of its own; start it with `systemd-run --scope -p Delegate=yes`")?;
+    }
+    Ok(group)
+}
+
+pub fn of(process: &Process) -> Result<Cgroup> {
+    let (groups, mounts) = (process.cgroups()?.0, Process::myself()?.mountinfo()?.0);
     // `None` is the unified hierarchy, which lists no controllers.
     let folder = |controller: Option<&str>| -> Option<PathBuf> {
         let group = groups.iter().find(|group| match controller {
@@ -33,11 +42,7 @@ pub fn own() -> Result<Cgroup> {
     if let [Some(cpu), Some(cpuacct), Some(memory)] = ["cpu", "cpuacct", "memory"].map(|name| folder(Some(name))) {
         return Ok(Cgroup::V1 { cpu, cpuacct, memory });
     }
-    let dir = folder(None).context("no cgroup file system is mounted")?;
-    step_aside(&dir)
-        .and_then(|()| delegate(&dir))
-        .context("this daemon has no cgroup of its own; start it with `systemd-run --scope -p Delegate=yes`")?;
-    Ok(Cgroup::V2(dir))
+    folder(None).map(Cgroup::V2).context("no cgroup file system is mounted")
 }
 
 fn step_aside(dir: &Path) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Limits and accounts through cgroups, v1 or v2, always beneath the daemon's own.
+//! Limits and accounts through cgroups, v1 or v2. Groups are made only beneath the daemon's own.
 
 mod locate;
 
@@ -9,16 +9,39 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bourse_protocol::{Cores, Grant, Mib, Resources};
+use bourse_protocol::{Cores, Grant, Mib, Resources, Usage};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-
-use super::Consumption;
+use procfs::process::Process;
 
 /// A throttled group waits out its period, so a short one keeps latency low.
-const PERIOD_US: u64 = 20_000;
+pub const PERIOD_US: u64 = 20_000;
 const LEAST_QUOTA_US: u64 = 1_000;
 const MEMBERS: &str = "cgroup.procs";
+
+pub fn quota_us(cap: Cores) -> u64 {
+    ((cap.0 * PERIOD_US as f64) as u64).max(LEAST_QUOTA_US)
+}
+
+/// v1 counts weight ten times as finely: its default is 1,024 to v2's 100.
+pub fn shares(grant: Grant) -> u32 {
+    grant.cpu_weight * 10
+}
+
+/// What a process tree has taken.
+#[derive(Default)]
+pub struct Consumption {
+    pub cpu_time: Duration,
+    /// Anonymous and shared memory: what the kernel cannot drop.
+    pub bytes: u64,
+}
+
+impl Consumption {
+    pub fn usage(self, granted: Mib) -> Usage {
+        let working_set = Mib::from_bytes(self.bytes);
+        Usage { cpu_time: self.cpu_time, working_set, memory_held: working_set.max(granted) }
+    }
+}
 
 /// One group's folder in each hierarchy that Bourse uses.
 pub enum Cgroup {
@@ -41,6 +64,14 @@ impl Cgroup {
                 Err(error)
             }
         }
+    }
+
+    pub fn of(pid: i32) -> Result<Self> {
+        locate::of(&Process::new(pid)?)
+    }
+
+    pub fn is_named_after(&self, id: &str) -> bool {
+        self.dirs().iter().all(|dir| dir.to_string_lossy().contains(id))
     }
 
     pub fn child(&self, name: &str) -> Self {
@@ -73,15 +104,19 @@ impl Cgroup {
         for dir in self.dirs() {
             fs::create_dir_all(dir).with_context(|| format!("cannot make a cgroup in {}", parent_of(dir)))?;
         }
-        let quota = cpu_cap.map(|cap| ((cap.0 * PERIOD_US as f64) as u64).max(LEAST_QUOTA_US));
+        self.limit(cpu_cap, memory_cap)
+    }
+
+    pub fn limit(&self, cpu_cap: Option<Cores>, memory_cap: Mib) -> Result<()> {
+        let quota_or = |none: &str| cpu_cap.map_or(none.to_owned(), |cap| quota_us(cap).to_string());
         match self {
             Self::V1 { cpu, memory, .. } => {
                 write(cpu, "cpu.cfs_period_us", PERIOD_US)?;
-                quota.map_or(Ok(()), |quota| write(cpu, "cpu.cfs_quota_us", quota))?;
+                write(cpu, "cpu.cfs_quota_us", quota_or("-1"))?;
                 write(memory, "memory.limit_in_bytes", memory_cap.bytes())
             }
             Self::V2(dir) => {
-                quota.map_or(Ok(()), |quota| write(dir, "cpu.max", format_args!("{quota} {PERIOD_US}")))?;
+                write(dir, "cpu.max", format_args!("{} {PERIOD_US}", quota_or("max")))?;
                 write(dir, "memory.max", memory_cap.bytes())
             }
         }
@@ -91,8 +126,7 @@ impl Cgroup {
     pub fn grant(&self, grant: Grant) -> Result<()> {
         match self {
             Self::V1 { cpu, memory, .. } => {
-                // v1 counts ten times as finely: its default is 1,024 to v2's 100.
-                write(cpu, "cpu.shares", grant.cpu_weight * 10)?;
+                write(cpu, "cpu.shares", shares(grant))?;
                 write(memory, "memory.soft_limit_in_bytes", grant.memory.bytes())
             }
             Self::V2(dir) => {

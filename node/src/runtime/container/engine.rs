@@ -1,0 +1,134 @@
+//! The Docker Engine API, with a deadline on every call.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bollard::Docker;
+use bollard::container::LogOutput;
+use bollard::errors::Error;
+use bollard::models::{ContainerCreateBody, ContainerState, ContainerUpdateBody, ImageConfig};
+use bollard::query_parameters::{
+    CreateContainerOptions, CreateImageOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
+};
+use futures::{Stream, StreamExt};
+use tokio::time::timeout;
+
+use crate::runtime::GRACE;
+
+/// For a call that only asks.
+const PROMPT: Duration = Duration::from_secs(5);
+/// For one that makes the engine work, and between two signs of life from a pull.
+const PATIENT: Duration = Duration::from_secs(60);
+
+pub type Labels = HashMap<String, String>;
+
+pub struct Listed {
+    pub id: String,
+    pub name: String,
+    pub labels: Labels,
+}
+
+#[derive(Clone)]
+pub struct Engine(Docker);
+
+impl Engine {
+    /// At `socket`, or else where the `docker` command would look. Nothing is sent yet.
+    pub async fn at(socket: Option<&Path>) -> Result<Self> {
+        Ok(Self(match socket {
+            Some(socket) => {
+                let docker = Docker::connect_with_unix(&socket.to_string_lossy(), 120, bollard::API_DEFAULT_VERSION)?;
+                call(PROMPT, docker.negotiate_version()).await?
+            }
+            None => Docker::connect_with_unix_defaults()?,
+        }))
+    }
+
+    /// The containers, running or not, that have `label` set to `value`.
+    pub async fn list(&self, label: &str, value: &str) -> Result<Vec<Listed>> {
+        let filters = Some([("label".to_owned(), vec![format!("{label}={value}")])].into());
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let found = call(PROMPT, self.0.list_containers(Some(options))).await?.into_iter().filter_map(|container| {
+            let name = container.names?.first()?.trim_start_matches('/').to_owned();
+            Some(Listed { id: container.id?, name, labels: container.labels? })
+        });
+        Ok(found.collect())
+    }
+
+    /// The settings of an image, which is pulled if the engine lacks it.
+    pub async fn image(&self, name: &str) -> Result<ImageConfig> {
+        let inspect =
+            || call(PATIENT, self.0.inspect_image(name, None::<bollard::query_parameters::InspectImageOptions>));
+        let image = match found(inspect().await)? {
+            Some(image) => image,
+            None => {
+                self.pull(name).await.with_context(|| format!("cannot pull `{name}`"))?;
+                inspect().await?
+            }
+        };
+        Ok(image.config.unwrap_or_default())
+    }
+
+    async fn pull(&self, name: &str) -> Result<()> {
+        // With neither tag nor digest, the engine would pull every tag.
+        let is_exact = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
+        let from_image = Some(if is_exact { name.to_owned() } else { format!("{name}:latest") });
+        let mut progress =
+            self.0.create_image(Some(CreateImageOptions { from_image, ..Default::default() }), None, None);
+        while call(PATIENT, async { progress.next().await.transpose() }).await?.is_some() {}
+        Ok(())
+    }
+
+    /// Returns the container's id.
+    pub async fn create(&self, name: String, body: ContainerCreateBody) -> Result<String> {
+        let options = CreateContainerOptions { name: Some(name), ..Default::default() };
+        Ok(call(PATIENT, self.0.create_container(Some(options), body)).await?.id)
+    }
+
+    pub async fn start(&self, id: &str) -> Result<()> {
+        call(PATIENT, self.0.start_container(id, None)).await.map(drop)
+    }
+
+    pub async fn update(&self, id: &str, limits: ContainerUpdateBody) -> Result<()> {
+        call(PROMPT, self.0.update_container(id, limits)).await
+    }
+
+    /// `None` once the container has been removed.
+    pub async fn state(&self, id: &str) -> Result<Option<ContainerState>> {
+        Ok(found(call(PROMPT, self.0.inspect_container(id, None)).await)?.and_then(|container| container.state))
+    }
+
+    /// All that the engine has kept of a container's output, and, to `follow` it, the rest until the container ends.
+    pub fn output(&self, id: &str, follow: bool) -> impl Stream<Item = Result<LogOutput, Error>> {
+        self.0.logs(id, Some(LogsOptions { follow, stdout: true, stderr: true, ..Default::default() }))
+    }
+
+    pub async fn stop(&self, id: &str) -> Result<()> {
+        call(GRACE + PROMPT, self.0.stop_container(id, None)).await.map(drop)
+    }
+
+    /// Kills it if need be. Its scratch volumes go with it.
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        found(call(PATIENT, self.0.remove_container(id, Some(options))).await).map(drop)
+    }
+}
+
+async fn call<T>(deadline: Duration, reply: impl Future<Output = Result<T, Error>>) -> Result<T> {
+    match timeout(deadline, reply).await {
+        Ok(reply) => Ok(reply?),
+        Err(_) => bail!("the container engine did not answer within {deadline:?}"),
+    }
+}
+
+fn found<T>(reply: Result<T>) -> Result<Option<T>> {
+    match reply {
+        Err(error)
+            if matches!(error.downcast_ref(), Some(Error::DockerResponseServerError { status_code: 404, .. })) =>
+        {
+            Ok(None)
+        }
+        reply => reply.map(Some),
+    }
+}

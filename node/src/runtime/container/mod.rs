@@ -1,0 +1,140 @@
+//! Runs an instance as a container, through the Docker Engine API.
+
+mod definition;
+mod engine;
+mod instance;
+mod limits;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use bourse_protocol::{MemberId, Mib, Program, RuntimeKind, RuntimeTerms};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use self::engine::{Engine, Labels, Listed};
+use self::instance::Container;
+use super::{Instance, Launch, Runtime};
+
+const NODE: &str = "bourse.node";
+const APP: &str = "bourse.app";
+const INSTANCE: &str = "bourse.instance";
+/// The launch's folder, which exists for exactly as long as the container should.
+const FOLDER: &str = "bourse.folder";
+
+const PATROL_EVERY: Duration = Duration::from_secs(3);
+/// The engine's shim and port proxy.
+const OVERHEAD: Mib = Mib(8);
+
+pub struct Containers {
+    fleet: Arc<Fleet>,
+    _patrol: AbortOnDropHandle<()>,
+}
+
+impl Containers {
+    /// Uses the engine at `socket`, or else the one that the `docker` command would. Fails if there is no such socket.
+    pub async fn connect(node: MemberId, socket: Option<&Path>) -> Result<Self> {
+        let fleet = Arc::new(Fleet { engine: Engine::at(socket).await?, node, answering: AtomicBool::new(true) });
+        fleet.roll_call().await;
+        Ok(Self { fleet: fleet.clone(), _patrol: AbortOnDropHandle::new(tokio::spawn(fleet.patrol())) })
+    }
+}
+
+#[async_trait]
+impl Runtime for Containers {
+    fn terms(&self) -> RuntimeTerms {
+        RuntimeTerms { kind: RuntimeKind::Container, overhead: OVERHEAD, unenforced: None, weak_isolation: None }
+    }
+
+    fn is_answering(&self) -> bool {
+        self.fleet.answering.load(Ordering::Relaxed)
+    }
+
+    async fn start(&self, launch: &Launch) -> Result<Box<dyn Instance>> {
+        let Program::Container(spec) = &launch.app.spec.program else {
+            bail!("{} is not a container", launch.app.name)
+        };
+        let Fleet { engine, node, .. } = &*self.fleet;
+        let (app, instance) = (launch.app.name.to_string(), launch.id.to_string());
+        let name = name(&app, &instance);
+        let labels =
+            [(NODE, node.to_string()), (APP, app), (INSTANCE, instance), (FOLDER, launch.dir.display().to_string())];
+        let labels: Labels = labels.map(|(label, value)| (label.to_owned(), value)).into();
+
+        let definition = definition::define(launch, spec, &engine.image(&spec.image).await?, labels)?;
+        let id = engine.create(name, definition).await.context("cannot create its container")?;
+        if let Err(error) = engine.start(&id).await {
+            // If this fails too, the patrol removes it.
+            let _ = engine.remove(&id).await;
+            return Err(error.context("cannot start its container"));
+        }
+        Ok(Box::new(Container::new(engine.clone(), id, launch)))
+    }
+
+    async fn adopt(&self, launch: &Launch) -> Result<Option<Box<dyn Instance>>> {
+        // A silent engine is no sign that the instance has ended, but one that is not running has no containers.
+        let containers = loop {
+            match self.fleet.own().await {
+                Ok(containers) => break containers,
+                Err(error) if tokio::net::TcpStream::connect(launch.address).await.is_err() => return Err(error),
+                Err(_) => sleep(PATROL_EVERY).await,
+            }
+        };
+        let name = name(launch.app.name.as_str(), &launch.id.to_string());
+        let found = containers.into_iter().find(|container| container.name == name);
+        Ok(found.map(|found| Box::new(Container::new(self.fleet.engine.clone(), found.id, launch)) as _))
+    }
+}
+
+fn name(app: &str, instance: &str) -> String {
+    format!("bourse-{app}-{instance}")
+}
+
+/// This node's containers.
+struct Fleet {
+    engine: Engine,
+    node: MemberId,
+    answering: AtomicBool,
+}
+
+impl Fleet {
+    /// Labels alone would not do: they pass to any image that is committed from a container, and on to its containers.
+    async fn own(&self) -> Result<Vec<Listed>> {
+        let mut containers = self.engine.list(NODE, &self.node.to_string()).await?;
+        containers.retain(|Listed { name: actual, labels, .. }| {
+            labels.get(APP).zip(labels.get(INSTANCE)).is_some_and(|(app, instance)| *actual == name(app, instance))
+        });
+        Ok(containers)
+    }
+
+    /// Lists them, and notes whether the engine answered.
+    async fn roll_call(&self) -> Vec<Listed> {
+        let reply = self.own().await;
+        match (self.answering.swap(reply.is_ok(), Ordering::Relaxed), &reply) {
+            (true, Err(error)) => warn!("not bidding for containers: {error:#}"),
+            (false, Ok(_)) => info!("the container engine answers again"),
+            _ => {}
+        }
+        reply.unwrap_or_default()
+    }
+
+    /// Removes containers whose instance was given up while the engine was stuck.
+    async fn patrol(self: Arc<Self>) {
+        loop {
+            sleep(PATROL_EVERY).await;
+            for Listed { id, name, labels } in self.roll_call().await {
+                if labels.get(FOLDER).is_some_and(|folder| matches!(std::fs::exists(folder), Ok(false))) {
+                    match self.engine.remove(&id).await {
+                        Ok(()) => info!("removed the leftover container {name}"),
+                        Err(error) => warn!("cannot remove the leftover container {name}: {error:#}"),
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The variables that an instance is started with.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use super::Launch;
+
+type Variables = BTreeMap<String, String>;
+
+/// What the node tells an instance about its place. These override any other variable.
+pub struct Environment(Variables);
+
+impl Environment {
+    /// `address`, `scratch` and `mounts` are as the instance sees them.
+    pub fn new(launch: &Launch, address: SocketAddr, scratch: &Path, mounts: &BTreeMap<String, PathBuf>) -> Self {
+        let fixed = [
+            ("HOST", address.ip().to_string()),
+            ("PORT", address.port().to_string()),
+            ("BOURSE_APP", launch.app.name.to_string()),
+            ("BOURSE_INSTANCE", launch.id.to_string()),
+            (SCRATCH, scratch.display().to_string()),
+        ];
+        let mounts =
+            mounts.iter().map(|(name, at)| (format!("BOURSE_MOUNT_{}", name.to_uppercase()), at.display().to_string()));
+        Self(fixed.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(mounts).collect())
+    }
+
+    /// Every variable. `base` is the runtime's own defaults, which the manifest and then the secrets override.
+    pub fn variables(&self, base: Variables, manifest: &Variables, launch: &Launch) -> Variables {
+        let mut all = Variables::from(["HOME", "TMPDIR"].map(|name| (name.to_owned(), self.0[SCRATCH].clone())));
+        all.extend(base);
+        all.extend(manifest.iter().map(|(name, value)| (name.clone(), self.expand(value))));
+        all.extend(launch.secret_env.0.clone());
+        all.extend(self.0.clone());
+        all
+    }
+
+    /// Fills in the node's variables, so that a program that takes them as arguments needs no shell.
+    pub fn expand(&self, word: &str) -> String {
+        self.0.iter().fold(word.to_owned(), |word, (name, value)| expand(&word, name, value))
+    }
+}
+
+const SCRATCH: &str = "BOURSE_SCRATCH";
+
+/// Replaces `${NAME}` and `$NAME`, but not the start of a longer name such as `$HOSTNAME`.
+fn expand(word: &str, name: &str, value: &str) -> String {
+    let word = word.replace(&format!("${{{name}}}"), value);
+    let bare = format!("${name}");
+    let mut pieces = word.split(&bare);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |done, rest| {
+        let goes_on = rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        done + if goes_on { &bare } else { value } + rest
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::expand;
+
+    #[test]
+    fn only_whole_names_are_expanded() {
+        assert_eq!(expand("--bind=$HOST:80,${HOST}x", "HOST", "::1"), "--bind=::1:80,::1x");
+        assert_eq!(expand("$HOSTNAME $HOST_A $PORT", "HOST", "::1"), "$HOSTNAME $HOST_A $PORT");
+    }
+}

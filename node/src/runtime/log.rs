@@ -1,0 +1,70 @@
+//! Keeps an instance's latest output, in bounded space.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+pub const FILE_LIMIT: u64 = 4 << 20;
+
+/// A full file becomes `path.1`, in place of the one before.
+pub struct Log {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Log {
+    /// Discards what was at `path`.
+    pub fn anew(path: &Path) -> Self {
+        let _ = fs::remove_file(older(path));
+        Self { path: path.to_owned(), file: create(path).ok() }
+    }
+
+    /// With a full disk the output is lost, but the application must not block on it.
+    pub fn append(&mut self, bytes: &[u8]) {
+        let _ = self.try_append(bytes);
+    }
+
+    fn try_append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self.file.take().map_or_else(|| create(&self.path), Ok)?;
+        if file.metadata()?.len() >= FILE_LIMIT {
+            fs::rename(&self.path, older(&self.path))?;
+            file = create(&self.path)?;
+        }
+        self.file.insert(file).write_all(bytes)
+    }
+}
+
+/// Copies `output` to `path` until it ends.
+pub fn record(mut output: impl Read, path: &Path) {
+    let mut log = Log::anew(path);
+    let mut buffer = [0; 8192];
+    while let Ok(length @ 1..) = output.read(&mut buffer) {
+        log.append(&buffer[..length]);
+    }
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    File::options().create(true).write(true).truncate(true).mode(0o600).open(path)
+}
+
+fn older(path: &Path) -> PathBuf {
+    path.with_added_extension("1")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_output_keeps_its_end_in_two_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("output.log");
+        record(io::repeat(b'x').take(5 * FILE_LIMIT + 10).chain(&b"the end"[..]), &path);
+
+        let sizes: Vec<u64> = fs::read_dir(&dir).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).collect();
+        assert_eq!(sizes.len(), 2);
+        assert!(sizes.iter().all(|&size| size <= FILE_LIMIT));
+        assert!(fs::read(&path).unwrap().ends_with(b"the end"));
+    }
+}

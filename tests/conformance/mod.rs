@@ -1,0 +1,51 @@
+//! The same checks against every runtime.
+
+mod life;
+mod surroundings;
+
+/// A test for each of a module's checks, on the subject that `$subject` makes.
+macro_rules! checks {
+    ($subject:expr, $module:ident: $($check:ident),+) => {$(
+        #[tokio::test]
+        async fn $check() -> anyhow::Result<()> {
+            super::$module::$check(&$subject.await?).await
+        }
+    )+};
+}
+
+macro_rules! life {
+    ($subject:expr) => {
+        checks!($subject, life:
+            an_instance_serves_and_is_measured_and_resized_as_it_runs,
+            an_instance_stays_within_its_limits,
+            the_next_daemon_adopts_an_instance_and_stopping_it_leaves_nothing,
+            a_failed_start_says_why_and_leaves_nothing);
+    };
+}
+
+/// A guest has an operating system of its own between the node and the application, so these are not for it.
+macro_rules! surroundings {
+    ($subject:expr) => {
+        checks!($subject, surroundings:
+            the_environment_is_clean_and_names_the_instances_place,
+            secrets_reach_the_instance_but_not_the_nodes_disk,
+            only_scratch_space_and_mounts_can_be_written_to,
+            without_files_the_working_folder_is_read_only_too,
+            an_ending_tells_a_status_from_a_signal_and_from_running_out_of_memory,
+            an_instance_gains_no_privileges);
+    };
+}
+
+mod process {
+    use crate::harness::bench::Bench;
+
+    life!(Bench::processes());
+    surroundings!(Bench::processes());
+}
+
+mod container {
+    use crate::harness::bench::Bench;
+
+    life!(Bench::containers());
+    surroundings!(Bench::containers());
+}
