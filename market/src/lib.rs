@@ -2,12 +2,20 @@
 //!
 //! Inputs are `handle_*` and take the time; outputs are `poll_*`. The daemons and the simulator run the same code.
 
+mod context;
 mod forecast;
 pub mod ledger;
 pub mod membership;
+mod minimum;
+mod pacing;
 mod router;
+mod steward;
 mod trader;
+mod tuning;
+mod valuation;
 
 pub use forecast::*;
+pub use minimum::*;
 pub use router::*;
+pub use steward::steward_of;
 pub use trader::*;

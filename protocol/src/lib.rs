@@ -4,8 +4,10 @@
 //! daemon can skip what a newer one added.
 
 mod app;
+mod auction;
 mod catalogue;
 pub mod cbor;
+mod holding;
 mod ids;
 mod instance;
 mod manifest;
@@ -18,7 +20,9 @@ mod spelling;
 mod units;
 
 pub use app::*;
+pub use auction::*;
 pub use catalogue::*;
+pub use holding::*;
 pub use ids::*;
 pub use instance::*;
 pub use manifest::*;

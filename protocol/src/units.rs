@@ -49,6 +49,10 @@ pub struct Cores(pub f64);
 )]
 pub struct Rps(pub f64);
 
+/// The CPU time of one request, in core-seconds.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Cost(pub f64);
+
 /// Memory, in mebibytes.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Add, AddAssign, Sum,

@@ -1,0 +1,186 @@
+//! One application, as a dispatcher sees it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bourse_protocol::{
+    App, AppDemand, AppTraffic, DemandReport, Endpoint, Holding, InstanceState, MemberId, Moment, Roster, Route, Rps,
+    Target,
+};
+
+use super::gauge::Gauge;
+use crate::pacing::{differs, fade};
+use crate::tuning::PLACEMENT_WAIT;
+
+/// A change in demand, as a part of it, that the nodes must hear of at once.
+const NEWS: f64 = 0.002;
+/// The same for what spills to a node.
+const SPILL_NEWS: f64 = 0.01;
+
+pub struct Listing {
+    pub route: Route,
+    pub steward: Option<MemberId>,
+    pub holders: BTreeMap<MemberId, Holder>,
+    gauge: Gauge,
+    refused: f64,
+    /// What the nodes are told.
+    rate: f64,
+    total_weight: f64,
+    /// The sum of the weights in the route, now and at the last count.
+    routed_weight: (f64, f64),
+    /// Since when requests have arrived with nowhere to go.
+    stranded_since: Option<Moment>,
+}
+
+pub struct Holder {
+    pub holding: Holding,
+    share: f64,
+    spill: f64,
+    completed: f64,
+    latency: Duration,
+}
+
+impl Holder {
+    pub fn new(holding: Holding) -> Self {
+        Self { holding, share: 0.0, spill: 0.0, completed: 0.0, latency: Duration::ZERO }
+    }
+
+    fn healthy(&self) -> usize {
+        self.holding.endpoints.iter().filter(|endpoint| !is_draining(endpoint)).count()
+    }
+}
+
+pub fn is_draining(endpoint: &Endpoint) -> bool {
+    !matches!(endpoint.state, InstanceState::Ready | InstanceState::Spare)
+}
+
+impl Listing {
+    pub fn new(app: Arc<App>) -> Self {
+        Self {
+            route: Route { app, targets: Vec::new(), expecting: true },
+            steward: None,
+            holders: BTreeMap::new(),
+            gauge: Gauge::default(),
+            refused: 0.0,
+            rate: 0.0,
+            total_weight: 0.0,
+            routed_weight: (0.0, 0.0),
+            stranded_since: None,
+        }
+    }
+
+    /// Works the route out again, and says whether it changed.
+    ///
+    /// A silent node's instances are used only when there are no others, since they may well outlive its daemon.
+    pub fn reroute(&mut self, now: Moment, roster: &Roster) -> bool {
+        let any_live = self.holders.iter().any(|(node, holder)| holder.healthy() > 0 && roster.is_up(*node));
+        let serves = |node: &MemberId, holder: &Holder| holder.healthy() > 0 && (!any_live || roster.is_up(*node));
+        let (count, total) = (self.holders.iter().filter(|(node, holder)| serves(node, holder)))
+            .fold((0.0, 0.0), |(count, total), (_, holder)| (count + 1.0, total + holder.holding.weight));
+
+        let mut targets = Vec::new();
+        let mut expecting = false;
+        for (node, holder) in &mut self.holders {
+            let (serving, live) = (serves(node, holder), roster.is_up(*node));
+            holder.share = match serving {
+                true if total > 0.0 => holder.holding.weight / total,
+                true => 1.0 / count,
+                false => 0.0,
+            };
+            expecting |= live && holder.holding.expecting;
+            let instances = holder.healthy().max(1) as f64;
+            for endpoint in holder.holding.endpoints.iter().filter(|_| serving || live) {
+                let draining = is_draining(endpoint);
+                targets.push(Target {
+                    instance: endpoint.instance,
+                    node: *node,
+                    address: endpoint.address,
+                    share: if draining { 0.0 } else { holder.share / instances },
+                    rate: holder.holding.rate.filter(|_| live && !draining).map(|rate| rate / instances),
+                    draining,
+                });
+            }
+        }
+        self.routed_weight.0 = total;
+        if any_live || self.rate == 0.0 {
+            self.stranded_since = None;
+        } else {
+            self.stranded_since.get_or_insert(now);
+        }
+        expecting |= !any_live && self.stranded_since.is_none_or(|since| now - since < PLACEMENT_WAIT);
+
+        let changed = targets != self.route.targets || expecting != self.route.expecting;
+        (self.route.targets, self.route.expecting) = (targets, expecting);
+        changed
+    }
+
+    /// Whether the route could change with time alone.
+    pub fn is_unsettled(&self) -> bool {
+        self.stranded_since.is_some() || self.route.expecting && self.rate > 0.0
+    }
+
+    /// Takes one period's counts, and tells `wake` of each node that has news.
+    pub fn count(&mut self, traffic: Option<&AppTraffic>, elapsed: Duration, mut wake: impl FnMut(MemberId)) {
+        let seconds = elapsed.as_secs_f64();
+        let (arrived, refused) = traffic.map_or((0.0, 0.0), |traffic| (traffic.arrived, traffic.refused));
+        self.gauge.record(arrived, elapsed);
+        self.refused += (1.0 - fade(elapsed, Duration::from_millis(500))) * (refused / seconds - self.refused);
+
+        // Requests that wait for a first instance are demand for as long as they wait.
+        let waiting = traffic.is_some_and(|traffic| traffic.waiting > 0.0);
+        let rate = if waiting { self.gauge.rate().max(1.0) } else { self.gauge.rate() };
+        // A trade leaves the total as it was, so a total that lasts for only one count is half of a trade.
+        let (weight, before) = self.routed_weight;
+        let settled = self.total_weight == 0.0 || !differs(weight, before, 1e-9);
+        self.routed_weight.1 = weight;
+        if differs(rate, self.rate, NEWS) || settled && differs(weight, self.total_weight, 1e-6) {
+            self.rate = rate;
+            self.total_weight = if settled { weight } else { self.total_weight };
+            self.holders.keys().copied().chain(self.steward).for_each(&mut wake);
+        }
+
+        for (node, holder) in &mut self.holders {
+            let mut completed = 0.0;
+            for counted in traffic.iter().flat_map(|traffic| &traffic.instances) {
+                if holder.holding.endpoints.iter().any(|endpoint| endpoint.instance == counted.instance) {
+                    completed += counted.completed;
+                    holder.latency += counted.latency;
+                }
+            }
+            // The first requests let the node measure their cost, which every decision waits for.
+            let first = holder.completed == 0.0 && completed > 0.0;
+            holder.completed += completed;
+            let spill = ((completed - holder.share * arrived) / seconds).max(0.0);
+            let spill = if spill > SPILL_NEWS * rate { spill } else { 0.0 };
+            if first || (spill - holder.spill).abs() > SPILL_NEWS * rate || spill == 0.0 && holder.spill > 0.0 {
+                holder.spill = spill;
+                wake(*node);
+            }
+        }
+    }
+
+    /// What `node` is told; nothing if it has no use for it.
+    pub fn demand_for(&self, node: MemberId) -> Option<AppDemand> {
+        let holder = self.holders.get(&node);
+        (holder.is_some() || self.rate > 0.0).then(|| AppDemand {
+            app: self.route.app.name.clone(),
+            rate: Rps(self.rate),
+            total_weight: self.total_weight,
+            spill: Rps(holder.map_or(0.0, |holder| holder.spill)),
+            completed: holder.map_or(0.0, |holder| holder.completed),
+            latency: holder.map_or(Duration::ZERO, |holder| holder.latency),
+        })
+    }
+
+    pub fn report(&self) -> DemandReport {
+        let routed = self.route.targets.iter().filter(|target| !target.draining);
+        DemandReport {
+            app: self.route.app.name.clone(),
+            revision: self.route.app.revision,
+            demand: Rps(self.rate),
+            unserved: Rps(if self.refused < 0.01 { 0.0 } else { self.refused.min(self.rate) }),
+            targets: routed.map(|target| target.instance).collect(),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! A dispatcher's side of the market: holdings in, routes out; traffic in, demand out.
+
+mod gauge;
+mod listing;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bourse_protocol::{
+    AppName, AppTraffic, Catalogue, Demand, DemandReport, Endpoint, Holding, Holdings, InstanceId, InstanceState,
+    MemberId, Message, Moment, Roster, Route, Sequence,
+};
+
+use self::listing::{Holder, Listing, is_draining};
+use crate::pacing::Backoff;
+use crate::steward_of;
+use crate::tuning::DEMAND_PAUSE;
+
+#[derive(Clone, Debug)]
+pub enum RouterAction {
+    Send { to: MemberId, message: Message },
+    SetRoute(Route),
+    RemoveRoute(AppName),
+}
+
+pub struct Router {
+    sequence: Sequence,
+    roster: Arc<Roster>,
+    listings: BTreeMap<AppName, Listing>,
+    links: BTreeMap<MemberId, Link>,
+    counted_at: Moment,
+    actions: VecDeque<RouterAction>,
+}
+
+/// What passes between this dispatcher and one node.
+#[derive(Default)]
+struct Link {
+    heard: Sequence,
+    /// In order of application. Those that are not in the catalogue are kept too, for when it catches up.
+    holdings: Vec<Holding>,
+    stewarded: BTreeSet<AppName>,
+    draining: Vec<InstanceId>,
+    released: Vec<InstanceId>,
+    /// Whether the node is owed an acknowledgement.
+    owed: bool,
+    repeat: Backoff,
+}
+
+impl Router {
+    /// How often `handle_traffic` is due.
+    pub const PERIOD: Duration = Duration::from_millis(200);
+
+    /// `last_routes` stand until their nodes say otherwise, so a dispatcher that restarts alone serves on.
+    pub fn new(now: Moment, _id: MemberId, boot: u64, last_routes: Vec<Route>) -> Self {
+        let mut router = Self {
+            sequence: Sequence { boot, count: 0 },
+            roster: Arc::default(),
+            listings: BTreeMap::new(),
+            links: BTreeMap::new(),
+            counted_at: now,
+            actions: VecDeque::new(),
+        };
+        let mut held: BTreeMap<MemberId, BTreeMap<AppName, Holding>> = BTreeMap::new();
+        for Route { app, targets, .. } in last_routes {
+            for target in targets.into_iter().filter(|target| !target.draining) {
+                let holding = held.entry(target.node).or_default().entry(app.name.clone()).or_insert_with(|| Holding {
+                    app: app.name.clone(),
+                    weight: 0.0,
+                    rate: None,
+                    expecting: false,
+                    endpoints: Vec::new(),
+                });
+                holding.weight += target.share;
+                let state = InstanceState::Ready;
+                holding.endpoints.push(Endpoint { instance: target.instance, address: target.address, state });
+            }
+            router.listings.insert(app.name.clone(), Listing::new(app));
+        }
+        for (node, holdings) in held {
+            router.replace_holdings(now, node, holdings.into_values().collect());
+        }
+        router.actions =
+            router.listings.values().map(|listing| RouterAction::SetRoute(listing.route.clone())).collect();
+        router
+    }
+
+    pub fn handle_roster(&mut self, now: Moment, roster: Arc<Roster>) {
+        let before = std::mem::replace(&mut self.roster, roster);
+        for listing in self.listings.values_mut() {
+            // A node that the roster has forgotten is gone for good, once others serve in its place.
+            if listing.holders.keys().any(|node| self.roster.is_up(*node)) {
+                listing.holders.retain(|node, _| self.roster.get(*node).is_some() || before.get(*node).is_none());
+            }
+            if listing.reroute(now, &self.roster) {
+                self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
+            }
+        }
+        let holders: BTreeSet<_> = self.listings.values().flat_map(|listing| listing.holders.keys()).collect();
+        self.links.retain(|node, _| self.roster.get(*node).is_some() || holders.contains(node));
+        for (node, link) in &mut self.links {
+            if self.roster.get(*node) != before.get(*node) {
+                link.repeat.reset(now);
+            }
+        }
+        self.appoint_stewards(now);
+    }
+
+    pub fn handle_catalogue(&mut self, now: Moment, catalogue: Arc<Catalogue>) {
+        let removed = self.listings.extract_if(.., |name, _| !catalogue.apps.contains_key(name));
+        self.actions.extend(removed.map(|(name, _)| RouterAction::RemoveRoute(name)));
+        let mut changed = BTreeSet::new();
+        for (name, app) in &catalogue.apps {
+            if self.listings.get(name).is_none_or(|listing| listing.route.app != *app) {
+                self.listings.entry(name.clone()).or_insert_with(|| Listing::new(app.clone())).route.app = app.clone();
+                changed.insert(name);
+            }
+        }
+        for (node, link) in &self.links {
+            for holding in link.holdings.iter().filter(|holding| changed.contains(&holding.app)) {
+                if let Some(listing) = self.listings.get_mut(&holding.app) {
+                    listing.holders.entry(*node).or_insert_with(|| Holder::new(holding.clone()));
+                }
+            }
+        }
+        for (_, listing) in self.listings.iter_mut().filter(|(name, _)| changed.contains(name)) {
+            listing.reroute(now, &self.roster);
+            self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
+        }
+        self.appoint_stewards(now);
+    }
+
+    pub fn handle_message(&mut self, now: Moment, from: MemberId, message: Message) {
+        let Message::Holdings(Holdings { sequence, holdings }) = message else { return };
+        let link = self.links.entry(from).or_default();
+        link.owed = true;
+        if sequence > link.heard {
+            link.heard = sequence;
+            self.replace_holdings(now, from, holdings);
+        }
+    }
+
+    /// Takes what was counted since the last call; idle applications and instances may be left out.
+    ///
+    /// Every route polled so far must be in effect before the counting, since an instance that is then neither routed
+    /// to nor `in_use` is released to be stopped. This is also the router's only timer.
+    pub fn handle_traffic(&mut self, now: Moment, mut traffic: Vec<AppTraffic>) {
+        let elapsed = (now - self.counted_at).max(Duration::from_millis(1));
+        self.counted_at = now;
+        // A route that has not been polled is not in effect, and may still pick an instance that is draining.
+        if self.actions.iter().all(|action| matches!(action, RouterAction::Send { .. })) {
+            self.release(now, &traffic);
+        }
+
+        traffic.sort_by(|a, b| a.app.cmp(&b.app));
+        let mut traffic = traffic.iter().peekable();
+        for (name, listing) in &mut self.listings {
+            while traffic.next_if(|counted| counted.app < *name).is_some() {}
+            let counted = traffic.next_if(|counted| counted.app == *name);
+            listing.count(counted, elapsed, |node| self.links.entry(node).or_default().repeat.reset(now));
+            if listing.is_unsettled() && listing.reroute(now, &self.roster) {
+                self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
+            }
+        }
+        self.send_demand(now);
+    }
+
+    pub fn poll_action(&mut self) -> Option<RouterAction> {
+        self.actions.pop_front()
+    }
+
+    pub fn report(&self) -> Vec<DemandReport> {
+        self.listings.values().map(Listing::report).collect()
+    }
+
+    fn replace_holdings(&mut self, now: Moment, node: MemberId, mut holdings: Vec<Holding>) {
+        holdings.retain(|holding| holding.weight.is_finite() && holding.weight >= 0.0);
+        holdings.sort_by(|a, b| a.app.cmp(&b.app));
+        let link = self.links.entry(node).or_default();
+        let endpoints = holdings.iter().flat_map(|holding| &holding.endpoints);
+        link.draining = endpoints.filter(|endpoint| is_draining(endpoint)).map(|endpoint| endpoint.instance).collect();
+        let before = std::mem::replace(&mut link.holdings, holdings);
+
+        let find = |holdings: &[Holding], app: &AppName| holdings.binary_search_by(|held| held.app.cmp(app)).ok();
+        let dropped = before.iter().filter(|old| find(&link.holdings, &old.app).is_none()).map(|old| (&old.app, None));
+        let changed = link.holdings.iter().filter(|new| find(&before, &new.app).is_none_or(|at| before[at] != **new));
+        for (app, holding) in dropped.chain(changed.map(|new| (&new.app, Some(new.clone())))) {
+            let Some(listing) = self.listings.get_mut(app) else { continue };
+            match (holding, listing.holders.get_mut(&node)) {
+                (Some(holding), Some(holder)) => holder.holding = holding,
+                (Some(holding), None) => drop(listing.holders.insert(node, Holder::new(holding))),
+                (None, _) => drop(listing.holders.remove(&node)),
+            }
+            if listing.reroute(now, &self.roster) {
+                self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
+            }
+        }
+    }
+
+    fn appoint_stewards(&mut self, now: Moment) {
+        self.links.values_mut().for_each(|link| link.stewarded.clear());
+        for (name, listing) in &mut self.listings {
+            let before = std::mem::replace(&mut listing.steward, steward_of(name, &self.roster));
+            let Some(steward) = listing.steward else { continue };
+            let link = self.links.entry(steward).or_default();
+            link.stewarded.insert(name.clone());
+            if before != listing.steward {
+                link.repeat.reset(now);
+            }
+        }
+    }
+
+    fn release(&mut self, now: Moment, traffic: &[AppTraffic]) {
+        let mut in_use: Option<BTreeSet<InstanceId>> = None;
+        for link in self.links.values_mut().filter(|link| link.draining != link.released) {
+            let in_use = in_use.get_or_insert_with(|| {
+                let instances = traffic.iter().flat_map(|counted| &counted.instances);
+                instances.filter(|counted| counted.in_use).map(|counted| counted.instance).collect()
+            });
+            let released: Vec<_> = link.draining.iter().copied().filter(|id| !in_use.contains(id)).collect();
+            if released.iter().any(|id| !link.released.contains(id)) {
+                link.repeat.reset(now);
+            }
+            link.released = released;
+        }
+    }
+
+    fn send_demand(&mut self, now: Moment) {
+        for (node, link) in &mut self.links {
+            let due = now >= link.repeat.due();
+            if !(due || link.owed) || !self.roster.is_up(*node) {
+                continue;
+            }
+            if due {
+                link.repeat.pause(now, DEMAND_PAUSE);
+            }
+            link.owed = false;
+            let mut names: Vec<_> = link.holdings.iter().map(|holding| &holding.app).chain(&link.stewarded).collect();
+            names.sort();
+            names.dedup();
+            let apps = names.into_iter().filter_map(|name| self.listings.get(name)?.demand_for(*node)).collect();
+            self.sequence.count += 1;
+            let demand = Demand { sequence: self.sequence, heard: link.heard, apps, released: link.released.clone() };
+            self.actions.push_back(RouterAction::Send { to: *node, message: Message::Demand(demand) });
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What a steward tells each holder.
+
+use bourse_protocol::{AppName, Brief, Cost, MemberId, Message, Notice, Stake, Standing};
+
+use super::ward::{Needs, Ward};
+use crate::context::Context;
+use crate::pacing::{differs, differs_if_known};
+use crate::tuning::PEERS_KNOWN;
+
+impl Ward {
+    pub fn brief_holders(&mut self, context: &mut Context, name: &AppName, needs: &Needs) {
+        let costs: Vec<_> = self.holders().filter_map(|(_, stake)| Some(stake.cost?.0.ln())).collect();
+        if !costs.is_empty() {
+            self.cost = Some(Cost((costs.iter().sum::<f64>() / costs.len() as f64).exp()));
+        }
+        let shared_cost = self.cost.filter(|_| costs.len() > 1);
+        let nodes: Vec<_> = self.holders().map(|(node, _)| node).collect();
+        let total_weight: f64 = self.holders().map(|(_, stake)| stake.weight).sum();
+        let mut standings = self.standings(needs);
+        standings.sort_by_key(|(node, ..)| *node);
+
+        for (node, claimant) in self.claims.iter_mut().filter(|(_, claimant)| claimant.live) {
+            let brief = match (nodes.binary_search(node), &claimant.stake) {
+                (Ok(at), Some(stake)) => Brief {
+                    standing: standings[at].1,
+                    peers: neighbours(&nodes, at),
+                    may_add: standings[at].2,
+                    others_weight: (total_weight - stake.weight).max(0.0),
+                    cost: shared_cost,
+                },
+                _ => Brief::default(),
+            };
+            claimant.minimum = brief.standing == Standing::Minimum;
+            if claimant.told.as_ref().is_none_or(|told| is_news(told, &brief)) {
+                claimant.told = Some(brief.clone());
+                let notice = Notice { app: name.clone(), heard: claimant.sequence, brief };
+                context.send(*node, Message::Notice(Box::new(notice)));
+            }
+        }
+    }
+
+    /// Each holder's standing, and whether it may add an instance.
+    fn standings(&self, needs: &Needs) -> Vec<(MemberId, Standing, bool)> {
+        let ranked = self.ranked();
+        let most = needs.app.spec.max_instances.unwrap_or(u32::MAX);
+        let fit = || ranked.iter().filter(|(_, stake)| !stake.unfit);
+        let running: u32 = fit().map(|(_, stake)| stake.instances).sum();
+        let relieved =
+            fit().filter(|(_, stake)| stake.serving.is_some()).count() as u32 >= needs.minimum.instances.max(1);
+
+        // What is left below the maximum goes first to those who are short.
+        let mut room = most.saturating_sub(running + self.tendering.awaited());
+        let mut room_for_others = room.saturating_sub(ranked.iter().filter(|(_, stake)| stake.short).count() as u32);
+        let mut kept = 0;
+        let judge = |(place, (node, stake)): (usize, &(MemberId, &Stake))| {
+            let standing = if needs.dormant || (stake.unfit && relieved) || (!stake.unfit && kept >= most) {
+                Standing::Retired
+            } else if (place as u32) < needs.minimum.instances {
+                Standing::Minimum
+            } else {
+                Standing::Ordinary
+            };
+            kept += stake.instances;
+            let permits = if stake.short { &mut room } else { &mut room_for_others };
+            let may_add = *permits > 0;
+            *permits = permits.saturating_sub(1);
+            (*node, standing, may_add)
+        };
+        ranked.iter().enumerate().map(judge).collect()
+    }
+
+    /// The holders, those most worth keeping first: fit, then alone in their zone, serving, and heavy.
+    fn ranked(&self) -> Vec<(MemberId, &Stake)> {
+        let mut ranked: Vec<_> = self.holders().collect();
+        // A present member of the minimum is favoured, so that the choice does not flap with the weights.
+        let merit = |(node, stake): &(MemberId, &Stake)| {
+            let favour = if self.claims[node].minimum { 2.0 } else { 1.0 };
+            (!stake.unfit, stake.serving.is_some(), stake.weight * favour, favour)
+        };
+        ranked.sort_by(|a, b| merit(b).partial_cmp(&merit(a)).unwrap_or(std::cmp::Ordering::Equal));
+        let mut zones = Vec::new();
+        let mut keyed: Vec<_> = (ranked.into_iter())
+            .map(|holder| {
+                let repeats = holder.1.zone.as_ref().map_or(0, |zone| {
+                    zones.push(zone);
+                    zones.iter().filter(|seen| **seen == zone).count() - 1
+                });
+                ((holder.1.unfit, holder.1.serving.is_none(), repeats), holder)
+            })
+            .collect();
+        keyed.sort_by_key(|(key, _)| *key);
+        keyed.into_iter().map(|(_, holder)| holder).collect()
+    }
+}
+
+/// A few of the others, at doubling distances so that any two holders are a few hops apart.
+fn neighbours(nodes: &[MemberId], at: usize) -> Vec<MemberId> {
+    let count = nodes.len();
+    if count <= PEERS_KNOWN + 1 {
+        return (1..count).map(|step| nodes[(at + step) % count]).collect();
+    }
+    (0..PEERS_KNOWN / 2).flat_map(|hop| [1 << hop, count - (1 << hop)]).map(|step| nodes[(at + step) % count]).collect()
+}
+
+fn is_news(told: &Brief, brief: &Brief) -> bool {
+    let standing = match (told.standing, brief.standing) {
+        (Standing::Cover { value: old }, Standing::Cover { value: new }) => differs(old, new, 0.3),
+        (old, new) => old != new,
+    };
+    standing
+        || told.peers != brief.peers
+        || told.may_add != brief.may_add
+        || differs(told.others_weight, brief.others_weight, 0.5)
+        || differs_if_known(told.cost.map(|cost| cost.0), brief.cost.map(|cost| cost.0), 0.03)
+}

@@ -1,0 +1,165 @@
+//! One application in a steward's care.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bourse_protocol::{App, AppName, Brief, Claim, Cost, MemberId, Moment, Quote, Rps, Sequence, Stake};
+
+use super::tendering::Tendering;
+use crate::Minimum;
+use crate::context::Context;
+use crate::pacing::differs;
+use crate::tuning::{ADOPTION_GRACE, ASSUMED_COST, CLAIM_LIFE, IDLE_TIME, LONGEST_IDLE_TIME};
+
+pub struct Ward {
+    /// `None` unless this node is the steward.
+    pub app: Option<Arc<App>>,
+    pub claims: BTreeMap<MemberId, Claimant>,
+    pub tendering: Tendering,
+    pub demand: Rps,
+    /// The latest measure, which outlasts the holders that took it.
+    pub cost: Option<Cost>,
+    listen_until: Moment,
+    last_request: Moment,
+    idle_time: Duration,
+    /// Whether it was stopped for want of requests.
+    dormant: bool,
+    /// When it next needs a look, unless something changes first.
+    pub due: Moment,
+}
+
+pub struct Claimant {
+    pub sequence: Sequence,
+    pub stake: Option<Stake>,
+    /// What it was last told; `None` if it is owed a notice.
+    pub told: Option<Brief>,
+    pub minimum: bool,
+    pub live: bool,
+    expires: Moment,
+}
+
+/// What an application needs now.
+pub struct Needs {
+    pub app: Arc<App>,
+    pub minimum: Minimum,
+    /// It has no minimum and has long had no request.
+    pub dormant: bool,
+}
+
+impl Ward {
+    pub fn new(now: Moment) -> Self {
+        Self {
+            app: None,
+            claims: BTreeMap::new(),
+            tendering: Tendering::default(),
+            demand: Rps(0.0),
+            cost: None,
+            listen_until: now,
+            last_request: now,
+            idle_time: IDLE_TIME,
+            dormant: false,
+            due: now,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.app.is_none() && self.claims.is_empty()
+    }
+
+    pub fn appoint(&mut self, app: &Arc<App>, now: Moment, listen_until: Moment) {
+        if self.app.is_none() {
+            (self.listen_until, self.last_request) = (listen_until, now);
+        }
+        // Any change to the catalogue may have made room.
+        self.tendering.hurry(now);
+        self.app = Some(app.clone());
+        self.due = now;
+    }
+
+    pub fn resign(&mut self) {
+        self.app = None;
+        self.tendering = Tendering::default();
+    }
+
+    pub fn handle_roster(&mut self, context: &Context) {
+        for (node, claimant) in &mut self.claims {
+            claimant.live = context.roster.is_up(*node);
+            if context.boot_of(*node) > claimant.sequence.boot {
+                claimant.expires = claimant.expires.min(context.now + ADOPTION_GRACE);
+            }
+        }
+        self.due = context.now;
+    }
+
+    pub fn handle_claim(&mut self, context: &Context, from: MemberId, claim: Claim) {
+        let known = self.claims.get(&from);
+        if known.is_some_and(|known| known.sequence > claim.sequence) {
+            return;
+        }
+        let claimant = Claimant {
+            sequence: claim.sequence,
+            told: None,
+            minimum: known.is_some_and(|known| known.minimum),
+            // A node that has just joined may be heard before the roster lists it.
+            live: context.roster.get(from).is_none_or(|member| member.up),
+            expires: context.now + CLAIM_LIFE,
+            stake: claim.stake,
+        };
+        self.tendering.heard_from(from, claimant.stake.as_ref());
+        self.claims.insert(from, claimant);
+        self.due = context.now;
+    }
+
+    /// The live holders, in order of id.
+    pub fn holders(&self) -> impl Iterator<Item = (MemberId, &Stake)> + Clone {
+        let live = self.claims.iter().filter(|(_, claimant)| claimant.live);
+        live.filter_map(|(node, claimant)| Some((*node, claimant.stake.as_ref()?)))
+    }
+
+    pub fn quote(&self, needs: &Needs, total_weight: f64) -> Quote {
+        Quote {
+            priority: needs.app.worth().priority(self.cost.unwrap_or(ASSUMED_COST).0),
+            demand: self.demand,
+            total_weight,
+            cost: self.cost,
+            guaranteed: needs.minimum.cpu,
+            saturation: needs.app.spec.max_cpu,
+        }
+    }
+
+    pub fn review(&mut self, context: &mut Context, name: &AppName, demand: Rps) {
+        if !differs(demand.0, self.demand.0, 0.05) && !context.reached(self.due) {
+            return;
+        }
+        // The alarm is borrowed, to learn when this application alone next needs a look.
+        let others = std::mem::replace(&mut context.alarm, context.now + CLAIM_LIFE);
+        self.claims.retain(|_, claimant| !context.reached(claimant.expires));
+        self.follow(context.now, demand);
+        if let Some(app) = self.app.clone()
+            && context.reached(self.listen_until)
+        {
+            let minimum = context.minimum(&app);
+            self.dormant =
+                minimum.instances == 0 && demand.0 == 0.0 && context.reached(self.last_request + self.idle_time);
+            let needs = Needs { app, minimum, dormant: self.dormant };
+            self.brief_holders(context, name, &needs);
+            self.tender(context, &needs);
+        }
+        self.due = context.alarm;
+        context.wake_at(others);
+    }
+
+    fn follow(&mut self, now: Moment, demand: Rps) {
+        if self.dormant && demand.0 > 0.0 && now - self.last_request < LONGEST_IDLE_TIME {
+            self.idle_time = (self.idle_time * 4).min(LONGEST_IDLE_TIME);
+        }
+        if demand.0 > 0.0 || self.demand.0 > 0.0 {
+            self.last_request = now;
+        }
+        if demand.0 > 2.0 * self.demand.0 {
+            self.tendering.hurry(now);
+        }
+        self.demand = demand;
+    }
+}

@@ -1,0 +1,134 @@
+//! The node's positions as the valuation sees them.
+
+use bourse_protocol::{AppName, Cores, Cost, Mib, Rps, Standing};
+
+use super::Trader;
+use super::position::Position;
+use crate::pacing::differs;
+use crate::tuning::ASSUMED_COST;
+use crate::valuation::{Curve, Item, Scale, make_room};
+
+/// What could be unloaded to make room, and what that would lose.
+#[derive(Default)]
+pub struct Clearance {
+    pub unload: Vec<AppName>,
+    pub loss: f64,
+}
+
+/// Who wants memory, which decides what may be unloaded for it.
+#[derive(Clone, Copy)]
+pub enum Claimant {
+    /// Only what serves nothing yields to it.
+    Modest,
+    /// All but minimums yield to it.
+    Ordinary,
+    /// The minimums of lower priorities yield too.
+    Minimum { priority: f64 },
+}
+
+impl Trader {
+    pub(super) fn held(&self) -> impl Iterator<Item = &Position> {
+        self.positions.values().filter(|position| !position.is_leaving())
+    }
+
+    pub(super) fn position(&self, app: &AppName) -> Option<&Position> {
+        self.positions.get(app).filter(|position| !position.is_leaving())
+    }
+
+    pub(super) fn curve(&self) -> Curve {
+        Curve::new(self.capacity(), self.held().map(Position::line))
+    }
+
+    /// The memory that will be in use once every start and stop is complete.
+    pub(super) fn booked_memory(&self) -> Mib {
+        self.held().map(|position| position.memory(&self.config)).sum()
+    }
+
+    /// The memory that no instance holds now.
+    pub(super) fn free_memory(&self) -> Mib {
+        let instances = self.positions.values().flat_map(|position| &position.instances);
+        self.config.capacity.memory.saturating_sub(instances.map(|instance| instance.footprint()).sum())
+    }
+
+    /// The cheapest way to free `needed` from applications other than `except`, if it loses less than `limit`.
+    pub(super) fn clearance(
+        &self,
+        curve: &Curve,
+        needed: Mib,
+        (claimant, except): (Claimant, Option<&AppName>),
+        scale: Scale,
+        limit: f64,
+    ) -> Option<Clearance> {
+        if needed == Mib(0) {
+            return Some(Clearance::default());
+        }
+        let yields = |position: &&Position| match (position.brief.standing, claimant) {
+            _ if Some(&position.app.name) == except => false,
+            (Standing::Minimum, Claimant::Minimum { priority }) => position.quote.priority.0 < priority,
+            (Standing::Minimum, _) => false,
+            (_, Claimant::Modest) => position.booked() == 0.0 && position.outgoing == 0.0,
+            _ => true,
+        };
+        let candidates: Vec<_> = self.held().filter(yields).collect();
+        let item = |position: &&Position| Item {
+            line: position.line(),
+            memory: position.memory(&self.config),
+            bonus: match position.brief.standing {
+                Standing::Minimum => 10.0 * curve.capacity * (scale.premium + position.quote.priority.0),
+                Standing::Cover { value } => value,
+                Standing::Ordinary | Standing::Retired => 0.0,
+            } + 1e-4 * scale.unit * curve.capacity,
+        };
+        let items: Vec<_> = candidates.iter().map(item).collect();
+        let room = make_room(curve, &items, needed, scale.premium, limit)?;
+        let unload = room.unload.into_iter().map(|index| candidates[index].app.name.clone()).collect();
+        Some(Clearance { unload, loss: room.loss })
+    }
+
+    pub(super) fn unload(&mut self, clearance: &Clearance) {
+        for app in &clearance.unload {
+            if let Some(position) = self.positions.get_mut(app) {
+                position.leave();
+            }
+        }
+    }
+
+    /// Brings each position's quote up to date with what has been heard and measured.
+    pub(super) fn requote(&mut self) {
+        self.learn_speed();
+        for (name, position) in &mut self.positions {
+            let quote = &mut position.quote;
+            match self.dispatchers.sight(name) {
+                Some(sight) => {
+                    (quote.demand, position.spill) = (sight.demand, sight.spill);
+                    if sight.total_weight > 0.0 {
+                        quote.total_weight = sight.total_weight;
+                    }
+                }
+                None if self.context.roster.dispatchers().is_empty() => {
+                    (quote.demand, position.spill) = (Rps(0.0), Rps(0.0));
+                    quote.total_weight = position.brief.others_weight + position.weight;
+                }
+                None => {}
+            }
+            quote.total_weight = quote.total_weight.max(position.weight).max(position.incoming).max(f64::MIN_POSITIVE);
+            quote.cost =
+                position.meter.cost().map(|cost| Cost(cost * self.speed)).or(position.brief.cost).or(quote.cost);
+            quote.priority = position.app.worth().priority(quote.cost.unwrap_or(ASSUMED_COST).0);
+            quote.guaranteed = self.context.minimum(&position.app).cpu;
+            quote.saturation = position.app.spec.max_cpu.map(|cap| Cores(cap.0 * self.speed));
+            position.unfit = self.config.footprint(&position.app).is_none();
+        }
+    }
+
+    /// Compares what requests cost here with what they cost on the other holders.
+    fn learn_speed(&mut self) {
+        let ratios = self.held().filter_map(|position| Some((position.brief.cost?.0 / position.meter.cost()?).ln()));
+        let (count, sum) = ratios.fold((0.0, 0.0), |(count, sum), ratio| (count + 1.0, sum + ratio));
+        // Speeds are only known relative to each other, so a slight pull towards 1 keeps them all from drifting.
+        let speed = (0.95 * sum / count).exp().clamp(0.05, 20.0);
+        if count > 0.0 && differs(speed, self.speed, 0.05) {
+            self.speed = speed;
+        }
+    }
+}

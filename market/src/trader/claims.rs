@@ -1,0 +1,96 @@
+//! What a holder and each application's steward tell each other.
+
+use bourse_protocol::{Claim, Cost, MemberId, Message, Moment, Notice, Sequence, Stake, Standing, ZONE_LABEL};
+
+use super::Trader;
+use super::position::Position;
+use crate::pacing::{Backoff, differs, differs_if_known};
+use crate::steward_of;
+use crate::tuning::{ADOPTION_GRACE, CLAIM_REFRESH, RESEND_PAUSE};
+
+/// The latest claim on one application.
+#[derive(Default)]
+pub struct Posted {
+    /// The steward that it went to, and how many times that node had started.
+    steward: Option<(MemberId, u64)>,
+    sequence: Sequence,
+    stake: Option<Stake>,
+    acknowledged: Option<Moment>,
+    resend: Backoff,
+}
+
+impl Trader {
+    pub(super) fn handle_notice(&mut self, from: MemberId, Notice { app, heard, brief }: Notice) {
+        let Some(posted) = self.claims.get_mut(&app) else { return };
+        if posted.steward.is_none_or(|(steward, _)| steward != from) || heard != posted.sequence {
+            return;
+        }
+        posted.acknowledged.get_or_insert(self.context.now);
+        let Some(position) = self.positions.get_mut(&app).filter(|_| posted.stake.is_some()) else { return };
+        if std::mem::take(&mut position.needs_weight) && brief.standing != Standing::Retired {
+            let others = brief.others_weight;
+            position.weight = if others > 0.0 { others / brief.peers.len().max(1) as f64 } else { 1.0 };
+        }
+        position.brief = brief;
+    }
+
+    pub(super) fn post_claims(&mut self) {
+        let context = &mut self.context;
+        for (name, position) in &mut self.positions {
+            if position.needs_weight && context.reached(self.started + ADOPTION_GRACE) {
+                (position.needs_weight, position.weight) = (false, 1.0);
+                context.wake_at(context.now);
+            }
+            if !position.is_leaving() && !self.claims.contains_key(name) {
+                self.claims.insert(name.clone(), Posted::default());
+            }
+        }
+        let zone = self.config.labels.get(ZONE_LABEL);
+        self.claims.retain(|name, posted| {
+            let position = self.positions.get(name).filter(|position| !position.is_leaving());
+            let stake = position.map(|position| position.stake(self.speed, zone));
+            let steward = steward_of(name, &context.roster).map(|steward| (steward, context.boot_of(steward)));
+            let stale = posted.acknowledged.is_some_and(|at| context.reached(at + CLAIM_REFRESH));
+            if stale || steward != posted.steward || is_news(posted.stake.as_ref(), stake.as_ref()) {
+                *posted = Posted { steward, sequence: context.next_sequence(), stake, ..Posted::default() };
+            }
+            if let Some((steward, _)) = steward
+                && posted.acknowledged.is_none()
+                && context.reached(posted.resend.due())
+            {
+                let claim = Claim { sequence: posted.sequence, app: name.clone(), stake: posted.stake.clone() };
+                context.send(steward, Message::Claim(Box::new(claim)));
+                posted.resend.pause(context.now, RESEND_PAUSE);
+                context.wake_at(posted.resend.due());
+            }
+            posted.stake.is_some() || posted.acknowledged.is_none() && posted.resend.taken() < 4
+        });
+    }
+}
+
+impl Position {
+    fn stake(&self, speed: f64, zone: Option<&String>) -> Stake {
+        Stake {
+            // An adopted position is about to have a weight, so the steward need not find it one.
+            weight: if self.needs_weight { f64::MIN_POSITIVE } else { self.weight + self.incoming },
+            instances: self.wanted,
+            serving: self.healthy().last().map(|instance| instance.revision),
+            unfit: self.unfit,
+            short: self.app.spec.max_instances.is_some() && self.is_short(),
+            zone: zone.cloned(),
+            cost: self.meter.cost().map(|cost| Cost(cost * speed)),
+            start_time: self.start_time,
+        }
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.allotment.given < 0.99 * self.allotment.wanted
+    }
+}
+
+fn is_news(posted: Option<&Stake>, stake: Option<&Stake>) -> bool {
+    let Some((old, new)) = posted.zip(stake) else { return posted.is_some() != stake.is_some() };
+    (old.instances, old.serving, old.unfit, old.short) != (new.instances, new.serving, new.unfit, new.short)
+        || differs(old.weight, new.weight, 0.3)
+        || differs_if_known(old.cost.map(|cost| cost.0), new.cost.map(|cost| cost.0), 0.05)
+}

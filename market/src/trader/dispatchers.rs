@@ -1,0 +1,169 @@
+//! What a node and the dispatchers tell each other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bourse_protocol::{
+    AppDemand, AppName, Demand, Endpoint, Holding, Holdings, InstanceId, MemberId, Message, Moment, Rps, Sequence,
+};
+
+use super::Trader;
+use super::instance::Phase;
+use super::position::Position;
+use crate::context::Context;
+use crate::pacing::Backoff;
+use crate::tuning::{DEMAND_LIFE, RESEND_PAUSE};
+
+/// The live dispatchers.
+#[derive(Default)]
+pub struct Dispatchers(BTreeMap<MemberId, Link>);
+
+#[derive(Default)]
+struct Link {
+    boot: u64,
+    demand: Option<(Demand, Moment)>,
+    sent: Option<Holdings>,
+    resend: Backoff,
+}
+
+/// What the dispatchers together see of an application.
+pub struct Sight {
+    pub demand: Rps,
+    pub spill: Rps,
+    pub total_weight: f64,
+}
+
+impl Link {
+    fn app(&self, name: &AppName) -> Option<&AppDemand> {
+        let apps = &self.demand.as_ref()?.0.apps;
+        apps.binary_search_by(|entry| entry.app.cmp(name)).ok().map(|at| &apps[at])
+    }
+
+    fn heard(&self) -> Sequence {
+        self.demand.as_ref().map_or_else(Sequence::default, |(demand, _)| demand.heard)
+    }
+}
+
+impl Dispatchers {
+    pub fn handle_roster(&mut self, context: &Context) {
+        self.0.retain(|id, link| context.roster.is_up(*id) && context.boot_of(*id) == link.boot);
+        for id in context.roster.dispatchers() {
+            self.0.entry(*id).or_insert_with(|| Link { boot: context.boot_of(*id), ..Link::default() });
+        }
+    }
+
+    pub fn expire(&mut self, context: &mut Context) {
+        for link in self.0.values_mut() {
+            link.demand.take_if(|(_, at)| context.reached(*at + DEMAND_LIFE));
+        }
+    }
+
+    pub fn sight(&self, app: &AppName) -> Option<Sight> {
+        let mut seen = self.0.values().filter_map(|link| link.app(app)).peekable();
+        let mut sight = Sight { demand: Rps(0.0), spill: Rps(0.0), total_weight: 0.0 };
+        seen.peek()?;
+        for entry in seen {
+            sight.demand += entry.rate;
+            sight.spill += entry.spill;
+            sight.total_weight = sight.total_weight.max(entry.total_weight);
+        }
+        Some(sight)
+    }
+
+    pub fn demand(&self, app: &AppName) -> Rps {
+        self.sight(app).map_or(Rps(0.0), |sight| sight.demand)
+    }
+
+    pub fn have_released(&self, instance: InstanceId) -> bool {
+        self.0.values().all(|link| link.demand.as_ref().is_some_and(|(demand, _)| demand.released.contains(&instance)))
+    }
+}
+
+impl Trader {
+    pub(super) fn handle_demand(&mut self, from: MemberId, mut demand: Demand) {
+        let now = self.context.now;
+        let Some(link) = self.dispatchers.0.get_mut(&from) else { return };
+        if link.demand.as_ref().is_some_and(|(known, _)| known.sequence >= demand.sequence) {
+            return;
+        }
+        let sane = |number: f64| number.is_finite() && number >= 0.0;
+        demand.apps.retain(|app| [app.rate.0, app.spill.0, app.total_weight, app.completed].into_iter().all(sane));
+        let span = link.demand.as_ref().map_or(Duration::ZERO, |(_, then)| now - *then);
+        for entry in &demand.apps {
+            let Some(position) = self.positions.get_mut(&entry.app) else { continue };
+            match link.app(&entry.app).filter(|before| before.completed <= entry.completed) {
+                Some(before) => position.meter.add_requests(from, entry.completed - before.completed, span),
+                None => position.meter.interrupt(),
+            }
+        }
+        link.demand = Some((demand, now));
+        let mut senders = Vec::new();
+        for (name, position) in &mut self.positions {
+            let sends = |link: &Link| link.app(name).is_some_and(|entry| entry.rate.0 > 0.0);
+            senders.clear();
+            senders.extend(self.dispatchers.0.iter().filter(|(_, link)| sends(link)).map(|(id, _)| *id));
+            position.read_meter(now, &senders);
+        }
+    }
+
+    pub(super) fn publish_holdings(&mut self) {
+        let count = self.dispatchers.0.len() as f64;
+        for (id, link) in &mut self.dispatchers.0 {
+            let holding = |position: &Position| {
+                let own = link.app(&position.app.name).map_or(0.0, |entry| entry.rate.0);
+                let part = if position.quote.demand.0 > 0.0 { own / position.quote.demand.0 } else { 1.0 / count };
+                position.holding(if count == 1.0 { 1.0 } else { part.min(1.0) }, count)
+            };
+            let holdings: Vec<_> = self.positions.values().map(holding).collect();
+            let is_current = link.sent.as_ref().is_some_and(|sent| {
+                let pairs = || sent.holdings.iter().zip(&holdings).zip(self.positions.values());
+                sent.holdings.len() == holdings.len()
+                    && pairs().all(|((sent, (new, tolerance)), _)| is_close(sent, new, *tolerance))
+            });
+            if !is_current {
+                let holdings = holdings.into_iter().map(|(holding, _)| holding).collect();
+                link.sent = Some(Holdings { sequence: self.context.next_sequence(), holdings });
+                link.resend = Backoff::default();
+            }
+            if let Some(sent) = &link.sent
+                && link.heard() < sent.sequence
+                && self.context.reached(link.resend.due())
+            {
+                self.context.send(*id, Message::Holdings(sent.clone()));
+                link.resend.pause(self.context.now, RESEND_PAUSE);
+                self.context.wake_at(link.resend.due());
+            }
+        }
+    }
+}
+
+impl Position {
+    /// Its holding for one of `count` dispatchers, which sees `part` of the demand, and how far the rate may drift.
+    fn holding(&self, part: f64, count: f64) -> (Holding, f64) {
+        let (given, limit) = (self.allotment.given, self.allotment.limit);
+        let headroom = (limit - given).max(0.0);
+        // Half of the headroom is shared evenly, so that a dispatcher that was quiet can take a surge too.
+        let cores = given.min(limit) * part + headroom * (part + 1.0 / count) / 2.0;
+        let cost = self.quote.cost.filter(|_| self.is_serving());
+        let listed =
+            self.instances.iter().filter(|instance| matches!(instance.phase, Phase::Healthy | Phase::Draining));
+        let endpoints = listed.filter_map(|instance| {
+            let state = instance.state(self.weight > 0.0);
+            Some(Endpoint { instance: instance.id, address: instance.address?, state })
+        });
+        let holding = Holding {
+            app: self.app.name.clone(),
+            weight: self.weight,
+            rate: cost.map(|cost| Rps(cores / cost.0)),
+            expecting: (self.healthy().count() as u32) < self.wanted && (self.booked() > 0.0 || !self.is_serving()),
+            endpoints: endpoints.collect(),
+        };
+        (holding, cost.map_or(0.0, |cost| (0.001 * limit + 0.1 * headroom) / count / cost.0))
+    }
+}
+
+fn is_close(sent: &Holding, new: &Holding, tolerance: f64) -> bool {
+    let rate = sent.rate.zip(new.rate).map_or(sent.rate == new.rate, |(a, b)| (a.0 - b.0).abs() <= tolerance);
+    rate && (&sent.app, sent.weight, sent.expecting, &sent.endpoints)
+        == (&new.app, new.weight, new.expecting, &new.endpoints)
+}

@@ -1,0 +1,100 @@
+//! One instance, as the trader knows it.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bourse_protocol::{Grant, InstanceId, InstanceState, Mib, Moment, Reason, Revision, Usage};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Starting,
+    Healthy,
+    Draining,
+    Stopping,
+}
+
+pub struct Instance {
+    pub id: InstanceId,
+    pub revision: Revision,
+    pub phase: Phase,
+    /// When it entered that phase.
+    pub since: Moment,
+    pub address: Option<SocketAddr>,
+    pub grant: Grant,
+    pub reason: Reason,
+    pub usage: Usage,
+    /// The cores that it used between its last two readings.
+    pub cpu_used: f64,
+    /// Since when its memory grant has been larger than it needs.
+    pub roomy_since: Option<Moment>,
+    overhead: Mib,
+    measured_at: Option<Moment>,
+}
+
+impl Instance {
+    pub fn new(id: InstanceId, revision: Revision, grant: Grant, overhead: Mib, reason: Reason, now: Moment) -> Self {
+        Self {
+            id,
+            revision,
+            phase: Phase::Starting,
+            since: now,
+            address: None,
+            grant,
+            reason,
+            usage: Usage { memory_held: grant.memory, ..Usage::default() },
+            cpu_used: 0.0,
+            roomy_since: None,
+            overhead,
+            measured_at: None,
+        }
+    }
+
+    pub fn enter(&mut self, phase: Phase, now: Moment) {
+        (self.phase, self.since) = (phase, now);
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.phase == Phase::Healthy
+    }
+
+    /// Whether it is meant to go on running.
+    pub fn is_active(&self) -> bool {
+        matches!(self.phase, Phase::Starting | Phase::Healthy)
+    }
+
+    /// The memory that it keeps from being sold.
+    pub fn footprint(&self) -> Mib {
+        self.grant.memory.max(self.usage.memory_held) + self.overhead
+    }
+
+    pub fn state(&self, has_share: bool) -> InstanceState {
+        match self.phase {
+            Phase::Starting => InstanceState::Starting,
+            Phase::Healthy if has_share => InstanceState::Ready,
+            Phase::Healthy => InstanceState::Spare,
+            Phase::Draining => InstanceState::Draining,
+            Phase::Stopping => InstanceState::Stopping,
+        }
+    }
+
+    /// Takes a reading. Returns the CPU time used since the last, if it was serving all that while.
+    pub fn record(&mut self, now: Moment, usage: Usage) -> Option<Duration> {
+        let used = usage.cpu_time.saturating_sub(self.usage.cpu_time);
+        self.usage = usage;
+        let then = self.measured_at.replace(now)?;
+        if now > then {
+            self.cpu_used = used.div_duration_f64(now - then);
+        }
+        match self.phase {
+            Phase::Healthy => (then >= self.since).then_some(used),
+            Phase::Draining => Some(used),
+            Phase::Starting | Phase::Stopping => None,
+        }
+    }
+
+    /// The CPU time that it has probably used since its last reading; `None` until it has one while serving.
+    pub fn unread_cpu(&self, now: Moment) -> Option<f64> {
+        let then = self.measured_at.filter(|then| !self.is_healthy() || *then >= self.since)?;
+        Some(self.cpu_used * (now - then).as_secs_f64())
+    }
+}

@@ -1,0 +1,66 @@
+//! What passes between a trader and the node that drives it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bourse_protocol::{App, Grant, InstanceId, Labels, MemberId, Message, Mib, Resources, RuntimeTerms, Usage};
+
+#[derive(Clone, Debug)]
+pub struct TraderConfig {
+    pub id: MemberId,
+    pub boot: u64,
+    pub capacity: Resources,
+    pub labels: Labels,
+    pub runtimes: Vec<RuntimeTerms>,
+    /// Fixes every random choice, instance ids included. A daemon draws a new one at each start.
+    pub seed: u64,
+}
+
+/// What the trader needs done.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Send {
+        to: MemberId,
+        message: Message,
+    },
+    /// Answered by `Ready` or `Ended`.
+    Start {
+        instance: InstanceId,
+        app: Arc<App>,
+        grant: Grant,
+    },
+    Resize {
+        instance: InstanceId,
+        grant: Grant,
+    },
+    /// Answered by `Ended`. Its memory is not free until then.
+    Stop {
+        instance: InstanceId,
+    },
+}
+
+/// What the node saw an instance do.
+#[derive(Clone, Debug)]
+pub enum InstanceEvent {
+    /// It passed its first health check.
+    Ready { address: SocketAddr },
+    /// Sent a few times a second.
+    Measured(Usage),
+    /// It is gone. Unless the trader stopped it, that is a failure, and `detail` says how.
+    Ended { detail: String },
+}
+
+impl TraderConfig {
+    /// The memory that an instance of `app` takes beyond its grant, if this node has the runtime.
+    pub(crate) fn overhead(&self, app: &App) -> Option<Mib> {
+        let kind = app.spec.program.runtime();
+        self.runtimes.iter().find(|terms| terms.kind == kind).map(|terms| terms.overhead)
+    }
+
+    /// The memory that a new instance of `app` takes, if this node could ever run one.
+    pub(crate) fn footprint(&self, app: &App) -> Option<Mib> {
+        let labelled = app.spec.requires.iter().all(|(key, value)| self.labels.get(key) == Some(value));
+        let footprint = app.spec.memory + self.overhead(app)?;
+        (labelled && footprint <= self.capacity.memory).then_some(footprint)
+    }
+}

@@ -1,0 +1,172 @@
+//! Starting, replacing, draining and stopping instances.
+
+use bourse_protocol::{App, AppName, Grant, InstanceId, Mib, Reason, Revision, Standing};
+use rand::RngExt;
+
+use super::book::Claimant;
+use super::instance::{Instance, Phase};
+use super::position::Position;
+use super::{Action, InstanceEvent, Trader};
+use crate::pacing::Backoff;
+use crate::tuning::{DRAIN_TIME, FAILURE_PAUSE, PROVEN_AFTER, STICKY_DRAIN_TIME};
+
+/// The recent failures of one revision of an application on this node.
+pub struct Failures {
+    pub revision: Revision,
+    pub detail: String,
+    pub pause: Backoff,
+}
+
+impl Failures {
+    pub fn concern(&self, app: &App) -> bool {
+        self.revision == app.revision
+    }
+}
+
+impl Trader {
+    /// Takes note of what an instance did, and says whether that calls for a decision.
+    pub(super) fn observe(&mut self, id: InstanceId, event: InstanceEvent) -> bool {
+        let now = self.context.now;
+        let found = self.positions.values_mut().find_map(|position| {
+            let at = position.instances.iter().position(|instance| instance.id == id)?;
+            Some((position, at))
+        });
+        let Some((position, at)) = found else { return false };
+        let instance = &mut position.instances[at];
+        match event {
+            InstanceEvent::Measured(usage) => {
+                let held = instance.usage.memory_held;
+                if let Some(used) = instance.record(now, usage) {
+                    position.meter.add_cpu(used);
+                }
+                return held != usage.memory_held || instance.wants_resizing(&position.app.spec);
+            }
+            InstanceEvent::Ready { address } if instance.phase == Phase::Starting => {
+                if instance.reason != Reason::Adopted {
+                    position.start_time = Some(now - instance.since);
+                }
+                instance.address = Some(address);
+                instance.enter(Phase::Healthy, now);
+            }
+            InstanceEvent::Ready { .. } => return false,
+            InstanceEvent::Ended { detail } => {
+                let ended = position.instances.remove(at);
+                position.meter.interrupt();
+                if ended.is_active() && ended.revision == position.app.revision {
+                    let (name, revision) = (position.app.name.clone(), ended.revision);
+                    let mut pause = self.failures.get(&name).map_or_else(Backoff::default, |earlier| earlier.pause);
+                    pause.pause(now, FAILURE_PAUSE);
+                    self.failures.insert(name, Failures { revision, detail, pause });
+                    if !position.instances.iter().any(Instance::is_active) {
+                        position.leave();
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    pub(super) fn is_backing_off(&self, app: &AppName) -> bool {
+        self.failures.get(app).is_some_and(|failures| self.context.now < failures.pause.due())
+    }
+
+    pub(super) fn tend_instances(&mut self) {
+        self.shed_excess_memory();
+        let incomplete = |position: &&Position| (position.current().count() as u32) < position.wanted;
+        let names: Vec<_> = self.held().filter(incomplete).map(|position| position.app.name.clone()).collect();
+        for name in &names {
+            self.add_instance(name);
+        }
+        for position in self.positions.values_mut() {
+            if position.brief.standing == Standing::Retired || position.unfit && !position.is_serving() {
+                position.leave();
+            }
+            position.retire_surplus(self.context.now);
+            let sticky = position.app.spec.sticky && self.context.catalogue.apps.contains_key(&position.app.name);
+            // Sessions are waited for only while nothing else waits for the memory.
+            let patience = if sticky && names.is_empty() { STICKY_DRAIN_TIME } else { DRAIN_TIME };
+            for instance in position.instances.iter_mut().filter(|instance| instance.phase == Phase::Draining) {
+                if instance.address.is_none()
+                    || self.dispatchers.have_released(instance.id)
+                    || self.context.reached(instance.since + patience)
+                {
+                    instance.enter(Phase::Stopping, self.context.now);
+                    self.context.actions.push_back(Action::Stop { instance: instance.id });
+                }
+            }
+        }
+        self.positions.retain(|_, position| !position.is_leaving() || !position.instances.is_empty());
+        self.failures.retain(|name, failures| {
+            let healthy = self.positions.get(name).and_then(|held| held.current().filter(|i| i.is_healthy()).last());
+            let quiet_since = healthy.map_or(failures.pause.due() + 10 * PROVEN_AFTER, |instance| instance.since);
+            !self.context.reached(quiet_since.max(failures.pause.due()) + PROVEN_AFTER)
+        });
+    }
+
+    /// The books can outgrow the node when an application is made larger, or instances are adopted.
+    fn shed_excess_memory(&mut self) {
+        let excess = self.booked_memory().saturating_sub(self.config.capacity.memory);
+        if excess > Mib(0) {
+            let (curve, anyone) = (self.curve(), Claimant::Minimum { priority: f64::INFINITY });
+            if let Some(clearance) = self.clearance(&curve, excess, (anyone, None), curve.scale, f64::INFINITY) {
+                self.unload(&clearance);
+            }
+        }
+    }
+
+    fn add_instance(&mut self, name: &AppName) {
+        let Some(app) = self.position(name).map(|position| position.app.clone()) else { return };
+        let Some(footprint) = self.config.footprint(&app) else { return };
+        if self.failures.get(name).is_some_and(|failures| !self.context.reached(failures.pause.due())) {
+            return;
+        }
+        if footprint > self.free_memory() {
+            return self.make_way(name, footprint);
+        }
+        let Some(position) = self.positions.get_mut(name) else { return };
+        let id = InstanceId(self.context.rng.random());
+        let grant = Grant { memory: app.spec.memory, ..position.first_grant(self.speed, self.config.capacity.cpu) };
+        let overhead = footprint.saturating_sub(grant.memory);
+        let reason = position.reason.clone();
+        position.instances.push(Instance::new(id, app.revision, grant, overhead, reason, self.context.now));
+        self.context.actions.push_back(Action::Start { instance: id, app, grant });
+        self.note_change(self.context.now);
+    }
+
+    /// Finds memory for a replacement: from spares if that is enough, or else from the instance that it replaces.
+    fn make_way(&mut self, name: &AppName, footprint: Mib) {
+        let Some(position) = self.position(name) else { return };
+        let outdated = |instance: &Instance| instance.is_active() && instance.revision != position.app.revision;
+        let Some(at) = position.instances.iter().position(outdated) else { return };
+        let active: Mib = position.instances.iter().filter(|i| i.is_active()).map(Instance::footprint).sum();
+        let others = self.booked_memory().saturating_sub(position.memory(&self.config));
+        let needed = (others + active + footprint).saturating_sub(self.config.capacity.memory);
+        let curve = self.curve();
+        match self.clearance(&curve, needed, (Claimant::Modest, Some(name)), curve.scale, f64::INFINITY) {
+            Some(clearance) => self.unload(&clearance),
+            None => {
+                if let Some(position) = self.positions.get_mut(name) {
+                    position.instances[at].enter(Phase::Draining, self.context.now);
+                }
+            }
+        }
+    }
+}
+
+impl Position {
+    /// Drains the instances that are no longer wanted. An outdated one serves until a new one is healthy.
+    fn retire_surplus(&mut self, now: bourse_protocol::Moment) {
+        let revision = self.app.revision;
+        let mut places = self.wanted as usize;
+        let mut places_for_outdated = places.saturating_sub(self.current().filter(|i| i.is_healthy()).count());
+        for instance in self.instances.iter_mut().filter(|instance| instance.is_active()) {
+            let places = if instance.revision == revision { &mut places } else { &mut places_for_outdated };
+            let may_serve =
+                instance.revision == revision || instance.is_healthy() || instance.reason == Reason::Adopted;
+            match places.checked_sub(1).filter(|_| may_serve) {
+                Some(left) => *places = left,
+                None => instance.enter(Phase::Draining, now),
+            }
+        }
+    }
+}

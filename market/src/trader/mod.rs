@@ -1,0 +1,183 @@
+//! A node's side of the market.
+
+mod allotment;
+mod bidding;
+mod book;
+mod buying;
+mod claims;
+mod dispatchers;
+mod instance;
+mod interface;
+mod lifecycle;
+mod meter;
+mod position;
+mod report;
+mod selling;
+mod sizing;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bourse_protocol::{App, AppName, Catalogue, Grant, InstanceId, MemberId, Message, Moment, Reason, Roster};
+use jiff::Timestamp;
+
+use self::bidding::OpenBid;
+use self::buying::Purchase;
+use self::claims::Posted;
+use self::dispatchers::Dispatchers;
+use self::instance::Instance;
+pub use self::interface::{Action, InstanceEvent, TraderConfig};
+use self::lifecycle::Failures;
+use self::position::Position;
+use self::selling::Selling;
+use crate::context::Context;
+use crate::steward::Steward;
+use crate::tuning::{ADOPTION_GRACE, BATCH, CLAIM_REFRESH, STEWARD_GRACE};
+
+pub struct Trader {
+    config: TraderConfig,
+    context: Context,
+    steward: Steward,
+    positions: BTreeMap<AppName, Position>,
+    dispatchers: Dispatchers,
+    claims: BTreeMap<AppName, Posted>,
+    failures: BTreeMap<AppName, Failures>,
+    bids: Vec<OpenBid>,
+    purchases: Vec<Purchase>,
+    selling: Selling,
+    /// How many standard cores one of this node's is worth.
+    speed: f64,
+    started: Moment,
+    /// Until the catalogue is known, nothing can be said to be missing from it.
+    has_catalogue: bool,
+}
+
+impl Trader {
+    pub fn new(now: Moment, config: TraderConfig) -> Self {
+        Self {
+            context: Context::new(now, &config),
+            config,
+            steward: Steward::default(),
+            positions: BTreeMap::new(),
+            dispatchers: Dispatchers::default(),
+            claims: BTreeMap::new(),
+            failures: BTreeMap::new(),
+            bids: Vec::new(),
+            purchases: Vec::new(),
+            selling: Selling::default(),
+            speed: 1.0,
+            started: now,
+            has_catalogue: false,
+        }
+    }
+
+    /// Takes on an instance that outlived the last daemon, before any other input. `Ready` or `Ended` follows.
+    pub fn adopt(&mut self, now: Moment, instance: InstanceId, app: Arc<App>, grant: Grant) {
+        self.note_change(now);
+        let overhead = self.config.overhead(&app).unwrap_or_default();
+        let position = self.positions.entry(app.name.clone()).or_insert_with(|| Position::adopted(app.clone()));
+        position.instances.push(Instance::new(instance, app.revision, grant, overhead, Reason::Adopted, now));
+        let same_revision = position.instances.iter().filter(|instance| instance.revision == app.revision).count();
+        position.wanted = position.wanted.max(same_revision as u32);
+    }
+
+    /// Tells the time of day, which only reservations and reports use. Call it at the start, and now and then.
+    pub fn handle_wall_clock(&mut self, now: Moment, wall: Timestamp) {
+        self.context.clock = (now, wall);
+    }
+
+    pub fn handle_roster(&mut self, now: Moment, roster: Arc<Roster>) {
+        self.note_change(now);
+        self.context.roster = roster;
+        self.steward.handle_roster(&self.context);
+        self.dispatchers.handle_roster(&self.context);
+        self.selling.hurry(now);
+    }
+
+    pub fn handle_catalogue(&mut self, now: Moment, catalogue: Arc<Catalogue>) {
+        self.note_change(now);
+        for (name, position) in &mut self.positions {
+            match catalogue.apps.get(name) {
+                Some(app) => position.revise(app),
+                None => position.leave(),
+            }
+        }
+        self.failures.retain(|name, failures| catalogue.apps.get(name).is_some_and(|app| failures.concern(app)));
+        // A node's first applications may have been running for long, and their holders have yet to hear of it.
+        let first = self.context.catalogue.apps.is_empty() && self.context.roster.nodes().len() > 1;
+        let listen_until = if first { now + STEWARD_GRACE } else { now.max(self.started + STEWARD_GRACE) };
+        self.context.catalogue = catalogue;
+        self.has_catalogue = true;
+        self.steward.appoint(&self.context, listen_until);
+        self.selling.hurry(now);
+    }
+
+    pub fn handle_message(&mut self, now: Moment, from: MemberId, message: Message) {
+        self.context.now = now;
+        match message {
+            Message::Offer(offer) => return self.handle_offer(from, &offer),
+            Message::Tender(tender) => return self.handle_tender(from, &tender),
+            Message::Bid(bid) if self.selling.is_for(&bid) => return self.handle_bid(from, *bid),
+            Message::Bid(bid) => return self.steward.handle_bid(&mut self.context, from, *bid),
+            Message::Holdings(_) | Message::Unknown => return,
+            Message::Demand(demand) => self.handle_demand(from, demand),
+            Message::Claim(claim) => self.steward.handle_claim(&self.context, from, *claim),
+            Message::Notice(notice) => self.handle_notice(from, *notice),
+            Message::Award(award) => self.handle_award(from, award),
+            Message::Receipt(receipt) => {
+                self.steward.handle_receipt(from, receipt);
+                self.handle_receipt(from, receipt);
+            }
+        }
+        self.note_change(now);
+    }
+
+    pub fn handle_instance(&mut self, now: Moment, instance: InstanceId, event: InstanceEvent) {
+        self.context.now = now;
+        if self.observe(instance, event) {
+            self.note_change(now);
+        }
+    }
+
+    pub fn handle_timeout(&mut self, now: Moment) {
+        self.context.now = now;
+        self.context.alarm = now + CLAIM_REFRESH;
+        if !self.has_catalogue {
+            return;
+        }
+        self.dispatchers.expire(&mut self.context);
+        self.requote();
+        self.tend_instances();
+        self.settle_purchases();
+        self.sell();
+        self.allot();
+        self.resize();
+        // Records that left out an adopted instance would take it out of service for no reason.
+        if !self.positions.values().any(Position::is_being_adopted)
+            || self.context.reached(self.started + ADOPTION_GRACE)
+        {
+            self.publish_holdings();
+        }
+        self.post_claims();
+        self.steward.review(&mut self.context, |app| self.dispatchers.demand(app));
+    }
+
+    /// When `handle_timeout` is next due. Any input may change it.
+    pub fn poll_timeout(&self) -> Moment {
+        self.context.alarm
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.context.actions.pop_front()
+    }
+
+    fn note_change(&mut self, now: Moment) {
+        self.context.now = now;
+        self.context.wake_at(now + BATCH);
+    }
+
+    /// In standard cores.
+    fn capacity(&self) -> f64 {
+        (self.config.capacity.cpu.0 * self.speed).max(1e-9)
+    }
+}

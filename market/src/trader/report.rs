@@ -1,0 +1,59 @@
+//! What a trader says of itself.
+
+use bourse_protocol::{Cause, Cores, InstanceReport, Moment, NodeReport, Obstacle, Prices};
+
+use super::Trader;
+use super::position::Position;
+
+impl Trader {
+    pub fn report(&self, _now: Moment) -> NodeReport {
+        let failing = self.failures.iter().map(|(app, failures)| Obstacle {
+            app: app.clone(),
+            cause: Cause::Failing {
+                revision: failures.revision,
+                failures: failures.pause.taken(),
+                detail: failures.detail.clone(),
+            },
+        });
+        let short = (self.held().filter(|position| position.is_short()))
+            .map(|position| Obstacle { app: position.app.name.clone(), cause: self.why_short(position) });
+        NodeReport {
+            capacity: self.config.capacity,
+            labels: self.config.labels.clone(),
+            runtimes: self.config.runtimes.clone(),
+            instances: self.positions.values().flat_map(Position::reports).collect(),
+            prices: Prices { core: self.curve().price() * self.speed, gib: 0.0 },
+            trades: self.selling.trades.iter().cloned().collect(),
+            obstacles: failing.chain(short).collect(),
+        }
+    }
+
+    fn why_short(&self, position: &Position) -> Cause {
+        let ahead = |other: &&Position| {
+            other.app.name != position.app.name
+                && other.allotment.given > 0.0
+                && (other.quote.priority > position.quote.priority || other.allotment.guaranteed > 0.0)
+        };
+        let largest = self.held().filter(ahead).max_by(|a, b| a.allotment.given.total_cmp(&b.allotment.given));
+        largest.map_or(Cause::NoCpu, |other| Cause::Outbid { by: other.app.name.clone() })
+    }
+}
+
+impl Position {
+    fn reports(&self) -> impl Iterator<Item = InstanceReport> {
+        let weight = self.weight / self.healthy().count().max(1) as f64;
+        self.instances.iter().map(move |instance| InstanceReport {
+            id: instance.id,
+            app: self.app.name.clone(),
+            revision: instance.revision,
+            state: instance.state(weight > 0.0),
+            address: instance.address,
+            weight: if instance.is_healthy() { weight } else { 0.0 },
+            grant: instance.grant,
+            cpu_used: Cores(instance.cpu_used),
+            working_set: instance.usage.working_set,
+            cpu_ms_per_request: self.meter.cost().map(|cost| cost * 1000.0),
+            reason: instance.reason.clone(),
+        })
+    }
+}

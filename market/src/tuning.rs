@@ -1,0 +1,115 @@
+//! The market's constants. Values are in units of the lowest priority at stake, for each second.
+
+use std::time::Duration;
+
+use bourse_protocol::{Cores, Cost};
+
+const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+// Valuation
+
+/// The cost of one more core of load on a full node. It falls with utilisation, which is what evens loads out.
+pub const LOAD_COST: f64 = 0.1;
+/// The cost of a start, for each core of the smaller party.
+pub const START_COST: f64 = 0.01;
+/// The cost of filling a node's memory, for each of its cores. It steers new instances to empty nodes.
+pub const MEMORY_COST: f64 = 0.002;
+/// The least gain worth a trade, for each core of the smaller party.
+pub const MARGIN: f64 = 1e-6;
+/// Loads are evened out only by a node that is at least this busy...
+pub const BALANCE_FROM: f64 = 0.5;
+/// ...and only with a buyer whose utilisation is lower by this part of the seller's headroom.
+pub const BALANCE_GAP: f64 = 0.3;
+/// How a seller ranks a gain that must wait for a start, beside one that is there at once.
+pub const COLD_DISCOUNT: f64 = 0.3;
+/// Stands in for a cost that nobody has measured yet.
+pub const ASSUMED_COST: Cost = Cost(0.005);
+/// The most load that an application is assumed to have before its cost is measured.
+pub const ASSUMED_LOAD: Cores = Cores(0.25);
+/// The knapsack settles for its best answer after this many branches.
+pub const KNAPSACK_BRANCHES: u32 = 2_000;
+
+// Auctions
+
+/// How many peers, drawn at random, hear an offer or tender.
+pub const AUDIENCE: usize = 8;
+/// A tender for a minimum that nobody answers is heard by twice as many each time, up to this.
+pub const WIDEST_AUDIENCE: usize = 128;
+/// How many other holders each holder knows, and how many of them all hear an offer.
+pub const PEERS_KNOWN: usize = 6;
+pub const PEERS_ASKED: usize = 8;
+/// How long a seller gathers bids. Later ones are judged singly.
+pub const BIDDING_TIME: Duration = ms(60);
+/// How long a bid sets capacity aside.
+pub const BID_HOLD: Duration = ms(120);
+/// How long a bid can be awarded, and a seller waits for word of an award.
+pub const BID_LIFE: Duration = secs(3);
+/// The most bids that a buyer or an auction remembers.
+pub const MAX_BIDS: usize = 256;
+/// The pause after an auction doubles from the first to the second while nothing sells.
+pub const OFFER_PAUSE: (Duration, Duration) = (ms(150), secs(4));
+pub const TENDER_PAUSE: (Duration, Duration) = (ms(200), secs(4));
+/// The same for what is merely desirable: even loads, spares and zones.
+pub const TIDY_PAUSE: (Duration, Duration) = (ms(300), secs(60));
+/// A change in utilisation that makes a new offer worthwhile.
+pub const NEWS: f64 = 0.004;
+/// How many trades a report lists.
+pub const TRADES_KEPT: usize = 32;
+
+// Records
+
+/// Inputs that arrive within this time share one decision.
+pub const BATCH: Duration = ms(2);
+/// The pause before an unacknowledged record or award is sent again.
+pub const RESEND_PAUSE: (Duration, Duration) = (ms(500), secs(8));
+/// How long a settled purchase is remembered, and a sale outlasts a silent buyer.
+pub const RECEIPT_LIFE: Duration = secs(20);
+pub const CLAIM_REFRESH: Duration = secs(60);
+pub const CLAIM_LIFE: Duration = secs(150);
+/// A dispatcher repeats itself after a change, ever more slowly.
+pub const DEMAND_PAUSE: (Duration, Duration) = (ms(600), secs(8));
+pub const DEMAND_LIFE: Duration = secs(30);
+/// How long a new steward listens for holders before it believes that there are none.
+pub const STEWARD_GRACE: Duration = secs(1);
+/// How long a restarted node has to find its instances healthy before its old records lapse.
+pub const ADOPTION_GRACE: Duration = secs(3);
+/// How long requests are held for an application that nobody has yet taken on.
+pub const PLACEMENT_WAIT: Duration = secs(6);
+
+// Instances
+
+/// The pause after a failure doubles from the first to the second.
+pub const FAILURE_PAUSE: (Duration, Duration) = (ms(500), secs(60));
+/// An instance that has been healthy for this long clears its application's failures.
+pub const PROVEN_AFTER: Duration = secs(30);
+/// The longest wait for dispatchers to let go of an instance, without and with sticky sessions.
+pub const DRAIN_TIME: Duration = secs(30);
+pub const STICKY_DRAIN_TIME: Duration = secs(600);
+/// An application with no minimum stops after this long without a request.
+pub const IDLE_TIME: Duration = secs(60);
+/// Each time that proves premature the wait is four times longer, up to this.
+pub const LONGEST_IDLE_TIME: Duration = secs(3600);
+/// A reservation takes effect this early, so that its instances are warm in time.
+pub const RESERVATION_LEAD: Duration = secs(120);
+/// A memory grant is this multiple of the working set.
+pub const MEMORY_HEADROOM: f64 = 1.3;
+/// How long a grant must have been too large before it shrinks.
+pub const SHRINK_AFTER: Duration = secs(5);
+pub const LEAST_CPU_GRANT: Cores = Cores(0.01);
+
+// Measurement
+
+/// The shortest time over which CPU is set against requests.
+pub const METER_WINDOW: Duration = ms(500);
+/// How long a measurement of cost takes to fade.
+pub const METER_MEMORY: Duration = secs(10);
+/// How long a steady demand is averaged over.
+pub const DEMAND_MEMORY: Duration = secs(4);
+/// How many standard deviations make a change in demand, rather than noise.
+pub const SURGE_DEVIATIONS: f64 = 4.0;

@@ -1,0 +1,5 @@
+//! Real traders and routers, on a virtual clock.
+
+mod lifecycle;
+mod rig;
+mod trading;

@@ -1,0 +1,136 @@
+//! A node: a trader, and the instances that it runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
+use bourse_protocol::{
+    App, AppName, Cores, Grant, InstanceId, Labels, MemberId, Mib, Moment, Resources, RuntimeKind, RuntimeTerms, Usage,
+};
+use rand::{Rng, RngExt};
+
+use super::Workload;
+
+pub struct Machine {
+    pub config: TraderConfig,
+    pub trader: Trader,
+    pub up: bool,
+    /// How fast its cores are.
+    pub speed: f64,
+    /// An application whose instances crash here.
+    pub crashes: Option<AppName>,
+    pub guests: BTreeMap<InstanceId, Guest>,
+    pub starts: u32,
+    pub stops: u32,
+}
+
+pub struct Guest {
+    pub app: Arc<App>,
+    pub grant: Grant,
+    pub usage: Usage,
+    pub healthy: bool,
+    /// Whether the trader knows that it is healthy.
+    announced: bool,
+    stopping: bool,
+    started: Moment,
+}
+
+impl Machine {
+    pub fn new(rng: &mut impl Rng, cpu: f64, memory: Mib) -> Self {
+        let config = TraderConfig {
+            id: MemberId(rng.random()),
+            boot: 1,
+            capacity: Resources { cpu: Cores(cpu), memory },
+            labels: Labels::new(),
+            runtimes: vec![RuntimeTerms {
+                kind: RuntimeKind::Process,
+                overhead: Mib(0),
+                unenforced: None,
+                weak_isolation: None,
+            }],
+            seed: rng.random(),
+        };
+        let trader = Trader::new(Moment::default(), config.clone());
+        Self { config, trader, up: true, speed: 1.0, crashes: None, guests: BTreeMap::new(), starts: 0, stops: 0 }
+    }
+
+    pub fn kill(&mut self) {
+        self.up = false;
+        self.guests.clear();
+    }
+
+    pub fn restart(&mut self, now: Moment) {
+        self.up = true;
+        self.config.boot += 1;
+        self.config.seed += 1;
+        self.trader = Trader::new(now, self.config.clone());
+        self.guests.retain(|_, guest| !guest.stopping);
+        for (id, guest) in &mut self.guests {
+            guest.announced = false;
+            self.trader.adopt(now, *id, guest.app.clone(), guest.grant);
+        }
+    }
+
+    pub fn advance(&mut self, now: Moment, workloads: &BTreeMap<AppName, Workload>) {
+        self.guests.retain(|id, guest| {
+            let workload = &workloads[&guest.app.name];
+            let booted = now - guest.started >= workload.start_time;
+            let broken = self.crashes.as_ref() == Some(&guest.app.name) || workload.broken == Some(guest.app.revision);
+            if guest.stopping || booted && broken {
+                self.trader.handle_instance(now, *id, InstanceEvent::Ended { detail: "exit status 1".into() });
+                return false;
+            }
+            if booted && !guest.announced {
+                (guest.healthy, guest.announced) = (true, true);
+                self.trader.handle_instance(now, *id, InstanceEvent::Ready { address: ([127, 0, 0, 1], 80).into() });
+            }
+            true
+        });
+        if self.trader.poll_timeout() <= now {
+            self.trader.handle_timeout(now);
+        }
+    }
+
+    pub fn perform(&mut self, now: Moment, action: Action) {
+        match action {
+            Action::Start { instance, app, grant } => {
+                self.starts += 1;
+                let usage = Usage { memory_held: grant.memory, ..Usage::default() };
+                let guest =
+                    Guest { app, grant, usage, healthy: false, announced: false, stopping: false, started: now };
+                self.guests.insert(instance, guest);
+            }
+            Action::Resize { instance, grant } => self.guests.get_mut(&instance).unwrap().grant = grant,
+            Action::Stop { instance } => {
+                self.stops += 1;
+                let guest = self.guests.get_mut(&instance).unwrap();
+                (guest.stopping, guest.healthy) = (true, false);
+            }
+            Action::Send { .. } => unreachable!("the rig carries messages"),
+        }
+        let overhead = self.config.runtimes[0].overhead;
+        let held: Mib =
+            self.guests.values().map(|guest| guest.grant.memory.max(guest.usage.memory_held) + overhead).sum();
+        assert!(held <= self.config.capacity.memory, "a node holds {held} of {}", self.config.capacity.memory);
+    }
+
+    /// Reports what each instance used over `period`, given the cores that its requests took.
+    pub fn measure(
+        &mut self,
+        now: Moment,
+        period: Duration,
+        workloads: &BTreeMap<AppName, Workload>,
+        busy: &BTreeMap<InstanceId, f64>,
+    ) {
+        for (id, guest) in &mut self.guests {
+            let workload = &workloads[&guest.app.name];
+            let cores =
+                if guest.healthy { workload.idle_cpu + busy.get(id).unwrap_or(&0.0) } else { workload.boot_cpu };
+            guest.usage.cpu_time += period.mul_f64(cores);
+            guest.usage.working_set = workload.working_set;
+            guest.usage.memory_held = guest.grant.memory.max(guest.usage.memory_held.min(workload.clings_to));
+            self.trader.handle_instance(now, *id, InstanceEvent::Measured(guest.usage));
+        }
+    }
+}

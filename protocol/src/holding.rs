@@ -1,0 +1,128 @@
+//! Who holds what, and how much is wanted. Each record has one writer and is sent whole.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AppName, Cost, InstanceId, InstanceState, MemberId, Revision, Rps, Sequence};
+
+/// All that a node holds, for one dispatcher. It is repeated until a `Demand` acknowledges it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holdings {
+    pub sequence: Sequence,
+    /// In order of application.
+    pub holdings: Vec<Holding>,
+}
+
+/// One node's part in one application.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub app: AppName,
+    /// Its share is this over the sum for all holdings with a healthy instance.
+    pub weight: f64,
+    /// The most that the receiving dispatcher may send, once the cost of a request is known.
+    pub rate: Option<Rps>,
+    /// Whether an instance is on its way.
+    pub expecting: bool,
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// An instance that is healthy or draining.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub instance: InstanceId,
+    pub address: SocketAddr,
+    pub state: InstanceState,
+}
+
+/// What one dispatcher sees of the applications that a node holds or stewards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub sequence: Sequence,
+    /// The node's latest holdings that the dispatcher has.
+    pub heard: Sequence,
+    /// In order of application.
+    pub apps: Vec<AppDemand>,
+    /// Draining instances that the dispatcher has finished with.
+    pub released: Vec<InstanceId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AppDemand {
+    pub app: AppName,
+    /// All the requests that arrive at this dispatcher, served or not.
+    pub rate: Rps,
+    /// The sum of the weights that it routes by.
+    pub total_weight: f64,
+    /// What the node serves beyond its share, because other holders are full.
+    pub spill: Rps,
+    /// How many requests the node has completed so far.
+    pub completed: f64,
+    /// The sum of their times to the head of the reply.
+    pub latency: Duration,
+}
+
+/// What a holder tells an application's steward. It is repeated until a `Notice` acknowledges it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub sequence: Sequence,
+    pub app: AppName,
+    /// `None` once the node has let the application go.
+    pub stake: Option<Stake>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stake {
+    /// With what it has bought and is not yet serving.
+    pub weight: f64,
+    /// How many it runs or is about to start.
+    pub instances: u32,
+    /// The revision that it is serving, if any.
+    pub serving: Option<Revision>,
+    /// The node can no longer run the application, and serves on only until it is relieved.
+    pub unfit: bool,
+    /// It cannot serve all of its share.
+    pub short: bool,
+    pub zone: Option<String>,
+    /// As measured there.
+    pub cost: Option<Cost>,
+    pub start_time: Option<Duration>,
+}
+
+/// What a steward tells a holder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub app: AppName,
+    /// The holder's latest claim that the steward has.
+    pub heard: Sequence,
+    pub brief: Brief,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Brief {
+    pub standing: Standing,
+    /// A few of the other holders.
+    pub peers: Vec<MemberId>,
+    /// Whether this holder may cause another instance to start, here or elsewhere.
+    pub may_add: bool,
+    /// The weight of the other holders, for a node that has no dispatcher to tell it.
+    pub others_weight: f64,
+    /// The mean over the holders, if at least two have measured it.
+    pub cost: Option<Cost>,
+}
+
+/// What a holding is worth apart from the requests that it serves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "standing", rename_all = "snake_case")]
+pub enum Standing {
+    /// It counts towards the application's minimum, and yields only to the minimum of a higher priority.
+    Minimum,
+    /// It is worth `value` for each second, as cover for demand that may come.
+    Cover { value: f64 },
+    /// It must stop.
+    Retired,
+    #[default]
+    #[serde(other)]
+    Ordinary,
+}
