@@ -30,11 +30,6 @@ enum Benchmark {
     },
     /// Each baseline's best settings for those replays
     Tune(Replays),
-    /// Each baseline's best settings for scenarios of your own
-    TuneFiles {
-        #[arg(required = true)]
-        scenarios: Vec<PathBuf>,
-    },
     /// The servers that serve 99.9% of the value in those replays
     Servers {
         #[command(flatten)]
@@ -65,7 +60,7 @@ struct Policies {
 
 #[derive(clap::Args)]
 struct Replays {
-    /// CSV files of requests for each second
+    /// CSV files of requests for each second, or scenarios of your own in JSON, which then make one case
     #[arg(required = true)]
     traces: Vec<PathBuf>,
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..=1000))]
@@ -84,6 +79,10 @@ struct Case {
 
 impl Replays {
     fn cases(&self) -> Result<Vec<Case>> {
+        if self.traces.iter().all(|path| path.extension().is_some_and(|extension| extension == "json")) {
+            let scenarios = self.traces.iter().map(|path| read(path, Scenario::from_json)).collect::<Result<_>>()?;
+            return Ok(vec![Case { name: "as given".to_owned(), scenarios }]);
+        }
         let traces: Vec<_> = self.traces.iter().map(|path| read(path, Trace::parse)).collect::<Result<_>>()?;
         let mut cases = Vec::new();
         for &peak_load in &self.peak_load {
@@ -227,10 +226,6 @@ fn main() -> Result<()> {
             compare(&replays, &policies, |policy, scenarios| Ok(percent(mean_loss(policy, scenarios)?)))
         }
         Benchmark::Tune(replays) => tune(&replays.cases()?),
-        Benchmark::TuneFiles { scenarios } => {
-            let scenarios = scenarios.iter().map(|path| read(path, Scenario::from_json)).collect::<Result<_>>()?;
-            tune(&[Case { name: "files".to_owned(), scenarios }])
-        }
         Benchmark::Servers { replays, policies } => compare(&replays, &policies, servers),
         Benchmark::Chart { replays, policies } => chart(&replays, &policies),
         Benchmark::Forecast { traces } => forecast(&traces),

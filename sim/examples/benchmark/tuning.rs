@@ -5,13 +5,14 @@ use bourse_sim::{Outcome, PolicyChoice, Scenario};
 use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
 
 /// A setting and the values to try.
-type Axis = (&'static str, &'static [f64]);
+type Axis = (&'static str, &'static [&'static str]);
 
 const PODS: &[Axis] = &[
-    ("target", &[0.5, 0.7, 0.85, 1.0, 1.2, 1.4, 1.7, 2.0]),
-    ("minimum", &[1.0, 2.0, 3.0, 4.0]),
-    ("pod", &[0.06, 0.125, 0.25, 0.5, 1.0, 2.0]),
-    ("largest_pod", &[0.03, 0.06, 0.125, 0.25, 0.5]),
+    ("target", &["0.7", "0.85", "1", "1.2", "1.4", "1.7", "2"]),
+    ("minimum", &["1", "2", "3"]),
+    ("smallest_pod", &["0.03", "0.125", "0.25", "0.5", "1"]),
+    ("pod", &["0.25", "0.5", "1", "2"]),
+    ("largest_pod", &["0.125", "0.25", "0.5", "1"]),
 ];
 
 pub struct Baseline {
@@ -21,8 +22,8 @@ pub struct Baseline {
 }
 
 pub const BASELINES: [Baseline; 5] = [
-    Baseline { prefix: "static:", axes: &[("minimum", &[1.0, 2.0, 3.0, 4.0])] },
-    Baseline { prefix: "paper:", axes: &[("target", &[0.7, 0.8, 0.9, 0.95, 1.0])] },
+    Baseline { prefix: "static:", axes: &[("minimum", &["1", "2", "3", "4"])] },
+    Baseline { prefix: "paper:", axes: &[("unload", &["false"]), ("audience", &["4", "8"])] },
     Baseline { prefix: "hpa:", axes: PODS },
     Baseline { prefix: "knative:", axes: PODS },
     Baseline { prefix: "knative:assisted=true,", axes: PODS },

@@ -20,20 +20,27 @@ pub struct HpaSettings {
     /// The use of a pod's request at which it aims.
     target: Ratio,
     pod: Ratio,
+    smallest_pod: Ratio,
     largest_pod: Ratio,
     minimum: u8,
 }
 
 impl Default for HpaSettings {
     fn default() -> Self {
-        Self { target: Ratio(0.8), pod: Ratio(0.5), largest_pod: Ratio(0.25), minimum: 1 }
+        Self { target: Ratio(0.8), pod: Ratio(1.0), smallest_pod: Ratio(0.5), largest_pod: Ratio(0.5), minimum: 1 }
     }
 }
 
 impl HpaSettings {
     pub fn policy(&self, scenario: &Scenario) -> Box<dyn Policy> {
         let minimum = self.minimum.max(1).into();
-        let template = Template { pod: self.pod.0, largest_pod: self.largest_pod.0, minimum, assisted: false };
+        let template = Template {
+            pod: self.pod.0,
+            smallest_pod: self.smallest_pod.0,
+            largest_pod: self.largest_pod.0,
+            minimum,
+            assisted: false,
+        };
         let hpa = || Hpa { target: self.target.0, served: Reader::default(), wishes: VecDeque::new() };
         Box::new(Pods::new(scenario, template, hpa))
     }

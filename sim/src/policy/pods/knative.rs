@@ -20,6 +20,7 @@ pub struct KnativeSettings {
     /// The part of a pod's capacity at which it aims.
     target: Ratio,
     pod: Ratio,
+    smallest_pod: Ratio,
     largest_pod: Ratio,
     minimum: u8,
     assisted: bool,
@@ -27,14 +28,27 @@ pub struct KnativeSettings {
 
 impl Default for KnativeSettings {
     fn default() -> Self {
-        Self { target: Ratio(0.7), pod: Ratio(0.5), largest_pod: Ratio(0.25), minimum: 0, assisted: false }
+        Self {
+            target: Ratio(0.7),
+            pod: Ratio(1.0),
+            smallest_pod: Ratio(0.5),
+            largest_pod: Ratio(0.5),
+            minimum: 0,
+            assisted: false,
+        }
     }
 }
 
 impl KnativeSettings {
     pub fn policy(&self, scenario: &Scenario) -> Box<dyn Policy> {
-        let &Self { target, pod, largest_pod, minimum, assisted } = self;
-        let template = Template { pod: pod.0, largest_pod: largest_pod.0, minimum: minimum.into(), assisted };
+        let &Self { target, pod, smallest_pod, largest_pod, minimum, assisted } = self;
+        let template = Template {
+            pod: pod.0,
+            smallest_pod: smallest_pod.0,
+            largest_pod: largest_pod.0,
+            minimum: minimum.into(),
+            assisted,
+        };
         Box::new(Pods::new(scenario, template, || Knative { target: target.0, ..Knative::default() }))
     }
 }

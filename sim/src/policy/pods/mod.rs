@@ -3,6 +3,7 @@
 mod hpa;
 mod knative;
 mod scheduler;
+mod template;
 
 use std::time::Duration;
 
@@ -11,11 +12,9 @@ use bourse_protocol::{Cores, InstanceId, Moment};
 pub use self::hpa::HpaSettings;
 pub use self::knative::KnativeSettings;
 use self::scheduler::Scheduler;
+use self::template::Template;
 use super::{Policy, proportional_weight};
 use crate::{AppIndex, Leg, NodeIndex, Notice, Scenario, Transition, Violation, World};
-
-/// The smallest request, in cores.
-const SMALLEST_POD: f64 = 0.1;
 
 /// One application's pods, as its autoscaler sees them.
 #[derive(Clone, Copy)]
@@ -30,17 +29,6 @@ trait Autoscaler {
     const PERIOD: Duration;
 
     fn scale(&mut self, world: &World, app: AppIndex, replicas: Replicas) -> usize;
-}
-
-/// The settings that do not depend on the autoscaler.
-struct Template {
-    /// A pod's request, as a multiple of its application's mean demand.
-    pod: f64,
-    /// The largest request, as a part of the smallest node.
-    largest_pod: f64,
-    minimum: u32,
-    /// Whether it is lent the market's CPU weights and its retry.
-    assisted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,11 +80,11 @@ impl<A> Deployment<A> {
 
 impl<A: Autoscaler> Pods<A> {
     fn new(scenario: &Scenario, template: Template, autoscaler: impl Fn() -> A) -> Self {
-        let smallest_node = scenario.nodes.iter().map(|node| node.cpu.0).fold(f64::INFINITY, f64::min);
-        let deployments = (0..scenario.apps.len()).map(|app| {
-            let request = (scenario.mean_cores(app).0 * template.pod).max(SMALLEST_POD);
-            let request = Cores(request.min(smallest_node * template.largest_pod));
-            Deployment { autoscaler: autoscaler(), request, wanted: 0, pods: Vec::new() }
+        let deployments = template.requests(scenario).map(|request| Deployment {
+            autoscaler: autoscaler(),
+            request,
+            wanted: 0,
+            pods: Vec::new(),
         });
         let deployments: Vec<_> = deployments.collect();
         let mut by_priority: Vec<_> = (0..scenario.apps.len()).collect();
@@ -148,8 +136,12 @@ impl<A: Autoscaler> Pods<A> {
             let bound = deployment.pods.iter_mut().find(|pod| pod.id == tenant.id && pod.stage == Stage::Bound);
             if let Some(pod) = bound.filter(|_| world.free_memory(node) >= model.memory_mib) {
                 pod.stage = Stage::Starting;
-                let steep = model.priority.powi(3);
-                let weight = proportional_weight(deployment.request * if self.template.assisted { steep } else { 1.0 });
+                let weight = if self.template.assisted {
+                    let top = world.apps()[self.by_priority[0]].priority;
+                    (10_000.0 * (model.priority / top).powi(2)).round() as u32
+                } else {
+                    proportional_weight(deployment.request)
+                };
                 world.start(pod.id, node, tenant.app, weight)?;
             }
         }

@@ -24,6 +24,7 @@ struct Host {
 
 pub struct Scheduler {
     requests: Vec<Resources>,
+    lowest_priority: f64,
     hosts: Vec<Host>,
     bound: u64,
     released: u64,
@@ -41,6 +42,7 @@ impl Scheduler {
         Self {
             requests: requests.collect(),
             hosts: scenario.nodes.iter().map(|_| Host::default()).collect(),
+            lowest_priority: scenario.apps.iter().map(|app| app.priority).fold(f64::INFINITY, f64::min),
             bound: 0,
             released: 0,
             stuck_at: vec![None; scenario.apps.len()],
@@ -96,6 +98,9 @@ impl Scheduler {
 
     /// The node whose most important victim matters least, and then the one with the fewest victims.
     fn preempt(&self, world: &World, app: AppIndex) -> Option<Placement> {
+        if world.apps()[app].priority == self.lowest_priority {
+            return None;
+        }
         let highest = |placement: &Placement| placement.victims.first().map_or(0.0, |it| world.apps()[it.app].priority);
         (0..self.hosts.len())
             .filter_map(|node| self.clear(world, node, app))
