@@ -181,6 +181,7 @@ impl Listing {
             demand: Rps(self.rate),
             unserved: Rps(if self.refused < 0.01 { 0.0 } else { self.refused.min(self.rate) }),
             targets: routed.map(|target| target.instance).collect(),
+            replies: Default::default(),
         }
     }
 }
