@@ -3,9 +3,11 @@
 mod apply;
 mod demo;
 mod dispatcher;
+mod evict;
 mod explain;
 mod forecast;
 mod init;
+mod key;
 mod node;
 mod priority;
 mod remove;
@@ -22,6 +24,8 @@ pub enum Verb {
     Explain(explain::Args),
     Priority(priority::Args),
     Remove(remove::Args),
+    Key(key::Args),
+    Evict(evict::Args),
     Simulate(simulate::Args),
     Forecast(forecast::Args),
     Node(node::Args),
@@ -42,6 +46,8 @@ impl Verb {
             Self::Explain(args) => args.run().await,
             Self::Priority(args) => args.run().await,
             Self::Remove(args) => args.run().await,
+            Self::Key(args) => args.run().await,
+            Self::Evict(args) => args.run().await,
             Self::Simulate(args) => args.run(),
             Self::Forecast(args) => args.run(),
             Self::Node(args) => args.run().await,

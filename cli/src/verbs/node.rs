@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bourse_node::{Node, NodeConfig};
@@ -7,6 +8,9 @@ use tracing::info;
 
 use crate::options::{self, Membership};
 use crate::signals::{self, Ending};
+
+/// Time for the dispatchers to let go of an evicted node's instances.
+const LAST_REQUESTS: Duration = Duration::from_secs(5);
 
 /// Run a node: trade for this server, and run the instances that it wins
 ///
@@ -43,7 +47,14 @@ impl Args {
         })
         .await?;
         tokio::select! {
-            Err(error) = node.trade() => return Err(error),
+            Err(error) = node.trade() => {
+                // No daemon will ever adopt an evicted node's instances.
+                if matches!(error.downcast_ref(), Some(bourse_mesh::Error::Evicted)) {
+                    tokio::time::sleep(LAST_REQUESTS).await;
+                    node.close().await;
+                }
+                return Err(error);
+            }
             ending = ending => match ending {
                 Ending::Interrupt => node.close().await,
                 Ending::Terminate => info!("leaving the instances running, for the next daemon to adopt"),
