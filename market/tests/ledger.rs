@@ -172,7 +172,10 @@ fn only_the_program_and_the_memory_ceiling_make_a_new_revision() {
     let env = [("MODE".to_owned(), String::new())].into();
     assert_ne!(
         base,
-        revision(&AppSpec::new(Mib(64), Program::Process(ProcessSpec { command: vec!["serve".into()], env })))
+        revision(&AppSpec::new(
+            Mib(64),
+            Program::Process(ProcessSpec { command: vec!["serve".into()], env, ..Default::default() })
+        ))
     );
 }
 
