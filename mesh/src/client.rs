@@ -6,16 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_market::ledger::Draft;
-use bourse_protocol::{Catalogue, Change, Eviction, MemberId, NamedKey, Report, Roster, SecretKey, Subject, Version};
+use bourse_protocol::{
+    Catalogue, Change, Eviction, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey, Subject, Version,
+};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tracing::warn;
 
+use crate::call::Dialled;
 use crate::credentials::Secret;
 use crate::gate::Gate;
 use crate::net::{Endpoint, Link, resolve, within};
 use crate::request::{Batch, Reply, Request};
-use crate::{AdminKey, Error, JoinToken, Mesh, disk};
+use crate::{AdminKey, Channel, Error, JoinToken, Mesh, disk};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -101,6 +104,32 @@ impl Client {
     pub async fn keys(&self) -> Result<Vec<NamedKey>, Error> {
         let Reply::Keys(keys) = self.ask(Request::Keys).await? else { return Err(irrelevant()) };
         Ok(keys)
+    }
+
+    /// The names of the secrets that are set.
+    pub async fn secrets(&self) -> Result<Vec<SecretInfo>, Error> {
+        let Reply::Secrets(secrets) = self.ask(Request::Secrets).await? else { return Err(irrelevant()) };
+        Ok(secrets)
+    }
+
+    /// The member that this client goes through.
+    pub async fn entry(&self) -> Result<MemberId, Error> {
+        Ok(match &self.0 {
+            Way::Local(mesh) => mesh.member().id,
+            Way::Remote(remote) => remote.link().await?.peer.id,
+        })
+    }
+
+    /// Opens a channel to any member's service. The entry member relays it, so only that one need be reachable.
+    pub async fn call(&self, to: MemberId, service: &str) -> Result<Channel, Error> {
+        let dialled = Dialled { to, service: service.to_owned(), for_client: true };
+        match &self.0 {
+            Way::Local(mesh) => mesh.daemon().call(&dialled).await,
+            Way::Remote(remote) => {
+                let link = remote.link().await?;
+                dialled.place(&remote.endpoint, link.peer.id, link.there).await
+            }
+        }
     }
 
     /// Shuts `member` out, and replaces the join token: for the rest of `roster`, and in the file that this client's came

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use bourse_protocol::{Digest, PublicKey, SecretKey};
+use bourse_protocol::{Digest, PublicKey, SecretKey, Signed, Statement};
 use data_encoding::BASE32_NOPAD;
 use serde::{Deserialize, Serialize};
 
@@ -126,6 +126,10 @@ impl AdminKey {
 
     pub fn public(&self) -> PublicKey {
         self.0.public()
+    }
+
+    pub fn sign<T: Statement>(&self, statement: &T) -> Signed<T> {
+        self.0.sign(statement)
     }
 }
 

@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bourse_market::ledger::Ledger;
 use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 
+use crate::call::Dialled;
 use crate::daemon::Daemon;
-use crate::{Client, Error, JoinToken};
+use crate::{Call, Channel, Client, Error, JoinToken};
 
 pub struct MeshConfig {
     pub name: String,
@@ -60,6 +62,25 @@ impl Mesh {
     /// Best effort, and never blocks. A message to this member itself is delivered too.
     pub fn send(&self, to: MemberId, message: Message) {
         self.daemon.send(to, message);
+    }
+
+    /// The calls that arrive for `service`, from now on.
+    pub fn serve(&self, service: &'static str) -> mpsc::Receiver<Call> {
+        self.daemon.calls.serve(service)
+    }
+
+    /// Opens a channel to a member's service, on a connection of its own.
+    pub async fn call(&self, to: MemberId, service: &str) -> Result<Channel, Error> {
+        self.daemon.call(&Dialled { to, service: service.to_owned(), for_client: false }).await
+    }
+
+    pub fn roster(&self) -> Arc<Roster> {
+        self.daemon.roster()
+    }
+
+    /// Reads this member's copy of the ledger, which is locked meanwhile.
+    pub fn consult<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T {
+        self.daemon.consult(read)
     }
 
     /// A client that goes through this member.

@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use bourse_market::ledger::{Basis, Record};
-use bourse_protocol::{Catalogue, Digest, Member, MemberId, NamedKey, Report, Signed, Statement, Subject, Version};
+use bourse_protocol::{
+    Catalogue, Digest, Member, MemberId, NamedKey, Report, SecretInfo, Signed, Statement, Subject, Version,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::credentials::Secret;
@@ -40,6 +42,7 @@ pub enum Request {
         subject: Subject,
     },
     Keys,
+    Secrets,
 }
 
 /// Each lane to a peer has its own queue and stream, so that a backlog of messages never delays a beat.
@@ -59,6 +62,7 @@ pub enum Reply {
     Records(Batch),
     History(Vec<Version>),
     Keys(Vec<NamedKey>),
+    Secrets(Vec<SecretInfo>),
     Refused(String),
 }
 

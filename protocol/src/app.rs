@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cores, Mib};
+use crate::{Cores, Mib, SecretName};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -78,6 +78,14 @@ pub struct AppSpec {
     pub requires: Labels,
 
     pub program: Program,
+    /// The working folder. Once it is shipped, this is a [`crate::ContentId`].
+    pub files: Option<PathBuf>,
+    /// What to ship of `files` that would be left out by default. Once it is shipped, this is empty.
+    #[serde(default)]
+    pub include: Vec<PathBuf>,
+    /// Environment variables, and the secrets that they are set to.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, SecretName>,
 }
 
 impl AppSpec {
@@ -98,6 +106,9 @@ impl AppSpec {
             max_instances: None,
             requires: Labels::new(),
             program,
+            files: None,
+            include: Vec::new(),
+            secrets: BTreeMap::new(),
         }
     }
 }
@@ -178,7 +189,7 @@ pub struct ContainerSpec {
     pub scratch: BTreeSet<PathBuf>,
 }
 
-/// Paths are absolute, and name files on each node.
+/// In the catalogue each path is a [`crate::ContentId`]; a runtime is given the files on its node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VmSpec {
     /// A qcow2 disk, which is booted on a copy-on-write overlay.

@@ -7,7 +7,7 @@ use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, AppSpec, Cores, Digest, MemberId, Priority, PublicKey, Revision, Worth};
+use crate::{AppName, AppSpec, Cores, Digest, MemberId, Priority, PublicKey, Revision, SecretName, SecretValue, Worth};
 
 /// The catalogue as it stands, with every change merged.
 ///
@@ -67,6 +67,13 @@ pub enum Change {
         app: AppName,
         reservations: Vec<Reservation>,
     },
+    /// `None` removes it. History shows every value as `None`.
+    SetSecret {
+        name: SecretName,
+        value: Option<SecretValue>,
+        /// Drawn at random, so that the revisions of its users change and tell nothing of the value.
+        version: u64,
+    },
     /// Adds or revokes a named key. Only the cluster's first key may.
     SetKey(NamedKey),
     Evict(Eviction),
@@ -80,6 +87,7 @@ impl Change {
             Self::Apply { app, .. } | Self::Remove { app } => Subject::manifest(app),
             Self::SetPriority { app, .. } => Subject::priority(app),
             Self::SetReservations { app, .. } => Subject::reservations(app),
+            Self::SetSecret { name, .. } => Subject::secret(name),
             Self::SetKey(named) => Subject::key(named.key),
             Self::Evict(eviction) => Subject(format!("eviction/{}", eviction.member)),
             Self::Unknown => return None,
@@ -104,6 +112,10 @@ impl Subject {
 
     pub fn reservations(app: &AppName) -> Self {
         Self(format!("reservations/{app}"))
+    }
+
+    pub fn secret(name: &SecretName) -> Self {
+        Self(format!("secret/{name}"))
     }
 
     pub fn key(key: PublicKey) -> Self {

@@ -46,6 +46,11 @@ impl Ledger {
         }
     }
 
+    /// Whether `key` may change applications, and so add content and read secrets.
+    pub fn is_admin(&self, key: PublicKey) -> bool {
+        key == self.root || self.named_key(key).is_some_and(|named| named.power == Power::Admin)
+    }
+
     pub(super) fn author(&self, key: PublicKey) -> &str {
         self.named_key(key).map_or(ROOT_KEY_NAME, |named| &named.name)
     }

@@ -5,6 +5,7 @@
 mod authority;
 mod record;
 mod revision;
+mod secrets;
 mod topic;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +18,7 @@ use bourse_protocol::{
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
 pub use self::record::{Basis, Draft, Edit, Record};
 pub use self::revision::revision;
+pub use self::secrets::users_of;
 use self::topic::{InForce, Stamp, Topic};
 
 /// How many versions of each subject are kept.
@@ -114,8 +116,18 @@ impl Ledger {
         self.evictions.iter().filter_map(|(stamp, eviction)| Some((eviction, &self.listed.get(&stamp.record)?.record)))
     }
 
-    /// Newest first.
+    /// Newest first, and without the values of secrets.
     pub fn history(&self, subject: &Subject) -> Vec<Version> {
+        let mut versions = self.versions(subject);
+        for version in &mut versions {
+            if let Change::SetSecret { value, .. } = &mut version.change {
+                *value = None;
+            }
+        }
+        versions
+    }
+
+    fn versions(&self, subject: &Subject) -> Vec<Version> {
         let Some(topic) = self.topics.get(subject) else { return Vec::new() };
         let mut seen = BTreeSet::new();
         let versions = topic.history.iter().filter_map(|stamp| {
@@ -152,6 +164,7 @@ impl Ledger {
                     | Change::Remove { app }
                     | Change::SetPriority { app, .. }
                     | Change::SetReservations { app, .. } => _ = touched.insert(app.clone()),
+                    Change::SetSecret { name, .. } => touched.extend(users_of(&self.catalogue, name)),
                     Change::SetKey(named) => revokes |= named.power == Power::Revoked,
                     Change::Evict(eviction) => _ = self.evictions.insert(stamp, eviction.clone()),
                     Change::Unknown => {}
@@ -211,7 +224,7 @@ impl Ledger {
             }
             return;
         };
-        let mut app = App::new(name.clone(), revision(spec), (**spec).clone());
+        let mut app = App::new(name.clone(), self.revision_of(spec), (**spec).clone());
         if let Some(Change::SetPriority { priority, .. }) = self.in_force(&Subject::priority(&name)) {
             app.priority = *priority;
         }

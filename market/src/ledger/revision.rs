@@ -3,11 +3,18 @@
 use bourse_protocol::{AppSpec, Digest, Revision, cbor};
 use cbor4ii::core::Value;
 
-/// A digest of what an instance is started with: its program and its memory ceiling.
+/// A digest of what an instance is started with: its program, files, secrets and memory ceiling.
 pub fn revision(spec: &AppSpec) -> Revision {
-    let mut settings = cbor::decode(&cbor::encode(&(&spec.program, spec.max_memory))).expect("it was just encoded");
+    let settings = (&spec.program, spec.max_memory, &spec.files, &spec.secrets);
+    let mut settings = cbor::decode(&cbor::encode(&settings)).expect("it was just encoded");
     drop_unset(&mut settings);
     Revision(u64::from_be_bytes(Digest::of(&[&cbor::encode(&settings)]).prefix()))
+}
+
+/// Makes a revision depend on the versions of the secrets that it uses.
+pub(super) fn with_secrets(revision: Revision, versions: impl Iterator<Item = u64>) -> Revision {
+    let mix = |mixed: u64, version: u64| Digest::of(&[&mixed.to_be_bytes(), &version.to_be_bytes()]).prefix();
+    Revision(versions.fold(revision.0, |mixed, version| u64::from_be_bytes(mix(mixed, version))))
 }
 
 /// Leaves out unset fields, so that an upgrade which adds a setting does not restart every instance.

@@ -14,7 +14,7 @@ use tracing::{debug, warn};
 
 use super::Daemon;
 use crate::gate::Denial;
-use crate::net::{Incoming, Link, Rejection};
+use crate::net::{Arrival, Incoming, Link, Rejection};
 use crate::request::{Batch, Reply, Request};
 
 const MAX_LINKS: usize = 4_096;
@@ -83,7 +83,8 @@ impl Daemon {
                         let daemon = self.clone();
                         handshakes.spawn(async move {
                             match daemon.endpoint.accept(socket).await {
-                                Ok((link, incoming)) => daemon.adopt(&link, incoming),
+                                Ok(Arrival::Link(link, incoming)) => daemon.adopt(&link, incoming),
+                                Ok(Arrival::Call(from, call)) => daemon.spawn(daemon.clone().take_call(from, call)),
                                 Err(error) => debug!("turned {from} away: {error}"),
                             }
                         });

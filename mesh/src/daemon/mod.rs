@@ -1,5 +1,6 @@
 //! A running member: the state that its tasks share, and how they start and stop.
 
+mod calls;
 mod gossip;
 mod identity;
 mod join;
@@ -21,6 +22,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tracing::info;
 
+use self::calls::Calls;
 use self::identity::Identity;
 use self::lanes::Lanes;
 use self::links::Links;
@@ -44,6 +46,7 @@ pub struct Daemon {
     endpoint: Endpoint,
     links: Links,
     lanes: Lanes,
+    pub calls: Calls,
     membership: Mutex<Membership>,
     gossip_due: Notify,
     roster: watch::Sender<Arc<Roster>>,
@@ -84,6 +87,7 @@ impl Daemon {
             store: Arc::new(store),
             links: Links::default(),
             lanes: Lanes::default(),
+            calls: Calls::default(),
             roster: watch::Sender::new(membership.roster().clone()),
             membership: Mutex::new(membership),
             gossip_due: Notify::new(),

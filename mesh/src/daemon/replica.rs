@@ -177,6 +177,7 @@ impl Daemon {
         }
         // A client's link stays, for the reply to the eviction itself; its further requests are refused.
         self.links.close_if(|link| link.peer.is_member && gate.check(&link.peer).is_err());
+        self.calls.cut_if(|caller| gate.check(caller).is_err());
         self.membership.lock().handle_evicted(gate.evicted());
         self.gossip_due.notify_one();
         if gate.evicted().contains(&self.member.id) { Err(Error::Evicted) } else { Ok(()) }

@@ -47,6 +47,7 @@ impl Daemon {
             Request::Store(batch) => stored(self.keep(batch).await),
             Request::Pull { have } => Reply::Records(self.records_beyond(&have)),
             Request::History { subject } => Reply::History(self.replica.ledger.lock().history(&subject)),
+            Request::Secrets => Reply::Secrets(self.replica.ledger.lock().secrets()),
             Request::Keys => Reply::Keys(self.replica.ledger.lock().keys()),
         }
     }

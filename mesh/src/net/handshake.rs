@@ -13,7 +13,8 @@ use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 
-use super::{Incoming, Link, frame, within};
+use super::direct::{Secured, duplicate};
+use super::{Channel, Incoming, Link, frame, within};
 use crate::Error;
 use crate::gate::{Denial, Gate, Visitor};
 
@@ -28,12 +29,26 @@ const UNACKNOWLEDGED_TIMEOUT: Duration = Duration::from_secs(5);
 struct Hello {
     proofs: Vec<Digest>,
     is_member: bool,
+    /// Whether the connection is to be one [`Channel`], not a link.
+    #[serde(default)]
+    direct: bool,
+}
+
+pub enum Arrival {
+    Link(Link, Incoming),
+    Call(Visitor, Channel),
 }
 
 /// Why a dial did not end in a link.
 pub enum Rejection {
     Failed(io::Error),
     Denied(Denial),
+}
+
+impl From<io::Error> for Rejection {
+    fn from(cause: io::Error) -> Self {
+        Self::Failed(cause)
+    }
 }
 
 impl Rejection {
@@ -75,44 +90,60 @@ impl Endpoint {
     }
 
     pub async fn dial(&self, address: SocketAddr) -> Result<(Link, Incoming), Rejection> {
-        let socket = within(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(Rejection::Failed)?;
+        let socket = within(CONNECT_TIMEOUT, TcpStream::connect(address)).await?;
+        let ends = (socket.local_addr()?.ip(), address);
+        let (visitor, channel) = self.greet(socket, false).await?;
+        let muxer = yamux::Config::default().upgrade_outbound(channel.into_inner(), "").await?;
+        Ok(Link::start(muxer, visitor, ends, Link::DIALLER_IDLE))
+    }
+
+    pub async fn dial_direct(&self, address: SocketAddr) -> Result<(Visitor, Channel), Rejection> {
+        let socket = within(CONNECT_TIMEOUT, TcpStream::connect(address)).await?;
+        let handle = duplicate(&socket)?;
+        let (visitor, channel) = self.greet(socket, true).await?;
+        Ok((visitor, Channel::new(channel, handle)?))
+    }
+
+    async fn greet(&self, socket: TcpStream, direct: bool) -> Result<(Visitor, Secured), Rejection> {
         let handshake = async {
             tune(&socket)?;
-            let here = socket.local_addr()?.ip();
             let secured = self.noise.clone().upgrade_outbound(socket.compat(), "").await;
             let (peer, channel) = secured.map_err(io::Error::other)?;
             let (peer, mut channel) = (member_id(peer)?, channel.compat());
-            frame::write(&mut channel, &self.hello(peer)).await?;
+            frame::write(&mut channel, &Hello { direct, ..self.hello(peer) }).await?;
             let answer: Result<Hello, Denial> = frame::read(&mut channel, frame::MAX_MESSAGE).await?;
-            let visitor = match answer.map(|hello| self.admit(peer, &hello)) {
-                Ok(Ok(visitor)) => visitor,
-                Ok(Err(_)) => return Err(io::Error::other("it is not a member of this cluster")),
-                Err(denial) => return Ok(Err(denial)),
-            };
-            let muxer = yamux::Config::default().upgrade_outbound(channel.into_inner(), "").await?;
-            Ok(Ok(Link::start(muxer, visitor, here, Link::DIALLER_IDLE)))
+            match answer.map(|hello| self.admit(peer, &hello)) {
+                Ok(Ok(visitor)) => Ok(Ok((visitor, channel))),
+                Ok(Err(_)) => Err(io::Error::other("it is not a member of this cluster")),
+                Err(denial) => Ok(Err(denial)),
+            }
         };
-        within(HANDSHAKE_TIMEOUT, handshake).await.map_err(Rejection::Failed)?.map_err(Rejection::Denied)
+        within(HANDSHAKE_TIMEOUT, handshake).await?.map_err(Rejection::Denied)
     }
 
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<(Link, Incoming)> {
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<Arrival> {
         let handshake = async {
             tune(&socket)?;
-            let here = socket.local_addr()?.ip();
+            let (ends, handle) = ((socket.local_addr()?.ip(), socket.peer_addr()?), duplicate(&socket)?);
             let secured = self.noise.clone().upgrade_inbound(socket.compat(), "").await;
             let (peer, channel) = secured.map_err(io::Error::other)?;
             let (peer, mut channel) = (member_id(peer)?, channel.compat());
-            let verdict = self.admit(peer, &frame::read(&mut channel, frame::MAX_GREETING).await?);
+            let hello: Hello = frame::read(&mut channel, frame::MAX_GREETING).await?;
+            let verdict = self.admit(peer, &hello);
             frame::write(&mut channel, &verdict.as_ref().map(|_| self.hello(peer))).await?;
             let visitor = verdict.map_err(|_| io::Error::from(io::ErrorKind::PermissionDenied))?;
+            if hello.direct {
+                return Ok(Arrival::Call(visitor, Channel::new(channel, handle)?));
+            }
             let muxer = yamux::Config::default().upgrade_inbound(channel.into_inner(), "").await?;
-            Ok(Link::start(muxer, visitor, here, Link::LISTENER_IDLE))
+            let (link, incoming) = Link::start(muxer, visitor, ends, Link::LISTENER_IDLE);
+            Ok(Arrival::Link(link, incoming))
         };
         within(HANDSHAKE_TIMEOUT, handshake).await
     }
 
     fn hello(&self, to: MemberId) -> Hello {
-        Hello { proofs: self.gate.read().prove(self.id, to), is_member: self.is_member }
+        Hello { proofs: self.gate.read().prove(self.id, to), is_member: self.is_member, direct: false }
     }
 
     fn admit(&self, id: MemberId, hello: &Hello) -> Result<Visitor, Denial> {

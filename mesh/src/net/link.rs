@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -30,6 +30,7 @@ pub struct Link {
     pub peer: Arc<Visitor>,
     /// This machine's address on the way to the peer.
     pub here: IpAddr,
+    pub there: SocketAddr,
     orders: mpsc::Sender<oneshot::Sender<Stream>>,
     closed: CancellationToken,
 }
@@ -40,13 +41,18 @@ impl Link {
     pub(super) const DIALLER_IDLE: Duration = Duration::from_secs(4);
     pub(super) const LISTENER_IDLE: Duration = Duration::from_secs(15);
 
-    pub(super) fn start(muxer: Muxer, peer: Visitor, here: IpAddr, idle: Duration) -> (Self, Incoming) {
+    pub(super) fn start(
+        muxer: Muxer,
+        peer: Visitor,
+        (here, there): (IpAddr, SocketAddr),
+        idle: Duration,
+    ) -> (Self, Incoming) {
         let (orders, ordered) = mpsc::channel(MAX_WAITING_STREAMS);
         let (arrivals, incoming) = mpsc::channel(MAX_WAITING_STREAMS);
         let closed = CancellationToken::new();
         let driver = Driver { muxer, ordered, opening: None, arrivals, streams: Arc::default(), used: false };
         tokio::spawn(driver.run(closed.clone(), idle));
-        (Self { peer: Arc::new(peer), here, orders, closed }, incoming)
+        (Self { peer: Arc::new(peer), here, there, orders, closed }, incoming)
     }
 
     pub async fn open(&self) -> io::Result<Stream> {

@@ -3,6 +3,7 @@
 //! There is no libp2p `Swarm`. Each connection is a task and each stream a plain `AsyncRead + AsyncWrite`, so a slow
 //! peer holds up only its own streams, and the listener can be bound without `SO_REUSEPORT`.
 
+mod direct;
 pub mod frame;
 mod handshake;
 mod link;
@@ -11,7 +12,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub use self::handshake::{Endpoint, Rejection};
+pub use self::direct::{Channel, Switch};
+pub use self::handshake::{Arrival, Endpoint, Rejection};
 pub use self::link::{Incoming, Link, Stream};
 use crate::Error;
 

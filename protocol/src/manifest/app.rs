@@ -48,10 +48,10 @@ pub(super) fn name(entry: Value) -> Result<AppName> {
 
 pub(super) fn read(entry: Value, name: &AppName, folder: &Path, claims: &mut Claims) -> Result<AppSpec> {
     let table = entry.table(KEYS)?;
-    let program = program::read(&table, folder)?;
+    let default = program::read(&table, folder)?;
     let paths = table.read("paths", routes::paths)?.unwrap_or_default();
     let hosts = claims.read_hosts(table.require("hosts", "[\"shop.example.org\"]")?, name, &paths)?;
-    let default = AppSpec::new(table.require("memory", "\"256MiB\"")?.memory()?, program);
+    let memory = table.require("memory", "\"256MiB\"")?.memory()?;
     let mut spec = AppSpec {
         hosts,
         paths,
@@ -59,7 +59,8 @@ pub(super) fn read(entry: Value, name: &AppName, folder: &Path, claims: &mut Cla
         sticky: table.read("sticky", Value::flag)?.unwrap_or(default.sticky),
         health: table.read("health", routes::request_target)?,
         worth: worth(&table)?.unwrap_or(default.worth),
-        max_memory: table.read("max_memory", Value::memory)?.unwrap_or(default.max_memory),
+        memory,
+        max_memory: table.read("max_memory", Value::memory)?.unwrap_or(memory),
         min_cpu: table.read("min_cpu", |value| value.cores(0.0))?.unwrap_or(default.min_cpu),
         max_cpu: table.read("max_cpu", |value| value.cores(0.01))?,
         min_instances: table

@@ -8,6 +8,7 @@ mod program;
 mod reader;
 mod routes;
 mod storage;
+mod supplies;
 #[cfg(test)]
 mod tests;
 

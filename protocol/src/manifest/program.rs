@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::reader::{Result, Table, Value};
 use super::storage;
-use crate::{ContainerSpec, ProcessSpec, Program, VmSpec};
+use super::supplies;
+use crate::{AppSpec, ContainerSpec, Mib, ProcessSpec, Program, VmSpec};
 
 struct Runtime {
     /// Also one of an application's keys.
@@ -15,7 +16,7 @@ struct Runtime {
 }
 
 const RUNTIMES: &[Runtime] = &[
-    Runtime { name: "process", keys: &["command", "env", "user", "mounts"], read: process },
+    Runtime { name: "process", keys: &["command", "env", "files", "include", "user", "mounts"], read: process },
     Runtime { name: "vm", keys: &["image", "kernel", "initrd", "cmdline", "port"], read: vm },
     Runtime {
         name: "container",
@@ -28,7 +29,8 @@ const MAX_ARGUMENTS: usize = 1000;
 const MAX_VARIABLES: usize = 1000;
 const MAX_IMAGE_NAME: usize = 512;
 
-pub(super) fn read(app: &Table, folder: &Path) -> Result<Program> {
+/// An application with all that its runtime's table says, and every other setting at its default.
+pub(super) fn read(app: &Table, folder: &Path) -> Result<AppSpec> {
     app.at_most_one(RUNTIMES.iter().map(|runtime| runtime.name))?;
     let (runtime, value) =
         RUNTIMES.iter().find_map(|runtime| Some((runtime, app.get(runtime.name)?))).ok_or_else(|| {
@@ -37,7 +39,10 @@ pub(super) fn read(app: &Table, folder: &Path) -> Result<Program> {
                 "add a line like `process = { command = [\"./server\"] }`, or a `container` or `vm`",
             )
         })?;
-    (runtime.read)(&value.table(runtime.keys)?, folder)
+    let table = value.table(runtime.keys)?;
+    let program = (runtime.read)(&table, folder)?;
+    let (files, include) = supplies::files(&table, folder)?;
+    Ok(AppSpec { files, include, secrets: supplies::secrets(&table)?, ..AppSpec::new(Mib(0), program) })
 }
 
 /// The runtime whose table takes `key`.
@@ -109,13 +114,14 @@ fn env(value: Value) -> Result<BTreeMap<String, String>> {
         name if name.is_empty() || name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace()) => {
             Err(entry.wrong_key(format!("`{name}` cannot name a variable"), "use letters, digits and `_`"))
         }
-        name => Ok((name.to_owned(), entry.scalar()?)),
+        _ if entry.is_table() => Ok(None),
+        name => Ok(Some((name.to_owned(), entry.scalar()?))),
     };
-    value.entries(MAX_VARIABLES)?.into_iter().map(variable).collect()
+    value.entries(MAX_VARIABLES)?.into_iter().map(variable).filter_map(Result::transpose).collect()
 }
 
 fn vm(table: &Table, folder: &Path) -> Result<Program> {
-    let path = |key| table.read(key, |value| value.path(folder));
+    let path = |key| table.read(key, |value| supplies::source(value, folder));
     let (image, kernel) = (path("image")?, path("kernel")?);
     if image.is_none() && kernel.is_none() {
         return Err(table.lacks("something to boot", "add `image = \"./disk.qcow2\"`, or `kernel` and `initrd`"));
