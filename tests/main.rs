@@ -6,3 +6,5 @@ mod conformance;
 mod container;
 mod isolation;
 mod process;
+#[cfg(feature = "vm")]
+mod vm;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use crate::{Daemon, Status, wait_for};
+use crate::{Daemon, Libvirtd, Status, wait_for};
 
 /// Dropping it stops every daemon and instance, and removes the folder.
 pub struct Cluster {
@@ -19,6 +19,8 @@ pub struct Cluster {
     /// The first node, which the others join and commands go through.
     entry: Option<SocketAddr>,
     daemons: BTreeMap<String, Daemon>,
+    /// After the daemons, so that nodes can still stop their guests as the cluster is dropped.
+    libvirtds: BTreeMap<String, Libvirtd>,
     dir: TempDir,
 }
 
@@ -31,7 +33,7 @@ impl Cluster {
         if fs::hard_link(bourse, &binary).is_err() {
             fs::copy(bourse, &binary)?;
         }
-        let cluster = Self { binary, entry: None, daemons: BTreeMap::new(), dir };
+        let cluster = Self { binary, entry: None, daemons: BTreeMap::new(), libvirtds: BTreeMap::new(), dir };
         cluster.run(&["init"]).await?;
         Ok(cluster)
     }
@@ -64,6 +66,12 @@ impl Cluster {
         self.daemons.get_mut(name).expect("a daemon of that name")
     }
 
+    /// # Panics
+    /// If `node` was not started by [`Self::vm_node`].
+    pub fn libvirtd(&mut self, node: &str) -> &mut Libvirtd {
+        self.libvirtds.get_mut(node).expect("a node with a libvirtd")
+    }
+
     pub fn daemons(&self) -> impl Iterator<Item = (&String, &Daemon)> {
         self.daemons.iter()
     }
@@ -73,6 +81,8 @@ impl Cluster {
         let mut words = wrapper.iter().map(Path::new).chain([self.binary()]);
         let mut command = Command::new(words.next().unwrap_or(self.binary()));
         command.args(words).current_dir(self.dir()).env("BOURSE_HOME", self.home()).env_remove("BOURSE_PEER");
+        // A node that is given no libvirtd must not find the machine's.
+        command.env("BOURSE_LIBVIRT", format!("qemu+unix:///system?socket={}/no-libvirtd", self.dir().display()));
         command.envs(self.entry.map(|entry| ("BOURSE_PEER", entry.to_string())));
         command
     }
@@ -103,7 +113,20 @@ impl Cluster {
 
     /// Starts a node, and waits until the cluster lists it.
     pub async fn node(&mut self, name: &str, cpu: f64, memory: &str) -> Result<()> {
-        self.start(&[], "node", name, &["--cpu", &cpu.to_string(), "--memory", memory]).await?;
+        self.node_with(name, cpu, memory, &[]).await
+    }
+
+    /// The same, with a libvirtd of its own. It needs root, and a binary with the `vm` feature.
+    pub async fn vm_node(&mut self, name: &str, cpu: f64, memory: &str) -> Result<()> {
+        let libvirtd = Libvirtd::start(&self.dir().join(format!("{name}-libvirtd"))).await?;
+        let (uri, vm_dir) = (libvirtd.uri(), libvirtd.vm_dir());
+        self.libvirtds.insert(name.to_owned(), libvirtd);
+        let args = ["--libvirt", &uri, "--accelerator", "tcg", "--vm-dir", &vm_dir.to_string_lossy()];
+        self.node_with(name, cpu, memory, &args).await
+    }
+
+    pub async fn node_with(&mut self, name: &str, cpu: f64, memory: &str, args: &[&str]) -> Result<()> {
+        self.start(&[], "node", name, &[&["--cpu", &cpu.to_string(), "--memory", memory], args].concat()).await?;
         self.until(&format!("{name} to join"), |status| status.is_up(name)).await.map(drop)
     }
 

@@ -2,8 +2,10 @@
 
 mod cluster;
 mod daemon;
+mod guest;
 mod http;
 mod image;
+mod libvirtd;
 mod load;
 pub mod sample;
 mod status;
@@ -11,8 +13,10 @@ mod wait;
 
 pub use cluster::Cluster;
 pub use daemon::Daemon;
+pub use guest::{Inside, SmallGuest};
 pub use http::{Browser, Reply};
 pub use image::{Image, docker};
+pub use libvirtd::Libvirtd;
 pub use load::{Load, Tally};
 pub use status::{AppStatus, InstanceStatus, NodeStatus, Status};
 pub use wait::wait_for;

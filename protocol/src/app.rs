@@ -200,4 +200,11 @@ pub struct VmSpec {
     pub cmdline: Option<String>,
     /// Where the application listens in the guest.
     pub port: u16,
+    /// The size to which the overlay is grown, if the image's own is not enough.
+    pub disk: Option<Mib>,
+    /// For cloud-init, in a guest with an `image`.
+    pub user_data: Option<String>,
+    /// Whether instances are clones of one that was saved as soon as it was healthy.
+    #[serde(default)]
+    pub resume: bool,
 }

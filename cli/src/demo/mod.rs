@@ -1,6 +1,7 @@
 //! The demo: a cluster on this machine, a crowd that comes and goes, and a running commentary.
 
 mod process;
+mod vm;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,6 +15,7 @@ const COMMENT_EVERY: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Runtime {
     Process,
+    Vm,
 }
 
 /// What a runtime puts on the stage.
@@ -25,6 +27,8 @@ struct Show {
     path: &'static str,
     /// Played in a loop.
     scenes: Vec<Scene>,
+    /// Whether the instances are guests that can tell their own size.
+    guests: bool,
 }
 
 struct Scene {
@@ -39,6 +43,7 @@ pub async fn run(runtime: Runtime, http: &str, console: &str, length: Duration) 
     println!("Starting a cluster in {}", cluster.dir().display());
     let show = match runtime {
         Runtime::Process => process::stage(&mut cluster).await?,
+        Runtime::Vm => vm::stage(&mut cluster).await?,
     };
     let dispatcher = cluster.dispatcher("dispatcher", http).await?;
     let console = cluster.console("console", console).await?;
@@ -76,7 +81,10 @@ async fn play(cluster: &Cluster, show: &Show, dispatcher: SocketAddr) -> Result<
             comments.tick().await;
             // The show goes on if its audience kills the node that it asks.
             match cluster.status().await {
-                Ok(status) => println!("{}", status.apps.iter().map(comment).collect::<String>()),
+                Ok(status) => {
+                    let inside = if show.guests { vm::comment(&status).await } else { String::new() };
+                    println!("{}{inside}", status.apps.iter().map(comment).collect::<String>());
+                }
                 Err(error) => println!("  {error:#}"),
             }
         }

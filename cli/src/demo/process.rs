@@ -27,6 +27,7 @@ pub async fn stage(cluster: &mut Cluster) -> Result<Show> {
         manifest: APPS.map(manifest).concat(),
         apps: APPS.map(|(name, _)| name).into(),
         path: "/",
+        guests: false,
         scenes: vec![
             scene("A quiet morning: each application fits on one node.", [0.3, 0.3, 0.3]),
             scene("A sale at the shop overflows its node, and the others buy parts of it.", [1.7, 0.3, 0.3]),

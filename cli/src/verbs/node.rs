@@ -1,7 +1,9 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bourse_node::runtime::Runtime;
 use bourse_node::{Node, NodeConfig};
 use bourse_protocol::{Cores, Mib, Role, is_mount_name};
 use tracing::info;
@@ -31,11 +33,15 @@ pub struct Args {
     /// Shared storage that is mounted at PATH here, for applications that list NAME in `mounts`. May be repeated
     #[arg(long, value_name = "NAME=PATH", value_parser = mount)]
     mount: Vec<(String, PathBuf)>,
+    #[cfg(feature = "vm")]
+    #[command(flatten)]
+    vm: bourse_node::runtime::vm::Options,
 }
 
 impl Args {
     pub async fn run(self) -> Result<()> {
         let ending = signals::ending()?;
+        let runtimes = Vec::from_iter(self.vm_runtime().await);
         let mut node = Node::start(NodeConfig {
             mesh: self.membership.config(Role::Node).await?,
             cpu: self.cpu,
@@ -43,7 +49,7 @@ impl Args {
             labels: self.label.into_iter().collect(),
             mounts: self.mount.into_iter().collect(),
             home: options::home()?,
-            runtimes: Vec::new(),
+            runtimes,
         })
         .await?;
         tokio::select! {
@@ -61,6 +67,17 @@ impl Args {
             },
         }
         Ok(())
+    }
+
+    #[cfg(feature = "vm")]
+    async fn vm_runtime(&self) -> Option<Arc<dyn Runtime>> {
+        let libvirt = bourse_node::runtime::vm::Libvirt::connect(&self.vm).await;
+        Some(Arc::new(libvirt.inspect_err(|error| info!("not offering VMs: {error:#}")).ok()?))
+    }
+
+    #[cfg(not(feature = "vm"))]
+    async fn vm_runtime(&self) -> Option<Arc<dyn Runtime>> {
+        None
     }
 }
 

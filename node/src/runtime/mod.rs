@@ -7,6 +7,8 @@ mod environment;
 mod launch;
 mod log;
 pub mod process;
+#[cfg(feature = "vm")]
+pub mod vm;
 
 use std::fmt;
 use std::time::Duration;

@@ -17,11 +17,15 @@ struct Runtime {
 
 const RUNTIMES: &[Runtime] = &[
     Runtime { name: "process", keys: &["command", "env", "files", "include", "user", "mounts"], read: process },
-    Runtime { name: "vm", keys: &["image", "kernel", "initrd", "cmdline", "port"], read: vm },
     Runtime {
         name: "container",
         keys: &["image", "port", "command", "env", "user", "mounts", "scratch"],
         read: container,
+    },
+    Runtime {
+        name: "vm",
+        keys: &["image", "kernel", "initrd", "cmdline", "port", "disk", "user_data", "resume"],
+        read: vm,
     },
 ];
 
@@ -129,11 +133,35 @@ fn vm(table: &Table, folder: &Path) -> Result<Program> {
     if let (None, Some(stray)) = (&kernel, table.get("initrd").or(table.get("cmdline"))) {
         return Err(stray.wrong_key(format!("`{}` needs a `kernel`", stray.key()), "add one, or remove this"));
     }
+    if let (None, Some(stray)) = (&image, table.get("disk").or(table.get("user_data"))) {
+        return Err(stray.wrong_key(format!("`{}` needs an `image`", stray.key()), "add one, or remove this"));
+    }
     Ok(Program::Vm(VmSpec {
         image,
         kernel,
         initrd: path("initrd")?,
-        cmdline: table.read("cmdline", Value::text)?.map(str::to_owned),
+        cmdline: table.read("cmdline", cmdline)?,
         port: table.require("port", "80")?.whole(1..=u16::MAX)?,
+        disk: table.read("disk", Value::memory)?,
+        user_data: table.read("user_data", user_data)?,
+        resume: table.read("resume", Value::flag)?.unwrap_or_default(),
     }))
+}
+
+fn cmdline(value: Value) -> Result<String> {
+    let line = value.text()?.lines().collect::<Vec<_>>().join(" ").replace('\t', " ");
+    if line.contains(char::is_control) {
+        return Err(value.wrong("`cmdline` cannot hold a control character", "remove it"));
+    }
+    Ok(line)
+}
+
+/// cloud-init tells the kind of user data by its first line, and silently ignores what it does not know.
+fn user_data(value: Value) -> Result<String> {
+    let text = value.text()?.trim_start().replace("\r\n", "\n");
+    if !text.starts_with('#') && !text.to_ascii_lowercase().starts_with("content-type:") {
+        let fix = "give the text itself, and start it with `#cloud-config` or `#!/bin/sh`";
+        return Err(value.wrong("cloud-init would ignore this `user_data`", fix));
+    }
+    Ok(text)
 }

@@ -196,3 +196,16 @@ fn a_manifest_cut_anywhere_does_not_panic() {
     let accepted = text.char_indices().filter(|(cut, _)| parse(&text[..*cut]).is_ok()).count();
     assert_eq!(accepted, 2, "only the cuts just before and after the fourth line's end are whole");
 }
+
+#[test]
+fn a_cloud_image_takes_user_data_with_any_line_ends() {
+    let vm =
+        |settings: &str| format!("[app.wiki]\nhosts = \"wiki\"\nmemory = \"1GiB\"\nvm = {{ port = 80, {settings} }}");
+    let text = vm(r#"image = "i", disk = "10GiB", resume = true, user_data = "\r\n#cloud-config\r\n{}""#);
+    let Program::Vm(spec) = only_app(&text).program else { panic!("not a VM") };
+    assert_eq!((spec.disk, spec.resume), (Some(Mib(10240)), true));
+    assert_eq!(spec.user_data.unwrap(), "#cloud-config\n{}");
+
+    assert_refused(&vm(r#"image = "i", user_data = "./cloud.yaml""#), 4, "would ignore", "#cloud-config");
+    assert_refused(&vm(r#"kernel = "k", disk = "1GiB""#), 4, "needs an `image`", "add one");
+}

@@ -1,0 +1,169 @@
+//! Keeps a guest's CPUs in step with its grant.
+//!
+//! vCPUs are added, but never unplugged, which guests often refuse or finish late. To shrink, the domain gets a quota,
+//! and the guest's agent, if it has one, takes the rest offline. Within its vCPUs a guest is only held back by weight.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bourse_protocol::{AppSpec, Cores, Grant, InstanceId};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tracing::{debug, warn};
+use virt::domain::{Domain, SchedBandwidth, SchedulerInfo};
+use virt::sys::{VIR_DOMAIN_VCPU_GUEST, VIR_DOMAIN_VCPU_LIVE};
+
+use super::domain;
+use super::host::Host;
+use super::link::Link;
+
+/// A vCPU is added before the others are full.
+const HEADROOM: f64 = 1.25;
+/// How long a guest keeps vCPUs that it no longer needs, in case the lull is short.
+const LINGER: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(1);
+const QUOTA_PERIOD: Duration = Duration::from_millis(100);
+const LEAST_QUOTA: Duration = Duration::from_millis(1);
+/// The most that QEMU's `pc` machine takes.
+const MOST_VCPUS: u32 = 255;
+
+#[derive(Clone, Copy)]
+pub struct CpuLimits {
+    pub max_vcpus: u32,
+    cap: Option<Cores>,
+    has_cgroups: bool,
+}
+
+impl CpuLimits {
+    pub fn new(host: Host, spec: &AppSpec) -> Self {
+        let capped = spec.max_cpu.map_or(u32::MAX, |cap| cap.0.ceil() as u32);
+        Self { max_vcpus: host.cpus.min(capped).clamp(1, MOST_VCPUS), cap: spec.max_cpu, has_cgroups: host.privileged }
+    }
+
+    pub fn vcpus_for(self, granted: Cores) -> u32 {
+        ((granted.0 * HEADROOM).ceil() as u32).clamp(1, self.max_vcpus)
+    }
+
+    fn quota(self, size: Size, plugged: u32) -> Option<Duration> {
+        let shrunk = (plugged > size.vcpus).then_some(f64::from(size.vcpus));
+        let cores = shrunk.into_iter().chain(self.cap.map(|cap| cap.0)).reduce(f64::min)?;
+        Some(QUOTA_PERIOD.mul_f64(cores.min(f64::from(MOST_VCPUS))).max(LEAST_QUOTA))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Size {
+    vcpus: u32,
+    weight: u32,
+}
+
+/// Grows at once, and shrinks once the need has been lower for a while.
+struct Lingering {
+    vcpus: u32,
+    needed: Instant,
+}
+
+impl Lingering {
+    fn follow(&mut self, now: Instant, wanted: u32) -> u32 {
+        if wanted >= self.vcpus || now - self.needed >= LINGER {
+            *self = Self { vcpus: wanted, needed: now };
+        }
+        self.vcpus
+    }
+}
+
+/// Runs until `grants` closes. It has its own link, because a guest may take its time over any of this.
+pub async fn follow(link: Link, instance: InstanceId, limits: CpuLimits, mut grants: watch::Receiver<Grant>) {
+    let mut lingering = Lingering { vcpus: 1, needed: Instant::now() };
+    let (mut reached, mut troubled) = (None, false);
+    loop {
+        let grant = *grants.borrow_and_update();
+        let size =
+            Size { vcpus: lingering.follow(Instant::now(), limits.vcpus_for(grant.cpu)), weight: grant.cpu_weight };
+        if reached != Some(size) {
+            let outcome = link.call(move |connect| {
+                domain::find(connect, instance)?.map_or(Ok(false), |domain| resize(&domain, limits, size))
+            });
+            let outcome = outcome.await;
+            match &outcome {
+                Err(error) if !troubled => warn!(%instance, "cannot resize its CPUs yet: {error:#}"),
+                _ => debug!(%instance, ?size, ?outcome),
+            }
+            troubled = outcome.is_err();
+            reached = matches!(outcome, Ok(true)).then_some(size);
+        }
+        if let Ok(Err(_)) = timeout(RETRY, grants.changed()).await {
+            return;
+        }
+    }
+}
+
+/// Returns whether the guest is seen to have that size. One whose agent is not up yet is asked again later.
+fn resize(domain: &Domain, limits: CpuLimits, size: Size) -> Result<bool> {
+    let before = domain.get_vcpus_flags(VIR_DOMAIN_VCPU_LIVE)?;
+    // A host that cannot limit a guest can still grow it.
+    let scheduled = if limits.has_cgroups { schedule(domain, size, limits.quota(size, before)) } else { Ok(()) };
+    if before < size.vcpus {
+        domain.set_vcpus_flags(size.vcpus, VIR_DOMAIN_VCPU_LIVE).context("cannot add a vCPU")?;
+    }
+    let online = before.max(size.vcpus) == 1 || has_agent(domain)? && bring_online(domain, size.vcpus)?;
+    scheduled.map(|()| online)
+}
+
+fn schedule(domain: &Domain, size: Size, quota: Option<Duration>) -> Result<()> {
+    const UNLIMITED: i64 = -1;
+    let global_bw = SchedBandwidth {
+        period: Some(QUOTA_PERIOD.as_micros() as u64),
+        quota: Some(quota.map_or(UNLIMITED, |quota| quota.as_micros() as i64)),
+    };
+    // Version 1 of cgroups takes no less than 2, and version 2 no more than 10,000.
+    let cpu_shares = Some(size.weight.clamp(2, 10_000).into());
+    let parameters = SchedulerInfo { cpu_shares, global_bw, ..SchedulerInfo::default() };
+    domain.set_scheduler_parameters(&parameters).context("cannot set its weight and quota")?;
+    Ok(())
+}
+
+/// Calling an agent that is not there would put an error in libvirtd's log each time.
+fn has_agent(domain: &Domain) -> Result<bool> {
+    Ok(domain.get_xml_desc(0)?.contains("state='connected'"))
+}
+
+fn bring_online(domain: &Domain, vcpus: u32) -> Result<bool> {
+    if domain.get_vcpus_flags(VIR_DOMAIN_VCPU_GUEST)? == vcpus {
+        return Ok(true);
+    }
+    // This fails until the guest has noticed a new vCPU; the next round sees how it went.
+    if let Err(error) = domain.set_vcpus_flags(vcpus, VIR_DOMAIN_VCPU_GUEST) {
+        debug!("the guest agent has not set {vcpus} vCPUs online: {}", error.message());
+    }
+    Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FREE: CpuLimits = CpuLimits { max_vcpus: 8, cap: None, has_cgroups: true };
+    const TWO: Size = Size { vcpus: 2, weight: 100 };
+
+    #[test]
+    fn vcpus_follow_the_grant_with_headroom() {
+        assert_eq!([0.0, 0.7, 0.9, 3.0, 50.0].map(|cores| FREE.vcpus_for(Cores(cores))), [1, 1, 2, 4, 8]);
+    }
+
+    #[test]
+    fn only_a_shrunk_or_capped_guest_has_a_quota() {
+        assert_eq!(FREE.quota(TWO, 2), None);
+        assert_eq!(FREE.quota(TWO, 4), Some(2 * QUOTA_PERIOD));
+        assert_eq!(CpuLimits { cap: Some(Cores(1.5)), ..FREE }.quota(TWO, 4), Some(QUOTA_PERIOD * 3 / 2));
+    }
+
+    #[test]
+    fn a_short_lull_takes_no_vcpu_away() {
+        let start = Instant::now();
+        let mut lingering = Lingering { vcpus: 1, needed: start };
+        let sizes = [(0, 3), (9, 1), (10, 3), (19, 1), (20, 1)]
+            .map(|(second, wanted)| lingering.follow(start + Duration::from_secs(second), wanted));
+        assert_eq!(sizes, [3, 3, 3, 3, 1]);
+    }
+}

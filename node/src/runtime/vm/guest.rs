@@ -1,0 +1,134 @@
+//! A running guest.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use bourse_protocol::{Grant, InstanceId, Mib, Usage};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+use virt::connect::Connect;
+use virt::sys;
+
+use super::balloon::{Balloon, Reading};
+use super::cpu::{self, CpuLimits};
+use super::domain;
+use super::host::Host;
+use super::link::Link;
+use super::store::Store;
+use crate::runtime::{Ending, Instance, Launch, Observation};
+
+/// How long a guest has to power off. Its requests have drained by then, and its disk is thrown away.
+const GRACE: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Guest {
+    id: InstanceId,
+    link: Link,
+    store: Store,
+    overhead: Mib,
+    max_memory: Mib,
+    grant: watch::Sender<Grant>,
+    balloon: Balloon,
+}
+
+enum Seen {
+    Running { cpu_time: Duration, memory: Reading },
+    Ended(&'static str),
+}
+
+impl Guest {
+    pub fn new(launch: &Launch, host: Host, store: &Store, link: Link) -> Self {
+        let spec = &launch.app.spec;
+        let (grant, grants) = watch::channel(launch.grant);
+        tokio::spawn(cpu::follow(link.another(), launch.id, CpuLimits::new(host, spec), grants));
+        Self {
+            id: launch.id,
+            link,
+            store: store.clone(),
+            overhead: host.overhead(),
+            max_memory: spec.max_memory,
+            grant,
+            balloon: Balloon::default(),
+        }
+    }
+
+    async fn move_balloon(&mut self, target: Mib) -> Result<()> {
+        let id = self.id;
+        let moved = self.link.call(move |connect| {
+            Ok(domain::find(connect, id)?.context("it has ended")?.set_memory(target.bytes() / 1024)?)
+        });
+        moved.await.context("cannot move its balloon")?;
+        self.balloon.moved_to(target);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Instance for Guest {
+    /// The balloon follows at the next `observe`, which knows how far it can safely go.
+    async fn resize(&mut self, grant: Grant) -> Result<()> {
+        self.grant.send_replace(grant);
+        Ok(())
+    }
+
+    async fn observe(&mut self) -> Result<Observation> {
+        let (id, overhead) = (self.id, self.overhead);
+        let (cpu_time, memory) = match self.link.call(move |connect| look(connect, id, overhead)).await? {
+            Seen::Running { cpu_time, memory } => (cpu_time, memory),
+            Seen::Ended(how) => return Ok(Observation::Ended(Ending::Other(how.to_owned()))),
+        };
+        let granted = self.grant.borrow().memory.min(self.max_memory);
+        let estimate = self.balloon.estimate(memory, granted);
+        if let Some(target) = estimate.target {
+            self.move_balloon(target).await?;
+        }
+        Ok(Observation::Running(Usage { cpu_time, working_set: estimate.working_set, memory_held: estimate.held }))
+    }
+
+    async fn stop(self: Box<Self>) -> Result<()> {
+        let Self { id, link, store, grant, .. } = *self;
+        drop(grant);
+        // A guest that is still booting misses the power button, so press it until it goes.
+        let press = move |connect: &Connect| {
+            let domain = domain::find(connect, id)?;
+            Ok(domain.map(|domain| domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)).transpose()?)
+        };
+        let _ = timeout(GRACE, async {
+            while let Ok(Some(_)) = link.call(press).await {
+                sleep(POLL).await;
+            }
+        })
+        .await;
+        // A QEMU that hangs holds up this link, but can still be destroyed through another.
+        remove(&link.another(), &store, id).await
+    }
+}
+
+/// Destroys a domain and its files. It waits for as long as libvirt is away, since the guest holds its memory till then.
+pub async fn remove(link: &Link, store: &Store, instance: InstanceId) -> Result<()> {
+    let mut failures = 0;
+    while let Err(error) = link.call(move |connect| domain::destroy(connect, instance)).await {
+        failures += 1;
+        // The first may only mean that the guest was already on its way out.
+        if failures == 2 {
+            warn!(%instance, "waiting to remove its guest: {error:#}");
+        }
+        sleep(POLL).await;
+    }
+    let store = store.clone();
+    tokio::task::spawn_blocking(move || store.clear(instance)).await?
+}
+
+fn look(connect: &Connect, instance: InstanceId, overhead: Mib) -> Result<Seen> {
+    let Some(domain) = domain::find(connect, instance)? else {
+        return Ok(Seen::Ended("the guest powered off, rebooted or crashed"));
+    };
+    let (state, reason) = domain.get_state()?;
+    if (state, reason.cast_unsigned()) == (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) {
+        return Ok(Seen::Ended("the guest cannot write to its disk; the node's may be full"));
+    }
+    let cpu_time = Duration::from_nanos(domain.get_info()?.cpu_time);
+    Ok(Seen::Running { cpu_time, memory: Reading::take(&domain, overhead)? })
+}

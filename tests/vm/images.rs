@@ -1,0 +1,97 @@
+//! Overlays, cloud-init's seed, and resuming.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+use std::time::{Instant, SystemTime};
+
+use anyhow::Context;
+use bourse_protocol::Mib;
+
+use super::rig::*;
+use crate::harness::*;
+
+const WITH_IMAGE: &str = "max_memory = '256MiB'\nvm.image = 'base.qcow2'\nvm.disk = '64MiB'\n\
+                          vm.user_data = '#cloud-config <é>'\nvm.resume = true";
+
+fn make_image(rig: &Rig) -> Result<()> {
+    let script = "mkdir files && echo hello >files/page && /sbin/mkfs.ext4 -q -d files raw 8M >/dev/null \
+                  && qemu-img convert -O qcow2 raw base.qcow2";
+    ensure!(Command::new("sh").args(["-c", script]).current_dir(&rig.private).status()?.success());
+    Ok(())
+}
+
+#[tokio::test]
+async fn later_instances_resume_as_clones_on_overlays_of_their_own() -> Result<()> {
+    let rig = Rig::new().await?;
+    make_image(&rig)?;
+    let image = rig.private.path().join("base.qcow2");
+    let original = fs::read(&image)?;
+
+    let first = rig.start(rig.launch(WITH_IMAGE, grant(0.1, 128))?).await?;
+    assert_eq!(first.get("/disk/page").await?, "hello\n");
+    assert_eq!(first.get("/seed/user-data").await?, "#cloud-config <é>");
+    assert!(first.get("/seed/meta-data").await?.contains(r#""local-hostname":"shop""#));
+    let boot = first.ask("hold=8&for=600").await?.boot;
+
+    let asked = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
+    let mut second = rig.start(rig.launch(WITH_IMAGE, grant(1.0, 200))?).await?;
+    let inside = second.ask("").await?;
+    assert_eq!((inside.boot, inside.held_mib), (boot, 0));
+    assert!(inside.time >= asked, "its clock is {} s behind", asked - inside.time);
+
+    first.instance.stop().await?;
+    second.until("its own size", |usage, inside| usage.memory_held == Mib(200) && inside.cpus == 2).await?;
+    assert_eq!(second.get("/disk/page").await?, "hello\n");
+    assert!(fs::read(&image)? == original && image.metadata()?.uid() == 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_saved_guest_that_is_damaged_is_dropped_for_a_boot() -> Result<()> {
+    let rig = Rig::new().await?;
+    let first = rig.start(rig.launch("vm.resume = true", grant(0.1, 128))?).await?;
+    let boot = first.ask("").await?.boot;
+    first.instance.stop().await?;
+
+    let entries = fs::read_dir(rig.libvirtd.vm_dir().join("cache-1"))?.flatten();
+    let saved = entries.map(|entry| entry.path().join("memory")).find(|file| file.exists()).context("none saved")?;
+    fs::File::options().write(true).open(&saved)?.set_len(1 << 20)?;
+
+    let second = rig.start(rig.launch("vm.resume = true", grant(0.1, 128))?).await?;
+    assert_ne!(second.ask("").await?.boot, boot);
+    assert!(!saved.exists());
+    Ok(())
+}
+
+/// Also prints the times that `docs/vms.md` gives.
+#[tokio::test]
+#[ignore = "needs the image that examples/guest/build-debian makes, in $DEBIAN_IMAGE"]
+async fn a_debian_image_is_configured_resized_and_resumed() -> Result<()> {
+    let rig = Rig::new().await?;
+    let image = std::env::var("DEBIAN_IMAGE").context("DEBIAN_IMAGE")?;
+    let manifest = include_str!("../../examples/guest/debian.toml").replace("./debian.qcow2", &image);
+    let booting = manifest.replace("resume = true", "");
+
+    for (how, manifest) in [("boot", &booting), ("boot and save", &manifest), ("resume", &manifest)] {
+        let began = Instant::now();
+        let mut vm = rig.start(rig.launch_of(manifest, grant(0.5, 384))?).await?;
+        println!("{how}: first reply after {:.1?}", began.elapsed());
+        assert!(vm.get("/").await?.contains("Configured by cloud-init"));
+
+        for (cpu, memory, cpus) in [(1.0, 768, 2), (0.1, 320, 1)] {
+            vm.instance.resize(grant(cpu, memory)).await?;
+            wait_for("its new size", async || {
+                let held = vm.usage().await?.memory_held;
+                let online = rig.libvirtd.virsh(&["vcpucount", "--guest", &vm.domain()]).await?;
+                ensure!(held == Mib(memory) && online == cpus.to_string(), "{held} and {online} CPUs");
+                Ok(())
+            })
+            .await?;
+        }
+        println!("{how}: {:?}", vm.usage().await?);
+        println!("{}", rig.libvirtd.virsh(&["dommemstat", &vm.domain()]).await?);
+        vm.instance.stop().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! The `vm` runtime, on real guests under libvirtds that the tests start.
+
+mod cluster;
+mod faults;
+mod images;
+mod rig;
+mod sizes;
