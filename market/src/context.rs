@@ -23,6 +23,7 @@ pub struct Context {
     pub alarm: Moment,
     /// The time of day at a known moment.
     pub clock: (Moment, Timestamp),
+    pub forecasts: bool,
     sequence: Sequence,
 }
 
@@ -37,6 +38,7 @@ impl Context {
             actions: VecDeque::new(),
             alarm: now,
             clock: (now, Timestamp::UNIX_EPOCH),
+            forecasts: true,
             sequence: Sequence { boot: config.boot, count: 0 },
         }
     }

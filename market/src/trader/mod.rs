@@ -81,6 +81,11 @@ impl Trader {
         position.wanted = position.wanted.max(same_revision as u32);
     }
 
+    /// Stops this node's steward from forecasting, so that a simulation can show what the forecast is worth.
+    pub fn disable_forecast(&mut self) {
+        self.context.forecasts = false;
+    }
+
     /// Tells the time of day, which only reservations and reports use. Call it at the start, and now and then.
     pub fn handle_wall_clock(&mut self, now: Moment, wall: Timestamp) {
         self.context.clock = (now, wall);

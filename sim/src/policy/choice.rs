@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::fixed::StaticSettings;
+use super::market::MarketSettings;
 use super::paper::PaperSettings;
 use super::pods::{HpaSettings, KnativeSettings};
 use crate::{Scenario, Simulation};
@@ -14,6 +15,7 @@ use crate::{Scenario, Simulation};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PolicyChoice {
+    Market(MarketSettings),
     Paper(PaperSettings),
     Static(StaticSettings),
     Hpa(HpaSettings),
@@ -24,6 +26,7 @@ impl PolicyChoice {
     /// A run of `scenario` under this policy, not yet begun.
     pub fn simulation<'a>(&self, scenario: &'a Scenario, seed: u64) -> Simulation<'a> {
         let policy = match self {
+            Self::Market(settings) => settings.policy(),
             Self::Paper(settings) => settings.policy(scenario),
             Self::Static(settings) => settings.policy(scenario),
             Self::Hpa(settings) => settings.policy(scenario),

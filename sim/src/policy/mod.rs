@@ -2,6 +2,7 @@
 
 mod choice;
 mod fixed;
+mod market;
 mod paper;
 mod pods;
 

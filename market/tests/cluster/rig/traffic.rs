@@ -108,7 +108,7 @@ impl Rig {
                 // An instance that cannot keep up has a queue.
                 let wait = workload.cost * if *part < 0.999 { 30.0 } else { 1.0 };
                 let latency = Duration::from_secs_f64(completed * wait);
-                instances.push(InstanceTraffic { instance, completed, latency, in_use: rate > 0.0 });
+                instances.push(InstanceTraffic { instance, completed, errors: 0.0, latency, in_use: rate > 0.0 });
             }
             counts[dispatcher].push(AppTraffic { app, arrived: arrived * seconds, refused, waiting: 0.0, instances });
         }

@@ -1,0 +1,193 @@
+//! Bourse itself: the daemons' own trader on every node, and one dispatcher's router.
+//!
+//! They learn nothing but what messages, usage readings and traffic counts tell them.
+
+use std::sync::Arc;
+
+use bourse_market::{Action, InstanceEvent, Router, RouterAction, Trader, TraderConfig};
+use bourse_protocol::{Member, MemberId, Message, Mib, Moment, Role, Roster, RuntimeKind, RuntimeTerms};
+use foldhash::HashMap;
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+
+use super::Policy;
+use crate::{Agenda, NodeIndex, Notice, Transition, Violation, World, catalogue_of};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MarketSettings {
+    /// Whether stewards keep spares warm for the demand that they forecast.
+    forecast: bool,
+}
+
+impl Default for MarketSettings {
+    fn default() -> Self {
+        Self { forecast: true }
+    }
+}
+
+impl MarketSettings {
+    pub(super) fn policy(&self) -> Box<dyn Policy> {
+        Box::new(Market { settings: self.clone(), cluster: None })
+    }
+}
+
+struct Market {
+    settings: MarketSettings,
+    /// Formed at the first timeout, when there is a world to draw ids from.
+    cluster: Option<Cluster>,
+}
+
+struct Cluster {
+    nodes: Vec<Node>,
+    /// Never iterated, since its order differs from run to run.
+    indices: HashMap<MemberId, NodeIndex>,
+    dispatcher: MemberId,
+    router: Router,
+    events: Agenda<Event>,
+}
+
+struct Node {
+    id: MemberId,
+    trader: Trader,
+    /// The earliest alarm that is on the agenda.
+    alarm: Option<Moment>,
+}
+
+enum Event {
+    Delivery { from: MemberId, to: MemberId, message: Message },
+    Alarm(NodeIndex),
+    Count,
+}
+
+impl Policy for Market {
+    fn retries(&self) -> bool {
+        true
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        self.cluster.as_ref().map_or(Some(Moment::default()), |cluster| cluster.events.next_due())
+    }
+
+    fn handle_timeout(&mut self, world: &mut World) -> Result<(), Violation> {
+        let cluster = self.cluster.get_or_insert_with(|| Cluster::new(world, &self.settings));
+        cluster.events.pop_due(world.now()).map_or(Ok(()), |event| cluster.handle(world, event))
+    }
+
+    fn handle_notice(&mut self, world: &mut World, notice: Notice) -> Result<(), Violation> {
+        let Some(cluster) = &mut self.cluster else { return Ok(()) };
+        let event = match notice.change {
+            Transition::Ready => InstanceEvent::Ready { address: ([127, 0, 0, 1], 0).into() },
+            Transition::Ended => InstanceEvent::Ended { detail: String::new() },
+        };
+        cluster.nodes[notice.node].trader.handle_instance(world.now(), notice.instance, event);
+        cluster.read_usage(world, notice.node);
+        cluster.drive_node(world, notice.node)
+    }
+}
+
+impl Cluster {
+    fn new(world: &mut World, settings: &MarketSettings) -> Self {
+        let now = world.now();
+        let dispatcher = MemberId(world.rng().random());
+        let ids: Vec<_> = world.nodes().iter().map(|_| MemberId(world.rng().random())).collect();
+        let member =
+            |id, role| Member { id, name: String::new(), role, address: ([127, 0, 0, 1], 0).into(), boot: 1, up: true };
+        let members = ids.iter().map(|id| member(*id, Role::Node)).chain([member(dispatcher, Role::Dispatcher)]);
+        let roster = Arc::new(members.collect::<Roster>());
+        let catalogue = Arc::new(catalogue_of(world.apps()));
+
+        let mut events = Agenda::default();
+        let mut nodes = Vec::with_capacity(ids.len());
+        for (index, (&id, model)) in ids.iter().zip(world.nodes()).enumerate() {
+            let process =
+                RuntimeTerms { kind: RuntimeKind::Process, overhead: Mib(0), unenforced: None, weak_isolation: None };
+            let (capacity, labels, seed) = (model.capacity(), model.labels.clone(), world.rng().random());
+            let mut trader =
+                Trader::new(now, TraderConfig { id, boot: 1, capacity, labels, runtimes: vec![process], seed });
+            if !settings.forecast {
+                trader.disable_forecast();
+            }
+            trader.handle_roster(now, roster.clone());
+            trader.handle_catalogue(now, catalogue.clone());
+            nodes.push(Node { id, trader, alarm: Some(now) });
+            events.push(now, Event::Alarm(index));
+        }
+        let mut router = Router::new(now, dispatcher, 1, Vec::new());
+        router.handle_roster(now, roster);
+        router.handle_catalogue(now, catalogue);
+        // Demand steps at round times, which must not be the moments at which the dispatcher counts.
+        events.push(now + Router::PERIOD.mul_f64(world.rng().random()), Event::Count);
+        Self { nodes, indices: ids.into_iter().zip(0..).collect(), dispatcher, router, events }
+    }
+
+    fn handle(&mut self, world: &mut World, event: Event) -> Result<(), Violation> {
+        let now = world.now();
+        match event {
+            Event::Delivery { from, to, message } => {
+                if let Some(&index) = self.indices.get(&to) {
+                    // A daemon reads usage a few times a second. Only the reading before each demand is ever used.
+                    if matches!(message, Message::Demand(_)) {
+                        self.read_usage(world, index);
+                    }
+                    self.nodes[index].trader.handle_message(now, from, message);
+                    return self.drive_node(world, index);
+                }
+                self.router.handle_message(now, from, message);
+            }
+            Event::Alarm(index) => {
+                let node = &mut self.nodes[index];
+                if node.alarm.take_if(|alarm| *alarm <= now).is_some() && node.trader.poll_timeout() <= now {
+                    node.trader.handle_timeout(now);
+                }
+                return self.drive_node(world, index);
+            }
+            Event::Count => {
+                self.router.handle_traffic(now, world.take_traffic());
+                self.events.push(now + Router::PERIOD, Event::Count);
+            }
+        }
+        while let Some(action) = self.router.poll_action() {
+            match action {
+                RouterAction::Send { to, message } => self.send(world, self.dispatcher, to, message),
+                RouterAction::SetRoute(route) => world.follow(&route),
+                RouterAction::RemoveRoute(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn read_usage(&mut self, world: &World, index: NodeIndex) {
+        for (instance, usage) in world.usages(index) {
+            self.nodes[index].trader.handle_instance(world.now(), instance, InstanceEvent::Measured(usage));
+        }
+    }
+
+    fn drive_node(&mut self, world: &mut World, index: NodeIndex) -> Result<(), Violation> {
+        while let Some(action) = self.nodes[index].trader.poll_action() {
+            match action {
+                Action::Send { to, message } => self.send(world, self.nodes[index].id, to, message),
+                Action::Start { instance, app, grant } => {
+                    if let Some(app) = world.app_index(&app.name) {
+                        world.start(instance, index, app, grant.cpu_weight)?;
+                    }
+                }
+                Action::Resize { instance, grant } => world.reweigh(instance, grant.cpu_weight),
+                Action::Stop { instance } => world.stop(instance),
+            }
+        }
+        let node = &mut self.nodes[index];
+        let due = node.trader.poll_timeout().max(world.now());
+        if node.alarm.is_none_or(|alarm| due < alarm) {
+            node.alarm = Some(due);
+            self.events.push(due, Event::Alarm(index));
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, world: &mut World, from: MemberId, to: MemberId, message: Message) {
+        if let Some(arrival) = world.transmit() {
+            self.events.push(arrival, Event::Delivery { from, to, message });
+        }
+    }
+}
