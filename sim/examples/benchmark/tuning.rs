@@ -1,6 +1,6 @@
 //! The search for each baseline's best settings.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bourse_sim::{Outcome, PolicyChoice, Scenario};
 use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
 
@@ -8,25 +8,28 @@ use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIter
 type Axis = (&'static str, &'static [&'static str]);
 
 const PODS: &[Axis] = &[
-    ("target", &["0.7", "0.85", "1", "1.2", "1.4", "1.7", "2"]),
-    ("minimum", &["1", "2", "3"]),
-    ("smallest_pod", &["0.03", "0.125", "0.25", "0.5", "1"]),
-    ("pod", &["0.25", "0.5", "1", "2"]),
+    ("target", &["0.7", "0.85", "1", "1.2", "1.4", "2", "3"]),
+    ("smallest_pod", &["0.03", "0.06", "0.125", "0.25", "0.5", "1"]),
+    ("pod", &["0.25", "0.35", "0.5", "0.7", "1", "2"]),
     ("largest_pod", &["0.125", "0.25", "0.5", "1"]),
 ];
+/// A second pod for each application needs smaller pods, which a search of one setting at a time would not find.
+const POD_STARTS: &[&str] =
+    &["minimum=1,target=1.2,smallest_pod=0.125,", "minimum=2,target=1.4,smallest_pod=0.125,pod=0.5,"];
 
 pub struct Baseline {
     /// With any settings that are not searched, and ready for more.
     prefix: &'static str,
+    starts: &'static [&'static str],
     axes: &'static [Axis],
 }
 
 pub const BASELINES: [Baseline; 5] = [
-    Baseline { prefix: "static:", axes: &[("minimum", &["1", "2", "3", "4"])] },
-    Baseline { prefix: "paper:", axes: &[("unload", &["false"]), ("audience", &["4", "8"])] },
-    Baseline { prefix: "hpa:", axes: PODS },
-    Baseline { prefix: "knative:", axes: PODS },
-    Baseline { prefix: "knative:assisted=true,", axes: PODS },
+    Baseline { prefix: "static:", starts: &[""], axes: &[("minimum", &["2", "3", "4"])] },
+    Baseline { prefix: "paper:", starts: &[""], axes: &[("unload", &["false"]), ("audience", &["4", "8"])] },
+    Baseline { prefix: "hpa:", starts: POD_STARTS, axes: PODS },
+    Baseline { prefix: "knative:", starts: POD_STARTS, axes: PODS },
+    Baseline { prefix: "knative:assisted=true,", starts: POD_STARTS, axes: PODS },
 ];
 
 /// Plays each scenario, with seeds that count from 1.
@@ -44,35 +47,48 @@ pub fn mean_loss(policy: &PolicyChoice, scenarios: &[Scenario]) -> Result<f64> {
     Ok(mean(play(policy, scenarios)?.iter().map(|outcome| outcome.lost_value)))
 }
 
+/// The mean loss, if it is below `limit`. Most settings are so far off that one scenario shows it.
+fn loss_below(limit: f64, policy: &PolicyChoice, scenarios: &[Scenario]) -> Result<Option<f64>> {
+    let mut loss = 0.0;
+    for (scenario, seed) in scenarios.iter().zip(1..) {
+        loss += policy.simulation(scenario, seed).finish()?.lost_value / scenarios.len() as f64;
+        if loss >= limit {
+            return Ok(None);
+        }
+    }
+    Ok(Some(loss))
+}
+
 impl Baseline {
     pub fn untuned(&self) -> Result<PolicyChoice> {
         Ok(self.prefix.parse()?)
     }
 
-    /// Sweeps one setting at a time until none improves. It is tuned on the very scenarios that it is scored on.
+    /// The best settings that were found, and their loss on the very scenarios that they were tuned for.
     pub fn tune(&self, scenarios: &[Scenario]) -> Result<(PolicyChoice, f64)> {
-        let mut best = (self.untuned()?, mean_loss(&self.untuned()?, scenarios)?);
-        let mut chosen = vec![String::new(); self.axes.len()];
-        let mut tried = vec![best.0.clone()];
+        let found: Vec<_> = self.starts.iter().map(|start| self.descend(start, scenarios)).collect::<Result<_>>()?;
+        found.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).context("a baseline has no settings to start from")
+    }
+
+    /// Sweeps one setting at a time until none improves. A later mention of a setting overrides an earlier one.
+    fn descend(&self, start: &str, scenarios: &[Scenario]) -> Result<(PolicyChoice, f64)> {
+        let mut best = format!("{}{start}", self.prefix);
+        let mut tried = vec![best.parse()?];
+        let mut least = mean_loss(&tried[0], scenarios)?;
         loop {
-            let before = best.1;
-            for (axis, (name, values)) in self.axes.iter().enumerate() {
-                for value in *values {
-                    let mut settings = chosen.clone();
-                    settings[axis] = format!("{name}={value},");
-                    let policy: PolicyChoice = format!("{}{}", self.prefix, settings.concat()).parse()?;
-                    if tried.contains(&policy) {
-                        continue;
+            let before = least;
+            for (name, value) in self.axes.iter().flat_map(|(name, values)| values.iter().map(move |it| (name, it))) {
+                let settings = format!("{best}{name}={value},");
+                let policy = settings.parse()?;
+                if !tried.contains(&policy) {
+                    if let Some(loss) = loss_below(least, &policy, scenarios)? {
+                        (best, least) = (settings, loss);
                     }
-                    let loss = mean_loss(&policy, scenarios)?;
-                    tried.push(policy.clone());
-                    if loss < best.1 {
-                        (best, chosen) = ((policy, loss), settings);
-                    }
+                    tried.push(policy);
                 }
             }
-            if best.1 == before {
-                return Ok(best);
+            if least == before {
+                return Ok((best.parse()?, least));
             }
         }
     }
