@@ -5,6 +5,7 @@ mod harness;
 mod conformance;
 mod container;
 mod isolation;
+mod keys;
 mod process;
 #[cfg(feature = "vm")]
 mod vm;
