@@ -15,3 +15,56 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Undecodable> {
     cbor4ii::serde::from_slice(bytes).map_err(|error| Undecodable(error.to_string()))
 }
+
+/// For `#[serde(with)]` on a socket address, optional or not, anywhere inside a tagged enum.
+///
+/// An address is written to CBOR in binary, but serde buffers a tagged enum's fields and then asks for its text.
+pub(crate) mod address {
+    use std::net::SocketAddr;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub trait Field: Copy + Into<Option<SocketAddr>> {
+        fn from_option(address: Option<SocketAddr>) -> Option<Self>;
+    }
+
+    impl Field for SocketAddr {
+        fn from_option(address: Option<SocketAddr>) -> Option<Self> {
+            address
+        }
+    }
+
+    impl Field for Option<SocketAddr> {
+        fn from_option(address: Option<SocketAddr>) -> Option<Self> {
+            Some(address)
+        }
+    }
+
+    pub fn serialize<S: Serializer>(field: &impl Field, serializer: S) -> Result<S::Ok, S::Error> {
+        (*field).into().map(|address| address.to_string()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, F: Field, D: Deserializer<'de>>(deserializer: D) -> Result<F, D::Error> {
+        let address = Option::<String>::deserialize(deserializer)?.map(|text| text.parse()).transpose();
+        F::from_option(address.map_err(de::Error::custom)?).ok_or_else(|| de::Error::custom("an address is missing"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::*;
+
+    #[test]
+    fn addresses_survive_inside_tagged_enums() {
+        let address = "10.0.0.1:80".parse().unwrap();
+        let endpoints = vec![Endpoint { instance: InstanceId(1), address, state: InstanceState::Ready }];
+        let holding = Holding { app: "shop".parse().unwrap(), weight: 1.0, rate: None, expecting: false, endpoints };
+        let message = Message::Holdings(Holdings { sequence: Sequence::default(), holdings: vec![holding] });
+        assert_eq!(decode::<Message>(&encode(&message)).unwrap(), message);
+        for http in [None, Some(address)] {
+            let report = Report::Dispatcher(DispatcherReport { http, ..DispatcherReport::default() });
+            assert_eq!(decode::<Report>(&encode(&report)).unwrap(), report);
+        }
+    }
+}

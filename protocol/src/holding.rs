@@ -32,6 +32,7 @@ pub struct Holding {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub instance: InstanceId,
+    #[serde(with = "crate::cbor::address")]
     pub address: SocketAddr,
     pub state: InstanceState,
 }

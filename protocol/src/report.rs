@@ -37,6 +37,7 @@ pub struct InstanceReport {
     pub app: AppName,
     pub revision: Revision,
     pub state: InstanceState,
+    #[serde(with = "crate::cbor::address")]
     pub address: Option<SocketAddr>,
     /// Its share is this over the sum for the application's ready instances.
     pub weight: f64,
@@ -118,6 +119,7 @@ pub enum Cause {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DispatcherReport {
     /// Where clients reach it.
+    #[serde(with = "crate::cbor::address")]
     pub http: Option<SocketAddr>,
     pub apps: Vec<DemandReport>,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bourse_protocol::{MemberId, cbor};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::time::timeout;
-use tracing::debug;
+use tracing::warn;
 
 use super::Daemon;
 use crate::gate::Visitor;
@@ -58,7 +58,7 @@ impl Daemon {
         loop {
             let frame = within(PATIENCE, frame::read_bytes(&mut stream, frame::MAX_MESSAGE)).await?;
             if let Err(error) = timeout(PATIENCE, self.take_in(from, lane, &frame)).await? {
-                debug!("skipped a frame from {from}: {error}");
+                warn!("skipped a message from {from}: {error}");
             }
         }
     }
