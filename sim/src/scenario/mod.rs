@@ -10,7 +10,7 @@ use bourse_protocol::{
     App, AppName, AppSpec, Catalogue, Cores, Labels, Mib, Priority, ProcessSpec, Program, Resources, Revision, Rps,
     Worth,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub use self::check::ScenarioError;
 pub use self::from_manifest::Measurements;
@@ -37,6 +37,7 @@ pub struct Scenario {
 pub struct NodeModel {
     pub name: String,
     pub cpu: Cores,
+    #[serde(deserialize_with = "whole_mib")]
     pub memory_mib: Mib,
     /// The work that one of its cores does, beside the core on which `cpu_ms_per_request` was measured.
     #[serde(default = "one")]
@@ -52,6 +53,7 @@ pub struct AppModel {
     #[serde(default = "one")]
     pub priority: f64,
     pub cpu_ms_per_request: f64,
+    #[serde(deserialize_with = "whole_mib")]
     pub memory_mib: Mib,
     /// From an instance's start until it serves.
     pub start_s: f64,
@@ -82,6 +84,13 @@ impl Default for NetworkModel {
     fn default() -> Self {
         Self { delay_ms: 1.0, loss: 0.001 }
     }
+}
+
+/// Takes `2000.0` too, as many programs write it.
+fn whole_mib<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Mib, D::Error> {
+    let mib = f64::deserialize(deserializer)?;
+    let whole = Some(Mib(mib as u64)).filter(|whole| whole.0 as f64 == mib);
+    whole.ok_or_else(|| de::Error::invalid_value(de::Unexpected::Float(mib), &"a whole number of MiB"))
 }
 
 fn one() -> f64 {

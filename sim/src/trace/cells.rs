@@ -8,14 +8,21 @@ const LARGEST: f64 = 1e18;
 
 /// Reads one file's cells, and holds it to one decimal mark.
 pub struct Notation {
-    /// Where commas separate cells, a comma inside one may as well separate thousands.
-    comma_is_decimal: bool,
+    /// The decimal mark of the places whose spreadsheets write this file's delimiter.
+    expected: char,
     mark: Option<char>,
+    /// Whether some cell has had the mark where it could not be a thousands separator.
+    proven: bool,
 }
 
 impl Notation {
     pub fn for_delimiter(delimiter: u8) -> Self {
-        Self { comma_is_decimal: delimiter == b';', mark: None }
+        Self { expected: if delimiter == b';' { ',' } else { '.' }, mark: None, proven: false }
+    }
+
+    /// Whether every mark so far may as well have separated thousands.
+    pub fn is_ambiguous(&self) -> bool {
+        !self.proven && self.mark.is_some_and(|mark| mark != self.expected)
     }
 
     /// A cell's number, or the end of a sentence that says what is wrong with it.
@@ -24,12 +31,9 @@ impl Notation {
             return Err("is empty; write 0 where there was nothing");
         }
         let number: f64 = cell.replace(',', ".").parse().map_err(|_| "is not a plain number, such as 1234.5")?;
-        if let Some(mark) = cell.chars().find(|&c| c == '.' || c == ',') {
-            let may_group_thousands = cell.rsplit(',').next().is_some_and(|digits| digits.len() == 3);
-            let settled = self.comma_is_decimal || self.mark == Some(',') || cell.starts_with("0,");
-            if mark == ',' && may_group_thousands && !settled {
-                return Err("may have a decimal comma or a thousands separator; write it as 1234.5");
-            }
+        if let Some((whole, decimals)) = cell.split_once(['.', ',']) {
+            let mark = if cell.contains(',') { ',' } else { '.' };
+            self.proven |= decimals.len() != 3 || whole.len() > 3 || whole == "0";
             if *self.mark.get_or_insert(mark) != mark {
                 return Err("has another decimal mark than the cells before it; leave out thousands separators");
             }

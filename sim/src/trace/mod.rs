@@ -1,6 +1,6 @@
 //! Measurements over time, from CSV.
 //!
-//! The first column is the time and each other column is a series. Where every time has several rows, the second
+//! One column is the time and each other column is a series. Where every time has several rows, the first other
 //! column says whose each row is, and each of those subjects has a series for each remaining column.
 
 mod cells;

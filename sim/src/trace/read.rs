@@ -8,6 +8,8 @@ use super::{Row, Trace};
 
 /// How many lines of titles and notes may come before the header.
 const MAX_PREAMBLE: usize = 50;
+/// The first column with one of these names is the time. Failing that, the first column is.
+const TIME_NAMES: [&str; 4] = ["seconds", "time", "timestamp", "date"];
 /// How much of a bad cell a message quotes.
 const QUOTED_CHARS: usize = 40;
 
@@ -41,6 +43,16 @@ struct Line {
     cells: StringRecord,
 }
 
+impl Line {
+    fn with_first(self, column: usize) -> Self {
+        if column == 0 {
+            return self;
+        }
+        let others = self.cells.iter().enumerate().filter(|&(index, _)| index != column).map(|(_, cell)| cell);
+        Self { cells: [self.cells.get(column).unwrap_or_default()].into_iter().chain(others).collect(), ..self }
+    }
+}
+
 fn lines(text: &str, delimiter: u8) -> impl Iterator<Item = Line> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
@@ -72,21 +84,25 @@ impl Trace {
         }
         let text = text.trim_start_matches('\u{feff}');
         let found = b"\t;,|".iter().find_map(|&delimiter| Some((delimiter, find_header(text, delimiter)?)));
-        let (delimiter, (header, preamble)) = found.ok_or(TraceError::NoTable)?;
+        let (delimiter, (mut header, preamble)) = found.ok_or(TraceError::NoTable)?;
         let mut names = HashSet::default();
         if let Some(name) = header.iter().find(|name| !names.insert(name.to_lowercase())) {
             return Err(TraceError::SameName(name.clone()));
         }
-        let body = || lines(text, delimiter).skip(preamble);
+        let is_time = |name: &String| TIME_NAMES.iter().any(|time| name.eq_ignore_ascii_case(time));
+        let time_column = header.iter().position(is_time).unwrap_or(0);
+        header[..=time_column].rotate_right(1);
+        let body = || lines(text, delimiter).skip(preamble).map(|line| line.with_first(time_column));
         let has_subjects = header.len() > 2 && most_times_repeat(body());
         let mut builder = Builder {
             trace: Self { header, subjects: Vec::new(), rows: Vec::new(), series: Vec::new() },
             notation: Notation::for_delimiter(delimiter),
             subjects: has_subjects.then(HashMap::default),
             latest: Vec::new(),
+            first_doubt: None,
         };
         body().try_for_each(|line| builder.push(&line))?;
-        Ok(builder.trace)
+        builder.first_doubt.filter(|_| builder.notation.is_ambiguous()).map_or(Ok(builder.trace), Err)
     }
 }
 
@@ -102,6 +118,8 @@ struct Builder {
     subjects: Option<HashMap<String, usize>>,
     /// The time of each subject's latest row.
     latest: Vec<f64>,
+    /// The complaint to make if no later cell shows what the file's mark means.
+    first_doubt: Option<TraceError>,
 }
 
 impl Builder {
@@ -135,6 +153,11 @@ impl Builder {
         }
         for (series, column) in series[subject * columns.len()..].iter_mut().zip(columns) {
             series.push(self.notation.number(cell(column)).map_err(|fault| bad(column, fault))?);
+        }
+        if self.first_doubt.is_none() && self.notation.is_ambiguous() {
+            let column = cells.iter().position(|cell| cell.contains(['.', ','])).unwrap_or_default();
+            self.first_doubt =
+                Some(bad(column, "may have a decimal mark or a thousands separator; write 1234 or 1.2340"));
         }
         rows.push(Row { line, time: cell(0).to_owned(), seconds, subject });
         Ok(())

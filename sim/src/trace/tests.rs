@@ -14,6 +14,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
     for text in [
         "seconds,shop,wiki\n0,1.5,2\n60,3,1234.25\n",
         "\u{feff}seconds,shop,wiki\r\n0,1.5,2\r\n60,3,1234.25",
+        "shop,Time,wiki\n1.5,0,2\n3,60,1234.25\n",
+        "seconds;shop;wiki\n0;1.500;2\n60;3;1234.250\n",
         "seconds;shop;wiki\n0;1,5;2\n60;3;1234,25\n",
         "seconds\tshop\twiki\n0\t1.5\t2\n60\t3\t1234.25\n",
         "Requests, by site\n\n seconds , shop , wiki ,\n0, 1.5, 2,\n,,,\n60, 3, 1.23425e3,\n\n",
@@ -33,7 +35,8 @@ fn a_mistake_is_named_with_its_line() {
         ("seconds,a,b\n0,1,2\n60,2\n", "line 3, column `b`: `` is empty"),
         ("seconds,a\n0,-1\n", "line 2, column `a`: `-1` is not from 0"),
         ("seconds,a\n0,NaN\n", "`NaN` is not from 0"),
-        ("seconds,a\n0,\"1,234\"\n", "decimal comma or a thousands separator"),
+        ("seconds,a\n0,\"1,234\"\n", "line 2, column `a`: `1,234` may have a decimal mark or"),
+        ("seconds;a\n0;7\n60;1.234\n", "line 3, column `a`: `1.234` may have"),
         ("seconds;a\n0;1,5\n60;1.234\n", "another decimal mark"),
         ("seconds,a\n01/02/2024,1\n", "is not a time"),
         ("seconds,a\n60,1\n0,1\n", "line 3 is not later"),

@@ -9,8 +9,8 @@ const TEXT: &str = r#"{"step_s": 30,
  "demand": [[410.5], [388.0]]}"#;
 
 #[test]
-fn a_byte_order_mark_and_line_ends_make_no_difference() {
-    let saved = format!("\u{feff}{}", TEXT.replace('\n', "\r\n"));
+fn a_byte_order_mark_line_ends_and_a_decimal_point_make_no_difference() {
+    let saved = format!("\u{feff}{}", TEXT.replace('\n', "\r\n").replace("3000", "3000.0"));
     assert_eq!(Scenario::from_json(&saved).unwrap(), Scenario::from_json(TEXT).unwrap());
 }
 
