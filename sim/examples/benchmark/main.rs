@@ -14,6 +14,9 @@ use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 use crate::scenarios::{Family, Replay};
 use crate::tuning::{BASELINES, mean, mean_loss, play};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures the market against its baselines and an upper bound
 #[derive(Parser)]
 enum Benchmark {

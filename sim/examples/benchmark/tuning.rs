@@ -14,8 +14,8 @@ const PODS: &[Axis] = &[
     ("largest_pod", &["0.125", "0.25", "0.5", "1"]),
 ];
 /// A second pod for each application needs smaller pods, which a search of one setting at a time would not find.
-const POD_STARTS: &[&str] =
-    &["minimum=1,target=1.2,smallest_pod=0.125,", "minimum=2,target=1.4,smallest_pod=0.125,pod=0.5,"];
+const TWO_PODS: &str = "minimum=2,target=1.4,smallest_pod=0.125,pod=0.5,";
+const ONE_POD: &str = "minimum=1,target=1.2,smallest_pod=0.125,";
 
 pub struct Baseline {
     /// With any settings that are not searched, and ready for more.
@@ -27,9 +27,9 @@ pub struct Baseline {
 pub const BASELINES: [Baseline; 5] = [
     Baseline { prefix: "static:", starts: &[""], axes: &[("minimum", &["2", "3", "4"])] },
     Baseline { prefix: "paper:", starts: &[""], axes: &[("unload", &["false"]), ("audience", &["4", "8"])] },
-    Baseline { prefix: "hpa:", starts: POD_STARTS, axes: PODS },
-    Baseline { prefix: "knative:", starts: POD_STARTS, axes: PODS },
-    Baseline { prefix: "knative:assisted=true,", starts: POD_STARTS, axes: PODS },
+    Baseline { prefix: "hpa:", starts: &["target=1.2,largest_pod=0.25,", TWO_PODS], axes: PODS },
+    Baseline { prefix: "knative:", starts: &[ONE_POD, TWO_PODS], axes: PODS },
+    Baseline { prefix: "knative:assisted=true,", starts: &[ONE_POD, TWO_PODS], axes: PODS },
 ];
 
 /// Plays each scenario, with seeds that count from 1.

@@ -1,15 +1,16 @@
 //! Where the traffic goes, worked out again only around what changed.
 //!
-//! 1. A route divides the demand by share. What exceeds a target's rate goes to the targets that have room.
+//! 1. A route divides the demand by share. What exceeds a target's rate goes to the holders that have room, by
+//!    share, and then to the spares.
 //! 2. Each node divides its CPU by weight, and its instances refuse what they cannot serve.
-//! 3. If the policy retries, what was refused is spread over the targets that refused nothing.
+//! 3. If the policy retries, what was refused is spread likewise over the targets that refused nothing.
 //! 4. Each node divides its CPU again, retries included. What is not served now is lost.
 
 use std::time::Duration;
 
 use bourse_protocol::{Cores, Moment, Rps};
 
-use super::fair::{Claim, divide};
+use super::fair::{Claim, ROUNDING, divide, spread};
 use super::meter::Meter;
 use super::{Instance, Phase, World};
 use crate::{AppIndex, NodeIndex};
@@ -18,8 +19,6 @@ use crate::{AppIndex, NodeIndex};
 const GRAIN: Duration = Duration::from_millis(50);
 /// How many times longer than usual a request takes at an instance that cannot keep up.
 const SATURATED_SLOWDOWN: f64 = 50.0;
-/// A shortfall below this fraction is rounding.
-const ROUNDING: f64 = 1e-9;
 
 /// One instance's traffic, in requests for each second.
 #[derive(Default)]
@@ -93,6 +92,10 @@ impl Stale {
 }
 
 impl Instance {
+    fn share(&self) -> f64 {
+        self.leg.map_or(0.0, |leg| leg.share)
+    }
+
     /// How much more than `sent` its route lets it take.
     fn room(&self, sent: f64) -> f64 {
         self.leg.map_or(0.0, |leg| leg.rate.map_or(f64::INFINITY, |rate| (rate.0 - sent).max(0.0)))
@@ -123,16 +126,16 @@ impl World<'_> {
 
     fn dispatch(&mut self, app: AppIndex, claims: &mut Vec<Claim>) {
         let demand = self.apps[app].arrived.rate();
-        let due = |instance: &Instance| instance.leg.map_or(0.0, |leg| leg.share * demand);
+        let due = |instance: &Instance| instance.share() * demand;
         let direct = |instance: &Instance| due(instance).min(instance.room(0.0));
         let mut overflow = 0.0;
         claims.clear();
         for &slot in &self.apps[app].instances {
             let instance = &self.instances[slot];
             overflow += due(instance) - direct(instance);
-            claims.push(Claim { owner: slot, weight: 1.0, amount: instance.room(direct(instance)) });
+            claims.push(Claim { owner: slot, weight: instance.share(), amount: instance.room(direct(instance)) });
         }
-        divide(overflow, claims);
+        spread(overflow, claims);
         for claim in claims {
             let instance = &mut self.instances[claim.owner];
             let sent = direct(instance) + claim.amount;
@@ -167,9 +170,13 @@ impl World<'_> {
             let Flow { sent, accepted, .. } = instance.flow;
             let willing = instance.phase == Phase::Serving && !falls_short(accepted, sent);
             refused -= accepted;
-            claims.push(Claim { owner: slot, weight: 1.0, amount: if willing { instance.room(sent) } else { 0.0 } });
+            claims.push(Claim {
+                owner: slot,
+                weight: instance.share(),
+                amount: if willing { instance.room(sent) } else { 0.0 },
+            });
         }
-        divide(if refused > demand * ROUNDING { refused } else { 0.0 }, claims);
+        spread(if refused > demand * ROUNDING { refused } else { 0.0 }, claims);
         for claim in claims {
             let instance = &mut self.instances[claim.owner];
             if std::mem::replace(&mut instance.flow.retried, claim.amount) != claim.amount {

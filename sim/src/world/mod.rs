@@ -5,6 +5,7 @@ mod flow;
 mod meter;
 mod readings;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bourse_protocol::{AppName, InstanceId, Mib, Moment, Route, Rps};
@@ -100,9 +101,9 @@ pub struct World<'a> {
     nodes: Vec<NodeState>,
     apps: Vec<AppState>,
     instances: Slab<Instance>,
-    // The two maps are never iterated, since their order differs from run to run.
+    /// Never iterated, since its order differs from run to run.
     slots: HashMap<InstanceId, usize>,
-    app_indices: HashMap<AppName, AppIndex>,
+    app_indices: BTreeMap<AppName, AppIndex>,
     transitions: Agenda<(InstanceId, Transition)>,
     stale: Stale,
     counts: Counts,

@@ -49,11 +49,12 @@ impl World<'_> {
         Totals { arrived: state.arrived.total(self.now), refused: state.refused.total(self.now) }
     }
 
-    /// What a dispatcher has counted since the last call. Applications with no request and no instance are left out.
+    /// What a dispatcher has counted since the last call, in order of name. Unused applications are left out.
     pub fn take_traffic(&mut self) -> Vec<AppTraffic> {
         let now = self.now;
         let mut traffic = Vec::with_capacity(self.apps.len());
-        for (state, model) in self.apps.iter_mut().zip(self.app_models) {
+        for (name, &app) in &self.app_indices {
+            let state = &mut self.apps[app];
             let arrived = state.arrived_reader.added(state.arrived.total(now));
             let refused = state.refused_reader.added(state.refused.total(now));
             if arrived == 0.0 && state.instances.is_empty() {
@@ -73,7 +74,7 @@ impl World<'_> {
                 })
             });
             let instances = instances.collect();
-            traffic.push(AppTraffic { app: model.name.clone(), arrived, refused, waiting: 0.0, instances });
+            traffic.push(AppTraffic { app: name.clone(), arrived, refused, waiting: 0.0, instances });
         }
         traffic
     }

@@ -77,6 +77,17 @@ fn what_exceeds_a_rate_goes_to_a_spare_and_the_rest_is_shed() {
 }
 
 #[test]
+fn overflow_goes_to_holders_by_share_before_any_spare() {
+    let script = Script::running(&[
+        (0, 0, 1, 0.6, Some(200.0)),
+        (0, 0, 1, 0.3, None),
+        (0, 0, 1, 0.1, None),
+        (0, 0, 1, 0.0, None),
+    ]);
+    assert_eq!(script.cores(&scenario(&[16.0], &[[10.0]])), [2.0, 6.0, 2.0, 0.0]);
+}
+
+#[test]
 fn a_refused_request_is_tried_elsewhere_only_if_the_policy_retries() {
     let script = || Script::running(&[(0, 0, 1, 0.5, None), (1, 0, 1, 0.5, None)]);
     let scenario = scenario(&[1.0, 8.0], &[[4.0]]);
