@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use crate::{Daemon, Libvirtd, Status, wait_for};
+use crate::{Daemon, Libvirtd, Status, sample, wait_for};
 
 /// Dropping it stops every daemon and instance, and removes the folder.
 pub struct Cluster {
@@ -150,10 +150,7 @@ impl Cluster {
 
     /// A manifest for the sample application on `NAME.localhost`, with more `settings`.
     pub fn sample(&self, name: &str, cpu_ms: f64, settings: &str) -> String {
-        let command = serde_json::json!([self.binary, "sample", "--cpu-ms", cpu_ms.to_string()]);
-        format!(
-            "[app.{name}]\nhosts = [\"{name}.localhost\"]\nhealth = \"/up\"\n{settings}\nprocess.command = {command}\n\n"
-        )
+        sample::manifest(name, cpu_ms, settings, "process.command", &self.binary)
     }
 
     pub async fn status(&self) -> Result<Status> {

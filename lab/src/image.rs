@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::sample;
+
 /// Dropping it removes the image from the engine.
 pub struct Image {
     pub name: String,
@@ -26,15 +28,17 @@ impl Image {
             fs::copy(Path::new("/").join(library), copy)?;
         }
         fs::write(context.path().join("Dockerfile"), format!("FROM scratch\nCOPY root /\n{instructions}\n"))?;
-        Self::build(context.path()).await
-    }
 
-    /// Builds the Dockerfile in `context`, under a name of its own.
-    pub async fn build(context: &Path) -> Result<Self> {
         let image = Self { name: format!("bourse-lab:{:016x}", rand::random::<u64>()) };
-        docker(&["build", "--quiet", "--no-cache", "--force-rm", "--tag", &image.name, &context.to_string_lossy()])
+        docker(&["build", "--quiet", "--no-cache", "--force-rm", "--tag", &image.name, &context.path().to_string_lossy()])
             .await?;
         Ok(image)
+    }
+
+    /// As [`crate::Cluster::sample`], for an image of `bourse`.
+    pub fn sample(&self, name: &str, cpu_ms: f64, settings: &str) -> String {
+        let container = format!("container.image = \"{}\"\ncontainer.port = 8080\ncontainer.command", self.name);
+        sample::manifest(name, cpu_ms, settings, &container, Path::new("/bin/bourse"))
     }
 }
 

@@ -13,6 +13,13 @@ use axum::extract::{Path, State};
 use axum::routing::get;
 use nix::time::ClockId;
 use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// The application on `NAME.localhost`, with the command that starts it as the value of `key`.
+pub(crate) fn manifest(name: &str, cpu_ms: f64, settings: &str, key: &str, bourse: &std::path::Path) -> String {
+    let command = serde_json::json!([bourse, "sample", "--cpu-ms", cpu_ms.to_string()]);
+    format!("[app.{name}]\nhosts = [\"{name}.localhost\"]\nhealth = \"/up\"\n{settings}\n{key} = {command}\n\n")
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +48,12 @@ impl Args {
             Router::new().route("/up", get("up\n")).route("/count", get(count)).route("/hold/{mib}", get(hold));
         let listener = tokio::net::TcpListener::bind((self.host, self.port)).await?;
         println!("serving on {}", listener.local_addr()?);
-        Ok(axum::serve(listener, routes.fallback(work).with_state(sample)).await?)
+        // A container's first process ignores any signal that it does not handle.
+        let mut told_to_stop = signal(SignalKind::terminate())?;
+        tokio::select! {
+            outcome = axum::serve(listener, routes.fallback(work).with_state(sample)) => Ok(outcome?),
+            _ = told_to_stop.recv() => Ok(()),
+        }
     }
 }
 

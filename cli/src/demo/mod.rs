@@ -1,5 +1,6 @@
 //! The demo: a cluster on this machine, a crowd that comes and goes, and a running commentary.
 
+mod container;
 mod process;
 mod vm;
 
@@ -16,6 +17,7 @@ const COMMENT_EVERY: Duration = Duration::from_secs(5);
 pub enum Runtime {
     Process,
     Vm,
+    Container,
 }
 
 /// What a runtime puts on the stage.
@@ -39,11 +41,14 @@ struct Scene {
 }
 
 pub async fn run(runtime: Runtime, http: &str, console: &str, length: Duration) -> Result<()> {
+    // Declared first, so that it is dropped last.
+    let mut image = None;
     let mut cluster = Cluster::new(&std::env::current_exe()?).await?;
     println!("Starting a cluster in {}", cluster.dir().display());
     let show = match runtime {
         Runtime::Process => process::stage(&mut cluster).await?,
         Runtime::Vm => vm::stage(&mut cluster).await?,
+        Runtime::Container => container::stage(&mut cluster, &mut image).await?,
     };
     let dispatcher = cluster.dispatcher("dispatcher", http).await?;
     let console = cluster.console("console", console).await?;

@@ -13,11 +13,16 @@ const CPU_MS: f64 = 5.0;
 const APPS: [(&str, u32); 3] = [("shop", 10), ("blog", 3), ("reports", 1)];
 
 pub async fn stage(cluster: &mut Cluster) -> Result<Show> {
+    stage_with(cluster, Cluster::sample).await
+}
+
+/// `sample` writes a manifest, as [`Cluster::sample`] does.
+pub async fn stage_with(cluster: &mut Cluster, sample: impl Fn(&Cluster, &str, f64, &str) -> String) -> Result<Show> {
     for name in ["n1", "n2", "n3"] {
         cluster.node(name, NODE_CORES, "256MiB").await?;
     }
     let manifest =
-        |(name, priority)| cluster.sample(name, CPU_MS, &format!("priority = {priority}\nmemory = \"64MiB\""));
+        |(name, priority)| sample(cluster, name, CPU_MS, &format!("priority = {priority}\nmemory = \"64MiB\""));
     let scene = |caption, nodes_of_load: [f64; 3]| Scene {
         caption,
         length: Duration::from_secs(15),
