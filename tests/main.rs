@@ -4,6 +4,7 @@ mod harness;
 
 mod conformance;
 mod container;
+mod examples;
 mod isolation;
 mod keys;
 mod process;

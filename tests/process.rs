@@ -12,6 +12,79 @@ fn address(status: &Status, app: &str) -> SocketAddr {
     status.ready(app)[0].address.unwrap()
 }
 
+async fn unprivileged_node() -> Result<Cluster> {
+    const NOBODY: Option<u32> = Some(65534);
+    let mut cluster = Cluster::empty().await?;
+    fs::create_dir(cluster.dir().join("n1"))?;
+    for path in [cluster.dir().join("n1"), cluster.home(), cluster.home().join("join.token")] {
+        std::os::unix::fs::chown(path, NOBODY, NOBODY)?;
+    }
+    let as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    cluster.start(&as_nobody, "node", "n1", &["--cpu", "1", "--memory", "1GiB"]).await?;
+    Ok(cluster)
+}
+
+/// Which of its own and others' things a process on `n1` can use, as it reports through Python's web server.
+async fn reach_of_a_process(cluster: &Cluster) -> Result<String> {
+    cluster.apply(&cluster.sample("blog", 1.0, "memory = '64MiB'"), &[]).await?;
+    let blog = fs::read_dir(cluster.dir().join("n1/instances"))?.next().unwrap()?.path();
+    fs::write(blog.join("scratch/draft"), "")?;
+    let (blog, home) = (blog.display(), cluster.home());
+    let script = format!(
+        "{{ cat /etc/passwd > /dev/null && echo system; touch $HOME/a && echo scratch; touch a && echo working folder
+        cat {}/join.token && echo token; cat {blog}/launch.json && echo record; cat {blog}/scratch/draft && echo draft
+        }} > $HOME/reach; exec python3 -m http.server -d $HOME -b $HOST $PORT",
+        home.display()
+    );
+    let command = serde_json::json!(["sh", "-c", script]);
+    cluster.apply(&format!("[app.shop]\nhosts = ['shop']\nmemory = '64MiB'\nprocess.command = {command}"), &[]).await?;
+    Ok(Browser::new(address(&cluster.status().await?, "shop")).get("shop", "/reach").await?.body)
+}
+
+#[tokio::test]
+async fn under_an_unprivileged_node_landlock_keeps_a_process_to_its_own_files() -> Result<()> {
+    let cluster = unprivileged_node().await?;
+    assert_eq!(reach_of_a_process(&cluster).await?, "system\nscratch\n");
+    assert!(cluster.run(&["status"]).await?.contains("only Landlock confines them"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn under_a_root_that_may_not_mount_a_process_is_still_kept_to_its_own_files() -> Result<()> {
+    let mut cluster = Cluster::empty().await?;
+    cluster.start(&["setpriv", "--bounding-set=-sys_admin"], "node", "n1", &["--memory", "1GiB"]).await?;
+    assert_eq!(reach_of_a_process(&cluster).await?, "system\nscratch\n");
+    assert!(cluster.run(&["status"]).await?.contains("may not mount"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_a_node_with_the_mount_runs_an_application_that_needs_it() -> Result<()> {
+    let (mut cluster, dispatcher) = Cluster::of(2, 2.0, "2GiB").await?;
+    let uploads = cluster.dir().join("uploads");
+    fs::create_dir(&uploads)?;
+    fs::write(uploads.join("photo"), "a cat")?;
+    let mount = format!("uploads={}", uploads.display());
+    cluster.start(&[], "node", "n3", &["--cpu", "0.5", "--memory", "256MiB", "--mount", &mount]).await?;
+    cluster.until("n3 to join", |status| status.is_up("n3")).await?;
+
+    let manifest = "[app.shop]\nhosts = ['shop']\nmemory = '64MiB'\nprocess.mounts = ['uploads']
+        process.command = ['busybox', 'httpd', '-f', '-p', '$HOST:$PORT', '-h', '$BOURSE_MOUNT_UPLOADS']";
+    cluster.apply(manifest, &[]).await?;
+    assert_eq!(Browser::new(dispatcher).get("shop", "/photo").await?.body, "a cat");
+    assert!(cluster.status().await?.instances("shop").iter().all(|instance| instance.node == "n3"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mount_that_holds_the_nodes_keys_is_refused() -> Result<()> {
+    let cluster = Cluster::empty().await?;
+    let args = ["node", "--listen", "127.0.0.1:0", "--data-dir", "n1", "--mount", "all=."];
+    let complaint = cluster.run(&args).await.unwrap_err().to_string();
+    assert!(complaint.contains("the mount `all` would give applications"), "{complaint}");
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_memory_grant_follows_the_working_set() -> Result<()> {
     let (cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
@@ -59,14 +132,7 @@ async fn instances_together_get_no_more_cpu_than_the_node_sells() -> Result<()> 
 
 #[tokio::test]
 async fn an_unprivileged_node_serves_and_says_that_limits_are_not_enforced() -> Result<()> {
-    const NOBODY: Option<u32> = Some(65534);
-    let mut cluster = Cluster::empty().await?;
-    fs::create_dir(cluster.dir().join("n1"))?;
-    for path in [cluster.dir().join("n1"), cluster.home(), cluster.home().join("join.token")] {
-        std::os::unix::fs::chown(path, NOBODY, NOBODY)?;
-    }
-    let as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
-    cluster.start(&as_nobody, "node", "n1", &["--cpu", "1", "--memory", "1GiB"]).await?;
+    let mut cluster = unprivileged_node().await?;
     let dispatcher = cluster.dispatcher("d1", "127.0.0.1:0").await?;
     cluster.apply(&cluster.sample("shop", 5.0, "memory = '64MiB'"), &[]).await?;
 

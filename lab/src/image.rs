@@ -30,8 +30,16 @@ impl Image {
         fs::write(context.path().join("Dockerfile"), format!("FROM scratch\nCOPY root /\n{instructions}\n"))?;
 
         let image = Self { name: format!("bourse-lab:{:016x}", rand::random::<u64>()) };
-        docker(&["build", "--quiet", "--no-cache", "--force-rm", "--tag", &image.name, &context.path().to_string_lossy()])
-            .await?;
+        docker(&[
+            "build",
+            "--quiet",
+            "--no-cache",
+            "--force-rm",
+            "--tag",
+            &image.name,
+            &context.path().to_string_lossy(),
+        ])
+        .await?;
         Ok(image)
     }
 

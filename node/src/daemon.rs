@@ -42,6 +42,18 @@ pub struct NodeConfig {
     pub runtimes: Vec<Arc<dyn Runtime>>,
 }
 
+impl NodeConfig {
+    fn check_mounts(&self) -> Result<()> {
+        for own in [&self.home, &self.mesh.data_dir] {
+            let own = std::fs::canonicalize(own).unwrap_or_else(|_| own.clone());
+            if let Some((name, _)) = self.mounts.iter().find(|(_, folder)| own.starts_with(folder)) {
+                bail!("the mount `{name}` would give applications the keys in {}; mount another folder", own.display());
+            }
+        }
+        Ok(())
+    }
+}
+
 /// The daemon's end of a keeper.
 struct Kept {
     address: SocketAddr,
@@ -64,6 +76,7 @@ pub struct Node {
 
 impl Node {
     pub async fn start(config: NodeConfig) -> Result<Self> {
+        config.check_mounts()?;
         let data_dir = config.mesh.data_dir.clone();
         let (mesh, mesh_events) = Mesh::start(config.mesh).await?;
         let launches = Launches::open(&data_dir)?;
@@ -159,8 +172,14 @@ impl Node {
         Moment(self.began.elapsed())
     }
 
+    fn stuck_runtimes(&self) -> impl Iterator<Item = RuntimeKind> {
+        self.runtimes.iter().filter(|(_, runtime)| !runtime.is_answering()).map(|(kind, _)| *kind)
+    }
+
     fn hear(&mut self, event: Event) -> Result<()> {
         let now = self.now();
+        // Only a message can make the trader bid.
+        self.trader.handle_stuck_runtimes(self.stuck_runtimes().collect());
         match event {
             Event::Roster(roster) => self.trader.handle_roster(now, roster),
             Event::Catalogue(catalogue) => self.trader.handle_catalogue(now, catalogue),

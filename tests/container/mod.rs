@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use crate::harness::bench::*;
 use crate::harness::*;
 
+mod cluster;
 mod registry;
 
 fn name(launch: &Launch) -> String {
