@@ -145,6 +145,9 @@ impl Trader {
 
     /// The node's line for an application and the memory that it would need to start it, if it can take any on.
     fn terms_for(&self, app: &App, quote: &Quote) -> Option<(Line, Option<Mib>)> {
+        if self.stuck_runtimes.contains(&app.spec.program.runtime()) {
+            return None;
+        }
         let footprint = self.config.footprint(app)?;
         match self.position(&app.name) {
             Some(position) => Some((Line { priority: quote.priority.0, ..position.line() }, None)),

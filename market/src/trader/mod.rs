@@ -18,7 +18,9 @@ mod sizing;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bourse_protocol::{App, AppName, Catalogue, Grant, InstanceId, MemberId, Message, Moment, Reason, Roster};
+use bourse_protocol::{
+    App, AppName, Catalogue, Grant, InstanceId, MemberId, Message, Moment, Reason, Roster, RuntimeKind,
+};
 use jiff::Timestamp;
 
 use self::bidding::OpenBid;
@@ -50,6 +52,7 @@ pub struct Trader {
     started: Moment,
     /// Until the catalogue is known, nothing can be said to be missing from it.
     has_catalogue: bool,
+    stuck_runtimes: Vec<RuntimeKind>,
 }
 
 impl Trader {
@@ -68,6 +71,7 @@ impl Trader {
             speed: 1.0,
             started: now,
             has_catalogue: false,
+            stuck_runtimes: Vec::new(),
         }
     }
 
@@ -89,6 +93,11 @@ impl Trader {
     /// Tells the time of day, which only reservations and reports use. Call it at the start, and now and then.
     pub fn handle_wall_clock(&mut self, now: Moment, wall: Timestamp) {
         self.context.clock = (now, wall);
+    }
+
+    /// Tells which runtimes do not answer. Their instances keep their shares, but the node bids for no more.
+    pub fn handle_stuck_runtimes(&mut self, stuck: Vec<RuntimeKind>) {
+        self.stuck_runtimes = stuck;
     }
 
     pub fn handle_roster(&mut self, now: Moment, roster: Arc<Roster>) {
