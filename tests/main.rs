@@ -2,11 +2,14 @@
 
 mod harness;
 
+mod admission;
 mod conformance;
 mod container;
 mod examples;
+mod demo;
 mod isolation;
 mod keys;
+mod market;
 mod process;
 #[cfg(feature = "vm")]
 mod vm;

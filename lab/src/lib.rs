@@ -18,5 +18,5 @@ pub use http::{Browser, Reply};
 pub use image::{Image, docker};
 pub use libvirtd::Libvirtd;
 pub use load::{Load, Tally};
-pub use status::{AppStatus, InstanceStatus, NodeStatus, Status};
+pub use status::{AppStatus, InstanceStatus, NodeStatus, Status, TradeStatus};
 pub use wait::wait_for;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub apps: Vec<AppStatus>,
+    pub trades: Vec<TradeStatus>,
     /// The whole document.
     #[serde(skip)]
     pub json: serde_json::Value,
@@ -37,6 +38,14 @@ pub struct InstanceStatus {
     pub cpu: f64,
     pub memory_mib: u64,
     pub address: Option<SocketAddr>,
+}
+
+#[derive(Debug, Deserialize, PartialEq, Eq, Hash)]
+pub struct TradeStatus {
+    pub at: String,
+    pub app: String,
+    pub seller: String,
+    pub buyer: String,
 }
 
 impl Status {
