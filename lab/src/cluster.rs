@@ -38,6 +38,16 @@ impl Cluster {
         Ok(cluster)
     }
 
+    /// Equal nodes `n1`, `n2`... and a dispatcher `d1`, whose address for clients is returned too.
+    pub async fn of_equals(bourse: &Path, nodes: usize, cpu: f64, memory: &str) -> Result<(Self, SocketAddr)> {
+        let mut cluster = Self::new(bourse).await?;
+        for number in 1..=nodes {
+            cluster.node(&format!("n{number}"), cpu, memory).await?;
+        }
+        let dispatcher = cluster.dispatcher("d1", "127.0.0.1:0").await?;
+        Ok((cluster, dispatcher))
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

@@ -19,14 +19,9 @@ impl Cluster {
         Ok(Self(bourse_lab::Cluster::new(Path::new(BOURSE)).await?))
     }
 
-    /// Equal nodes `n1`, `n2`... and a dispatcher `d1`, whose address for clients is returned too.
     pub async fn of(nodes: usize, cpu: f64, memory: &str) -> Result<(Self, SocketAddr)> {
-        let mut cluster = Self::empty().await?;
-        for number in 1..=nodes {
-            cluster.node(&format!("n{number}"), cpu, memory).await?;
-        }
-        let dispatcher = cluster.dispatcher("d1", "127.0.0.1:0").await?;
-        Ok((cluster, dispatcher))
+        let (cluster, dispatcher) = bourse_lab::Cluster::of_equals(Path::new(BOURSE), nodes, cpu, memory).await?;
+        Ok((Self(cluster), dispatcher))
     }
 }
 

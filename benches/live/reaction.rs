@@ -1,0 +1,78 @@
+//! How soon the cluster answers a change.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bourse_lab::{Load, Status, wait_for};
+use tokio::time::sleep;
+
+use crate::cluster;
+
+const ROUNDS: u32 = 6;
+/// The rounds differ a little, so that they do not all fall on one phase of the daemons' timers.
+fn settle(round: u32) -> Duration {
+    Duration::from_secs(6) + Duration::from_millis(137) * round
+}
+
+pub async fn priority() -> Result<()> {
+    const WINDOW: Duration = Duration::from_millis(500);
+    let (cluster, dispatcher) = cluster(3, 0.2, "256MiB").await?;
+    let names = ["left", "right"];
+    cluster.apply(&names.map(|name| cluster.sample(name, 5.0, "memory = '64MiB'")).concat(), &[]).await?;
+    cluster.run(&["priority", names[1], "2"]).await?;
+    // Either alone would take 90% of the cluster.
+    let loads = names.map(|name| Load::get(dispatcher, &format!("{name}.localhost"), "/", 108.0));
+
+    let mut times = Vec::new();
+    for round in 0..ROUNDS {
+        let starved = round as usize % 2;
+        sleep(settle(round)).await;
+        let before = loads[starved].served_part(WINDOW * 2).await;
+        let began = Instant::now();
+        cluster.run(&["priority", names[starved], &(round + 3).to_string()]).await?;
+        while loads[starved].served_part(WINDOW).await < 0.9 {
+            ensure!(began.elapsed().as_secs() < 60, "{} is still starved", names[starved]);
+        }
+        println!(
+            "{:.0}% served before; the first half second at 90% ended after {:.2?}",
+            before * 100.0,
+            began.elapsed()
+        );
+        times.push(began.elapsed());
+    }
+    summarise(times);
+    Ok(())
+}
+
+pub async fn surge() -> Result<()> {
+    const CALM_RPS: f64 = 40.0;
+    let (cluster, dispatcher) = cluster(3, 0.3, "256MiB").await?;
+    cluster.apply(&cluster.sample("shop", 5.0, "memory = '64MiB'"), &[]).await?;
+    let load = Load::get(dispatcher, "shop.localhost", "/", CALM_RPS);
+    let granted = |status: &Status| status.instances("shop").iter().map(|instance| instance.cpu).sum::<f64>();
+
+    let mut times = Vec::new();
+    for round in 0..ROUNDS {
+        load.set_rate(CALM_RPS);
+        sleep(settle(round) * 2).await;
+        let (calm, refused) = (granted(&cluster.status().await?), load.tally().refused);
+        let began = Instant::now();
+        load.set_rate(CALM_RPS * 3.0);
+        wait_for("twice the CPU", async || {
+            ensure!(granted(&cluster.status().await?) >= 2.0 * calm);
+            Ok(())
+        })
+        .await?;
+        let took = began.elapsed();
+        sleep(Duration::from_secs(3)).await;
+        println!("{calm:.2} cores doubled after {took:.2?}; {} requests refused", load.tally().refused - refused);
+        times.push(took);
+    }
+    summarise(times);
+    Ok(())
+}
+
+fn summarise(mut times: Vec<Duration>) {
+    times.sort();
+    println!("median {:.2?}, worst {:.2?}", times[times.len() / 2], times[times.len() - 1]);
+}
