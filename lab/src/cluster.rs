@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -110,7 +110,7 @@ impl Cluster {
         let mut command = self.command(wrapper);
         command.args([verb, "--name", name, "--data-dir"]).arg(&data_dir).args(args);
         if !args.contains(&"--listen") {
-            command.args(["--listen", "127.0.0.1:0"]);
+            command.args(["--listen", &lasting_address()?.to_string()]);
         }
         if let Some(entry) = self.entry {
             command.args(["--peer", &entry.to_string()]);
@@ -176,6 +176,14 @@ impl Cluster {
         })
         .await
     }
+}
+
+/// A free address below the kernel's ephemeral ports and the instances', so that a daemon can have it again on restart.
+pub fn lasting_address() -> Result<SocketAddr> {
+    std::iter::repeat_with(|| SocketAddr::from((Ipv4Addr::LOCALHOST, rand::random_range(10_000..20_000))))
+        .take(100)
+        .find(|address| TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok())
+        .context("loopback has no free port")
 }
 
 impl Drop for Cluster {

@@ -11,7 +11,7 @@ pub mod sample;
 mod status;
 mod wait;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, lasting_address};
 pub use daemon::Daemon;
 pub use guest::{Inside, SmallGuest};
 pub use http::{Browser, Reply};
