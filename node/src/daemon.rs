@@ -178,7 +178,7 @@ impl Node {
 
     fn hear(&mut self, event: Event) -> Result<()> {
         let now = self.now();
-        // Only a message can make the trader bid.
+        // Bids and reports are only ever made in answer to the mesh.
         self.trader.handle_stuck_runtimes(self.stuck_runtimes().collect());
         match event {
             Event::Roster(roster) => self.trader.handle_roster(now, roster),

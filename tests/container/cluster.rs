@@ -56,6 +56,7 @@ async fn a_node_whose_engine_is_stuck_stays_a_member_and_bids_only_for_other_run
     cluster.apply(&cluster.sample("blog", 1.0, "memory = '64MiB'"), &[]).await?;
     let status = cluster.status().await?;
     assert!(status.is_up("n1") && status.instances("shop").is_empty(), "{:#}", status.json);
+    assert_eq!(status.json["nodes"][0]["runtimes"], serde_json::json!(["process"]));
 
     valve.open.send_replace(true);
     cluster.until("the container", |status| !status.ready("shop").is_empty()).await?;

@@ -20,7 +20,13 @@ impl Trader {
         NodeReport {
             capacity: self.config.capacity,
             labels: self.config.labels.clone(),
-            runtimes: self.config.runtimes.clone(),
+            runtimes: self
+                .config
+                .runtimes
+                .iter()
+                .filter(|it| !self.stuck_runtimes.contains(&it.kind))
+                .cloned()
+                .collect(),
             instances: self.positions.values().flat_map(Position::reports).collect(),
             prices: Prices { core: self.curve().price() * self.speed, gib: 0.0 },
             trades: self.selling.trades.iter().cloned().collect(),

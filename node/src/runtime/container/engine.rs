@@ -117,6 +117,9 @@ impl Engine {
 
 async fn call<T>(deadline: Duration, reply: impl Future<Output = Result<T, Error>>) -> Result<T> {
     match timeout(deadline, reply).await {
+        Ok(Err(error @ Error::HyperLegacyError { .. })) => {
+            bail!("cannot reach the container engine: {}", anyhow::Error::from(error).root_cause())
+        }
         Ok(reply) => Ok(reply?),
         Err(_) => bail!("the container engine did not answer within {deadline:?}"),
     }
