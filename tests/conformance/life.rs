@@ -53,7 +53,7 @@ pub async fn an_instance_serves_and_is_measured_and_resized_as_it_runs(subject: 
     let runtime = subject.runtime().await?;
     let mut shop = Running::serving(&*runtime, subject.application("max_memory = '384MiB'")?).await?;
     assert_eq!(shop.get("/up").await?, "up\n");
-    wait_for("its output", async || Ok(ensure!(!shop.log().is_empty()))).await?;
+    eventually("its output", async || !shop.log().is_empty()).await?;
 
     for memory in [320, 160, 256] {
         shop.instance.resize(grant(0.5, memory)).await?;

@@ -104,7 +104,7 @@ async fn a_container_that_the_node_did_not_start_is_left_alone() -> Result<()> {
     // Once the patrol has removed a real leftover, it has also seen the other two.
     let leftover = Running::serving(&*bench.runtime, bench.probe("")?).await?.launch;
     fs::remove_dir_all(&leftover.dir)?;
-    wait_for("the patrol", async || Ok(ensure!(inspect(&leftover, "").await.is_err()))).await?;
+    eventually("the patrol", async || inspect(&leftover, "").await.is_err()).await?;
 
     assert_eq!(docker(&["rm", &namesake, &heir]).await?, format!("{namesake}\n{heir}"));
     assert!(adopted.is_none() && started.is_err());
@@ -121,11 +121,11 @@ async fn while_the_engine_is_stuck_calls_give_up_and_instances_are_still_measure
     valve.open.send_replace(false);
     let complaint = shop.instance.resize(grant(1.0, 100)).await.unwrap_err().to_string();
     assert!(complaint.contains("did not answer"), "{complaint}");
-    wait_for("the runtime to notice", async || Ok(ensure!(!runtime.is_answering()))).await?;
+    eventually("the runtime to notice", async || !runtime.is_answering()).await?;
     shop.usage().await?;
 
     valve.open.send_replace(true);
-    wait_for("the runtime to recover", async || Ok(ensure!(runtime.is_answering()))).await?;
+    eventually("the runtime to recover", async || runtime.is_answering()).await?;
     shop.instance.stop().await
 }
 
@@ -148,10 +148,14 @@ async fn containers_and_processes_together_stay_within_what_the_node_sells() -> 
         let (first, last) = (totals[0], totals[totals.len() - 1]);
         anyhow::Ok((last.1 - first.1).div_duration_f64(last.0 - first.0))
     };
-    cores_over(Duration::from_secs(4)).await?;
-    let cores = cores_over(Duration::from_secs(5)).await?;
-    println!("together they used {cores:.3} cores");
-    assert!(cores < 0.36);
+    // Each alone is allowed the whole node, so the total starts at three times that.
+    wait_for("the total to settle", async || {
+        let cores = cores_over(Duration::from_secs(4)).await?;
+        println!("together they used {cores:.3} cores");
+        ensure!(cores < 0.33);
+        Ok(())
+    })
+    .await?;
 
     let memory = inspect(&all[0].launch, "{{.HostConfig.Memory}}").await?;
     assert_eq!(

@@ -11,6 +11,14 @@ pub use bourse_lab::{Browser, Load, Status, wait_for};
 
 pub const BOURSE: &str = env!("CARGO_BIN_EXE_bourse");
 
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Result<()> {
+    wait_for(what, async || {
+        ensure!(holds().await, "it has not happened");
+        Ok(())
+    })
+    .await
+}
+
 /// Prints the end of each daemon's log as it goes, which the test runner shows if the test failed.
 pub struct Cluster(bourse_lab::Cluster);
 
