@@ -13,3 +13,4 @@ mod market;
 mod process;
 #[cfg(feature = "vm")]
 mod vm;
+mod what_if;

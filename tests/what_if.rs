@@ -1,0 +1,51 @@
+//! `simulate` and `forecast`, which need no cluster.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+/// Runs `bourse` in `folder`. It gives standard output or, as the error, standard error.
+fn bourse(folder: &Path, arguments: &str) -> Result<String> {
+    let output = Command::new(env!("CARGO_BIN_EXE_bourse")).current_dir(folder).args(arguments.split(' ')).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+#[test]
+fn a_seed_repeats_the_market_exactly_and_its_input_is_never_overwritten() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let run = |arguments| bourse(folder.path(), arguments);
+    let read = |name| std::fs::read_to_string(folder.path().join(name));
+    let nodes = ["a", "b", "c"].map(|name| json!({"name": name, "cpu": 2, "memory_mib": 2048}));
+    let apps = ["x", "y"].map(|name| json!({"name": name, "cpu_ms_per_request": 10, "memory_mib": 512, "start_s": 2}));
+    let scenario = json!({"step_s": 30, "nodes": nodes, "apps": apps, "demand": [[100, 100], [350, 100]]}).to_string();
+    std::fs::write(folder.path().join("s.json"), &scenario)?;
+
+    let first = run("simulate s.json --seed 7 --json --plans first")?;
+    assert_eq!(first, run("simulate s.json --seed 7 --json --plans second")?);
+    assert_eq!(read("first")?, read("second")?);
+    assert_eq!(read("first")?.lines().count(), 2);
+    let result: Value = serde_json::from_str(&first)?;
+    assert!(result["lost_value"].as_f64() < Some(0.2) && result["messages_per_node_per_s"].as_f64() > Some(0.0));
+
+    assert!(run("simulate s.json --report ./s.json").is_err_and(|error| error.to_string().contains("is an input")));
+    assert_eq!(read("s.json")?, scenario);
+    Ok(())
+}
+
+#[test]
+fn a_manifest_and_a_trace_give_the_servers_needed_and_a_forecast() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let manifest = "[app.shop]\nhosts = ['shop.test']\nmemory = '1GiB'\nprocess = { command = ['true'] }\n";
+    std::fs::write(folder.path().join("apps.toml"), manifest)?;
+    std::fs::write(folder.path().join("load.csv"), "seconds,shop\n0,250\n60,250\n120,250\n")?;
+
+    let sizing = "simulate apps.toml --trace load.csv --cpu 2 --cpu-ms shop=20 --json --report report.html";
+    let result: Value = serde_json::from_str(&bourse(folder.path(), sizing)?)?;
+    assert_eq!(result["servers_needed"], 3);
+    assert!(std::fs::read_to_string(folder.path().join("report.html"))?.contains("99.9% of the value: 3."));
+    assert_eq!(bourse(folder.path(), "forecast load.csv")?, "seconds,shop\n0,0\n60,250\n120,250\n");
+    Ok(())
+}
