@@ -70,7 +70,7 @@ pub struct Inside {
 }
 
 impl Inside {
-    /// `query` may ask it to `spin=MILLISECONDS`, and to `hold=MIB` of memory `for=SECONDS`.
+    /// `query` may ask it to `burn=MILLISECONDS` of CPU time, and to `hold=MIB` of memory `for=SECONDS`.
     pub async fn ask(guest: &Browser, host: &str, query: &str) -> Result<Self> {
         let reply = guest.get(host, &format!("/?{query}")).await?;
         serde_json::from_str(&reply.body).with_context(|| format!("the guest answered {reply:?}"))

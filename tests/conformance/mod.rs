@@ -49,3 +49,33 @@ mod container {
     life!(Bench::containers());
     surroundings!(Bench::containers());
 }
+
+#[cfg(feature = "vm")]
+mod vm {
+    use std::sync::Arc;
+
+    use bourse_node::runtime::{Launch, Runtime};
+
+    use crate::harness::Result;
+    use crate::vm::rig::{Rig, connect};
+
+    impl super::life::Subject for Rig {
+        async fn runtime(&self) -> Result<Arc<dyn Runtime>> {
+            Ok(Arc::new(connect(&self.libvirtd).await?))
+        }
+
+        fn application(&self, settings: &str) -> Result<Launch> {
+            self.launch(settings)
+        }
+
+        fn broken_application(&self) -> Result<Launch> {
+            self.launch("vm.image = '/nowhere'")
+        }
+
+        async fn traces(&self, launch: &Launch) -> Result<String> {
+            Rig::traces(self, launch).await
+        }
+    }
+
+    life!(Rig::new());
+}

@@ -46,18 +46,19 @@ async fn guests_on_two_nodes_serve_and_grow_and_shrink_with_the_load() -> Result
         boots.push(boot);
     }
 
-    let sessions = Load::get(dispatcher, HOST, "/?hold=8&for=20", 1.0);
-    until_inside(guests[0], "memory to grow", |it| it.held_mib >= 120 && it.memory_mib >= 192).await?;
-
     // The load rises until the guest grows, however fast this machine is.
-    let (work, began) = (Load::get(dispatcher, HOST, "/?spin=50", 0.0), Instant::now());
+    let (work, began) = (Load::get(dispatcher, HOST, "/?burn=200", 0.0), Instant::now());
     until_inside(guests[0], "a second CPU", |it| {
-        work.set_rate(3.0 + began.elapsed().as_secs_f64() / 2.0);
-        it.cpus >= 2
+        work.set_rate(2.0 + began.elapsed().as_secs_f64() / 4.0);
+        it.cpus >= 2 && work.tally().served > 0
     })
     .await?;
-    for tally in futures::future::join_all([work.finish(), sessions.finish()]).await {
-        assert!(tally.served > 0 && tally.failed() == 0, "{tally:?}");
+    let worked = work.finish().await;
+
+    let sessions = Load::get(dispatcher, HOST, "/?hold=10&for=15", 1.0);
+    until_inside(guests[0], "memory to grow", |it| it.held_mib >= 100 && it.memory_mib >= 192).await?;
+    for tally in [worked, sessions.finish().await] {
+        assert_eq!(tally.failed(), 0, "{tally:?}");
     }
 
     let shrunk = until_inside(guests[0], "it to shrink", |it| it.cpus == 1 && it.memory_mib < 160).await?;

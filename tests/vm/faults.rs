@@ -1,74 +1,70 @@
-//! Guests outlast trouble with the node and with libvirtd, and failures leave nothing behind.
+//! Guests outlast trouble with libvirtd, and failures leave nothing behind.
 
 use std::fs;
 
 use anyhow::Context;
-use bourse_node::runtime::{Observation, Runtime};
+use bourse_node::runtime::Runtime;
 use nix::sys::signal::Signal;
 
 use super::rig::*;
 use crate::harness::*;
 
 #[tokio::test]
-async fn a_guest_outlives_its_daemon_and_a_libvirtd_that_hangs_and_restarts() -> Result<()> {
+async fn a_guest_outlives_a_libvirtd_that_hangs_and_restarts() -> Result<()> {
     let mut rig = Rig::new().await?;
-    let Vm { launch, instance } = rig.start(rig.launch("", grant(0.1, 128))?).await?;
-    drop(instance);
-    rig.runtime = connect(&rig.libvirtd).await?;
-    let mut vm = Vm { instance: rig.runtime.adopt(&launch).await?.context("not adopted")?, launch };
-    let (_, before) = vm.until("a reading", |_, _| true).await?;
+    let mut vm = rig.serving("").await?;
+    let (_, before) = until(&mut vm, "a reading", |_, _| true).await?;
 
     rig.libvirtd.signal(Signal::SIGSTOP)?;
     let trouble = wait_for("a call to time out", async || vm.usage().await.err().context("it answers")).await?;
     assert!(trouble.to_string().contains("did not answer"), "{trouble:#}");
-    assert_eq!(vm.ask("").await?.boot, before.boot);
+    wait_for("the runtime to notice", async || Ok(ensure!(!rig.runtime.is_answering()))).await?;
+    assert_eq!(ask(&vm, "").await?.boot, before.boot);
 
     rig.libvirtd.signal(Signal::SIGKILL)?;
     vm.instance.resize(grant(1.0, 128)).await?;
-    vm.until("resizing to work again", |_, inside| inside.cpus == 2 && inside.boot == before.boot).await?;
+    until(&mut vm, "resizing to work again", |_, inside| inside.cpus == 2 && inside.boot == before.boot).await?;
+    wait_for("the runtime to recover", async || Ok(ensure!(rig.runtime.is_answering()))).await?;
     vm.instance.stop().await?;
-    assert!(fs::read_to_string(vm.launch.log())?.contains("Power down"));
-    rig.assert_nothing_is_left_of(&vm.launch).await
+    assert_eq!(rig.traces(&vm.launch).await?, "");
+    Ok(())
 }
 
 #[tokio::test]
 async fn a_start_that_fails_says_why_and_leaves_nothing() -> Result<()> {
     let rig = Rig::new().await?;
     fs::write(rig.private.path().join("notes"), "not a disk")?;
-    for (settings, why) in [("vm.image = 'absent'", "absent: No such file"), ("vm.image = 'notes'", "not a qcow2")] {
-        let launch = rig.launch(settings, grant(0.1, 128))?;
+    for (settings, why) in [("vm.image = '.'", "not a file"), ("vm.image = 'notes'", "not a qcow2")] {
+        let launch = rig.launch(settings)?;
         let error = rig.runtime.start(&launch).await.err().context("it started")?;
         assert!(format!("{error:#}").contains(why), "{error:#}");
-        rig.assert_nothing_is_left_of(&launch).await?;
+        assert_eq!(rig.traces(&launch).await?, "");
     }
 
-    let launch = rig.launch("", grant(0.1, 128))?;
+    let launch = rig.launch("")?;
     let _taken = std::net::TcpListener::bind(launch.address)?;
     let error = rig.runtime.start(&launch).await.err().context("it started")?;
     assert!(format!("{error:#}").contains("host forwarding"), "{error:#}");
-    rig.assert_nothing_is_left_of(&launch).await
+    assert_eq!(rig.traces(&launch).await?, "");
+    Ok(())
 }
 
 #[tokio::test]
 async fn a_guest_whose_kernel_panics_has_ended() -> Result<()> {
     let rig = Rig::new().await?;
-    let launch = rig.launch("vm.cmdline = 'rdinit=/absent'", grant(0.1, 128))?;
-    let mut instance = rig.runtime.start(&launch).await?;
-    wait_for("its end", async || {
-        ensure!(matches!(instance.observe().await?, Observation::Ended(_)));
-        Ok(())
-    })
-    .await?;
-    let log = fs::read_to_string(launch.log())?;
-    assert!(log.contains("Kernel panic"), "{log}");
-    instance.stop().await?;
-    rig.assert_nothing_is_left_of(&launch).await
+    let launch = rig.launch("vm.cmdline = 'rdinit=/absent'")?;
+    let mut vm = Running { instance: rig.runtime.start(&launch).await?, launch };
+    assert!(vm.ending().await?.to_string().contains("crashed"));
+    wait_for("its last words", async || Ok(ensure!(vm.log().contains("Kernel panic"), vm.log()))).await?;
+    vm.instance.stop().await?;
+    assert_eq!(rig.traces(&vm.launch).await?, "");
+    Ok(())
 }
 
 #[tokio::test]
 async fn someone_elses_domain_is_left_alone_whatever_its_name() -> Result<()> {
     let rig = Rig::new().await?;
-    let launch = rig.launch("", grant(0.1, 128))?;
+    let launch = rig.launch("")?;
     let (name, file) = (format!("bourse-shop-{}", launch.id), rig.private.path().join("theirs.xml"));
     let rest = "<memory unit='MiB'>16</memory><os><type arch='x86_64'>hvm</type></os><features><acpi/></features>";
     fs::write(&file, format!("<domain type='qemu'><name>{name}</name>{rest}</domain>"))?;

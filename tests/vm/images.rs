@@ -28,20 +28,21 @@ async fn later_instances_resume_as_clones_on_overlays_of_their_own() -> Result<(
     let image = rig.private.path().join("base.qcow2");
     let original = fs::read(&image)?;
 
-    let first = rig.start(rig.launch(WITH_IMAGE, grant(0.1, 128))?).await?;
+    let first = rig.serving(WITH_IMAGE).await?;
     assert_eq!(first.get("/disk/page").await?, "hello\n");
     assert_eq!(first.get("/seed/user-data").await?, "#cloud-config <é>");
     assert!(first.get("/seed/meta-data").await?.contains(r#""local-hostname":"shop""#));
-    let boot = first.ask("hold=8&for=600").await?.boot;
+    let boot = ask(&first, "hold=8").await?.boot;
 
     let asked = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
-    let mut second = rig.start(rig.launch(WITH_IMAGE, grant(1.0, 200))?).await?;
-    let inside = second.ask("").await?;
+    let mut second = rig.serving(WITH_IMAGE).await?;
+    let inside = ask(&second, "").await?;
     assert_eq!((inside.boot, inside.held_mib), (boot, 0));
     assert!(inside.time >= asked, "its clock is {} s behind", asked - inside.time);
 
     first.instance.stop().await?;
-    second.until("its own size", |usage, inside| usage.memory_held == Mib(200) && inside.cpus == 2).await?;
+    second.instance.resize(grant(1.0, 200)).await?;
+    until(&mut second, "its own size", |usage, inside| usage.memory_held == Mib(200) && inside.cpus == 2).await?;
     assert_eq!(second.get("/disk/page").await?, "hello\n");
     assert!(fs::read(&image)? == original && image.metadata()?.uid() == 0);
     Ok(())
@@ -50,16 +51,16 @@ async fn later_instances_resume_as_clones_on_overlays_of_their_own() -> Result<(
 #[tokio::test]
 async fn a_saved_guest_that_is_damaged_is_dropped_for_a_boot() -> Result<()> {
     let rig = Rig::new().await?;
-    let first = rig.start(rig.launch("vm.resume = true", grant(0.1, 128))?).await?;
-    let boot = first.ask("").await?.boot;
+    let first = rig.serving("vm.resume = true").await?;
+    let boot = ask(&first, "").await?.boot;
     first.instance.stop().await?;
 
     let entries = fs::read_dir(rig.libvirtd.vm_dir().join("cache-1"))?.flatten();
     let saved = entries.map(|entry| entry.path().join("memory")).find(|file| file.exists()).context("none saved")?;
     fs::File::options().write(true).open(&saved)?.set_len(1 << 20)?;
 
-    let second = rig.start(rig.launch("vm.resume = true", grant(0.1, 128))?).await?;
-    assert_ne!(second.ask("").await?.boot, boot);
+    let second = rig.serving("vm.resume = true").await?;
+    assert_ne!(ask(&second, "").await?.boot, boot);
     assert!(!saved.exists());
     Ok(())
 }
@@ -75,7 +76,7 @@ async fn a_debian_image_is_configured_resized_and_resumed() -> Result<()> {
 
     for (how, manifest) in [("boot", &booting), ("boot and save", &manifest), ("resume", &manifest)] {
         let began = Instant::now();
-        let mut vm = rig.start(rig.launch_of(manifest, grant(0.5, 384))?).await?;
+        let mut vm = Running::serving(&rig.runtime, launch(rig.private.path(), manifest, |_| {})?).await?;
         println!("{how}: first reply after {:.1?}", began.elapsed());
         assert!(vm.get("/").await?.contains("Configured by cloud-init"));
 
@@ -83,14 +84,14 @@ async fn a_debian_image_is_configured_resized_and_resumed() -> Result<()> {
             vm.instance.resize(grant(cpu, memory)).await?;
             wait_for("its new size", async || {
                 let held = vm.usage().await?.memory_held;
-                let online = rig.libvirtd.virsh(&["vcpucount", "--guest", &vm.domain()]).await?;
+                let online = rig.libvirtd.virsh(&["vcpucount", "--guest", &domain(&vm)]).await?;
                 ensure!(held == Mib(memory) && online == cpus.to_string(), "{held} and {online} CPUs");
                 Ok(())
             })
             .await?;
         }
         println!("{how}: {:?}", vm.usage().await?);
-        println!("{}", rig.libvirtd.virsh(&["dommemstat", &vm.domain()]).await?);
+        println!("{}", rig.libvirtd.virsh(&["dommemstat", &domain(&vm)]).await?);
         vm.instance.stop().await?;
     }
     Ok(())

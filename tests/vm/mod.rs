@@ -3,5 +3,5 @@
 mod cluster;
 mod faults;
 mod images;
-mod rig;
+pub mod rig;
 mod sizes;

@@ -1,19 +1,17 @@
 //! The runtime on its own, with no market to change its grants.
 
-use std::fs::{self, Permissions};
-use std::net::TcpListener;
+use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
 
-use anyhow::{Context, bail};
 use bourse_lab::{Inside, Libvirtd, SmallGuest};
+use bourse_node::runtime::Launch;
 use bourse_node::runtime::vm::{Accelerator, Libvirt, Options};
-use bourse_node::runtime::{Instance, Launch, Observation, Runtime};
-use bourse_protocol::{App, Cores, Grant, InstanceId, Manifest, Mib, Revision, Usage};
+use bourse_protocol::Usage;
 use tempfile::TempDir;
 use tokio::sync::{Mutex, MutexGuard};
 
+pub use crate::harness::bench::{Running, grant, launch};
 use crate::harness::*;
 
 pub type Turn = MutexGuard<'static, ()>;
@@ -23,10 +21,6 @@ pub async fn small_guest() -> Result<(SmallGuest, Turn)> {
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
     Ok((SmallGuest::find_or_build(Path::new(env!("CARGO_TARGET_TMPDIR"))).await?, turn))
-}
-
-pub fn grant(cpu: f64, memory: u64) -> Grant {
-    Grant { cpu: Cores(cpu), cpu_weight: 100, memory: Mib(memory) }
 }
 
 pub struct Rig {
@@ -49,43 +43,24 @@ impl Rig {
         Ok(Self { runtime: connect(&libvirtd).await?, libvirtd, private, guest, _dir, _turn })
     }
 
-    /// An instance of the small guest, with more `settings` in its manifest.
-    pub fn launch(&self, settings: &str, grant: Grant) -> Result<Launch> {
-        self.launch_of(&self.guest.manifest("shop", &format!("memory = '128MiB'\n{settings}")), grant)
+    /// An instance of the small guest, with 128 MiB and more `settings` in its manifest.
+    pub fn launch(&self, settings: &str) -> Result<Launch> {
+        launch(self.private.path(), &self.guest.manifest("shop", &format!("memory = '128MiB'\n{settings}")), |_| {})
     }
 
-    pub fn launch_of(&self, manifest: &str, grant: Grant) -> Result<Launch> {
-        let (name, spec) =
-            Manifest::parse(manifest, self.private.path())?.apps.pop_first().context("no application")?;
-        let id = InstanceId(rand::random());
-        let dir = self.private.path().join(id.to_string());
-        fs::create_dir(&dir)?;
-        // A host of its own on loopback, so that nothing else takes the port.
-        let address = TcpListener::bind(("127.0.77.1", 0))?.local_addr()?;
-        Ok(Launch::new(id, Arc::new(App::new(name, Revision(1), spec)), grant, address, dir))
-    }
-
-    /// Returns once the guest serves.
-    pub async fn start(&self, launch: Launch) -> Result<Vm> {
-        let vm = Vm { instance: self.runtime.start(&launch).await?, launch };
-        let path = vm.launch.app.spec.health.as_deref().unwrap_or("/");
-        wait_for("a first reply", async || {
-            // QEMU accepts a connection at once, but then offers it to a booting guest only every few seconds.
-            tokio::time::timeout(std::time::Duration::from_secs(1), vm.get(path)).await?
-        })
-        .await
-        .with_context(|| fs::read_to_string(vm.launch.log()).unwrap_or_default())?;
-        Ok(vm)
+    pub async fn serving(&self, settings: &str) -> Result<Running> {
+        Running::serving(&self.runtime, self.launch(settings)?).await
     }
 
     pub async fn domains(&self) -> Result<String> {
         self.libvirtd.virsh(&["list", "--all", "--name"]).await
     }
 
-    pub async fn assert_nothing_is_left_of(&self, launch: &Launch) -> Result<()> {
-        assert!(!self.domains().await?.contains(&launch.id.to_string()));
-        assert!(!self.libvirtd.vm_dir().join(launch.id.to_string()).exists());
-        Ok(())
+    /// The domains and folders that are named after an instance.
+    pub async fn traces(&self, launch: &Launch) -> Result<String> {
+        let (id, domains) = (launch.id.to_string(), self.domains().await?);
+        let folder = self.libvirtd.vm_dir().join(&id).exists().then_some("its folder");
+        Ok(domains.lines().filter(|name| name.contains(&id)).chain(folder).collect())
     }
 }
 
@@ -94,40 +69,24 @@ pub async fn connect(libvirtd: &Libvirtd) -> Result<Libvirt> {
     Libvirt::connect(&Options { libvirt, accelerator: Accelerator::Tcg, vm_dir }).await
 }
 
-pub struct Vm {
-    pub launch: Launch,
-    pub instance: Box<dyn Instance>,
+pub fn domain(vm: &Running) -> String {
+    format!("bourse-{}-{}", vm.launch.app.name, vm.launch.id)
 }
 
-impl Vm {
-    pub fn domain(&self) -> String {
-        format!("bourse-{}-{}", self.launch.app.name, self.launch.id)
-    }
+pub async fn ask(vm: &Running, query: &str) -> Result<Inside> {
+    Inside::ask(&Browser::new(vm.launch.address), "shop", query).await
+}
 
-    pub async fn get(&self, path: &str) -> Result<String> {
-        let reply = Browser::new(self.launch.address).get("shop.localhost", path).await?;
-        ensure!(reply.status.is_success(), "{reply:?}");
-        Ok(reply.body)
-    }
-
-    pub async fn ask(&self, query: &str) -> Result<Inside> {
-        Inside::ask(&Browser::new(self.launch.address), "shop.localhost", query).await
-    }
-
-    pub async fn usage(&mut self) -> Result<Usage> {
-        match self.instance.observe().await? {
-            Observation::Running(usage) => Ok(usage),
-            Observation::Ended(how) => bail!(how),
-        }
-    }
-
-    /// Observes the guest, as a node would, until the views from outside and inside meet `condition`.
-    pub async fn until(&mut self, what: &str, condition: impl Fn(Usage, &Inside) -> bool) -> Result<(Usage, Inside)> {
-        wait_for(what, async || {
-            let (usage, inside) = (self.usage().await?, self.ask("").await?);
-            ensure!(condition(usage, &inside), "{usage:?}, {inside:?}");
-            Ok((usage, inside))
-        })
-        .await
-    }
+/// Observes the guest, as a node would, until the views from outside and inside meet `condition`.
+pub async fn until(
+    vm: &mut Running,
+    what: &str,
+    condition: impl Fn(Usage, &Inside) -> bool,
+) -> Result<(Usage, Inside)> {
+    wait_for(what, async || {
+        let (usage, inside) = (vm.usage().await?, ask(vm, "").await?);
+        ensure!(condition(usage, &inside), "{usage:?}, {inside:?}");
+        Ok((usage, inside))
+    })
+    .await
 }

@@ -17,7 +17,7 @@ const NODE_CORES: f64 = 2.0;
 const NODE_MEMORY: &str = "640MiB";
 const SETTINGS: &str = "memory = \"128MiB\"\nmax_memory = \"400MiB\"\nmax_instances = 1";
 /// At the busy rate this takes about a core and 160 MiB.
-const VISIT: &str = "/?spin=200&hold=4&for=10";
+const VISIT: &str = "/?burn=200&hold=4&for=10";
 const BUSY: f64 = 4.2;
 const QUIET: f64 = 0.3;
 const PATIENCE: Duration = Duration::from_secs(3);

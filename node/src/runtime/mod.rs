@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::launch::{Launch, SecretEnv};
 
-/// From asking a process or container to stop, to killing it.
+/// From asking an instance to stop, to killing it.
 const GRACE: Duration = Duration::from_secs(10);
 
 #[async_trait]

@@ -1,7 +1,7 @@
 //! Keeps a guest's CPUs in step with its grant.
 //!
 //! vCPUs are added, but never unplugged, which guests often refuse or finish late. To shrink, the domain gets a quota,
-//! and the guest's agent, if it has one, takes the rest offline. Within its vCPUs a guest is only held back by weight.
+//! and the guest's agent, if it has one, takes the rest offline. Within its vCPUs a guest may use what is idle.
 
 use std::time::Duration;
 
@@ -45,16 +45,24 @@ impl CpuLimits {
     }
 
     fn quota(self, size: Size, plugged: u32) -> Option<Duration> {
-        let shrunk = (plugged > size.vcpus).then_some(f64::from(size.vcpus));
-        let cores = shrunk.into_iter().chain(self.cap.map(|cap| cap.0)).reduce(f64::min)?;
-        Some(QUOTA_PERIOD.mul_f64(cores.min(f64::from(MOST_VCPUS))).max(LEAST_QUOTA))
+        let cores = self.cap.map_or(f64::MAX, |cap| cap.0).min(size.ceiling.0).min(size.vcpus.into());
+        (cores < plugged.max(size.vcpus).into()).then(|| QUOTA_PERIOD.mul_f64(cores).max(LEAST_QUOTA))
     }
+}
+
+/// What the node allows a guest.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub grant: Grant,
+    /// What the node's other instances leave of the CPU that it sells.
+    pub ceiling: Cores,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Size {
     vcpus: u32,
     weight: u32,
+    ceiling: Cores,
 }
 
 /// Grows at once, and shrinks once the need has been lower for a while.
@@ -72,42 +80,53 @@ impl Lingering {
     }
 }
 
-/// Runs until `grants` closes. It has its own link, because a guest may take its time over any of this.
-pub async fn follow(link: Link, instance: InstanceId, limits: CpuLimits, mut grants: watch::Receiver<Grant>) {
+/// Runs until `allowances` closes. It has its own link, because a guest may take its time over any of this.
+pub async fn follow(link: Link, instance: InstanceId, limits: CpuLimits, mut allowances: watch::Receiver<Allowance>) {
     let mut lingering = Lingering { vcpus: 1, needed: Instant::now() };
-    let (mut reached, mut troubled) = (None, false);
+    let mut reached = Reached::default();
+    let mut troubled = false;
     loop {
-        let grant = *grants.borrow_and_update();
-        let size =
-            Size { vcpus: lingering.follow(Instant::now(), limits.vcpus_for(grant.cpu)), weight: grant.cpu_weight };
-        if reached != Some(size) {
+        let Allowance { grant, ceiling } = *allowances.borrow_and_update();
+        let vcpus = lingering.follow(Instant::now(), limits.vcpus_for(grant.cpu));
+        let size = Size { vcpus, weight: grant.cpu_weight, ceiling };
+        if reached.scheduled != Some(size) || reached.online != Some(vcpus) {
             let outcome = link.call(move |connect| {
-                domain::find(connect, instance)?.map_or(Ok(false), |domain| resize(&domain, limits, size))
+                domain::find(connect, instance)?.map_or(Ok(reached), |domain| resize(&domain, limits, size, reached))
             });
             let outcome = outcome.await;
-            match &outcome {
-                Err(error) if !troubled => warn!(%instance, "cannot resize its CPUs yet: {error:#}"),
-                _ => debug!(%instance, ?size, ?outcome),
+            if let (Err(error), false) = (&outcome, troubled) {
+                warn!(%instance, "cannot resize its CPUs yet: {error:#}");
             }
             troubled = outcome.is_err();
-            reached = matches!(outcome, Ok(true)).then_some(size);
+            reached = outcome.unwrap_or_default();
         }
-        if let Ok(Err(_)) = timeout(RETRY, grants.changed()).await {
+        if let Ok(Err(_)) = timeout(RETRY, allowances.changed()).await {
             return;
         }
     }
 }
 
-/// Returns whether the guest is seen to have that size. One whose agent is not up yet is asked again later.
-fn resize(domain: &Domain, limits: CpuLimits, size: Size) -> Result<bool> {
-    let before = domain.get_vcpus_flags(VIR_DOMAIN_VCPU_LIVE)?;
+/// What is known to be in force. The rest is tried again, since a guest's agent may come up at any time.
+#[derive(Clone, Copy, Default)]
+struct Reached {
+    scheduled: Option<Size>,
+    online: Option<u32>,
+}
+
+fn resize(domain: &Domain, limits: CpuLimits, size: Size, reached: Reached) -> Result<Reached> {
+    let plugged = domain.get_vcpus_flags(VIR_DOMAIN_VCPU_LIVE)?;
     // A host that cannot limit a guest can still grow it.
-    let scheduled = if limits.has_cgroups { schedule(domain, size, limits.quota(size, before)) } else { Ok(()) };
-    if before < size.vcpus {
+    let scheduled = match limits.has_cgroups && reached.scheduled != Some(size) {
+        true => schedule(domain, size, limits.quota(size, plugged)),
+        false => Ok(()),
+    };
+    if plugged < size.vcpus {
         domain.set_vcpus_flags(size.vcpus, VIR_DOMAIN_VCPU_LIVE).context("cannot add a vCPU")?;
     }
-    let online = before.max(size.vcpus) == 1 || has_agent(domain)? && bring_online(domain, size.vcpus)?;
-    scheduled.map(|()| online)
+    let online = reached.online == Some(size.vcpus)
+        || plugged.max(size.vcpus) == 1
+        || domain::has_agent(domain)? && bring_online(domain, size.vcpus)?;
+    scheduled.map(|()| Reached { scheduled: Some(size), online: online.then_some(size.vcpus) })
 }
 
 fn schedule(domain: &Domain, size: Size, quota: Option<Duration>) -> Result<()> {
@@ -121,11 +140,6 @@ fn schedule(domain: &Domain, size: Size, quota: Option<Duration>) -> Result<()> 
     let parameters = SchedulerInfo { cpu_shares, global_bw, ..SchedulerInfo::default() };
     domain.set_scheduler_parameters(&parameters).context("cannot set its weight and quota")?;
     Ok(())
-}
-
-/// Calling an agent that is not there would put an error in libvirtd's log each time.
-fn has_agent(domain: &Domain) -> Result<bool> {
-    Ok(domain.get_xml_desc(0)?.contains("state='connected'"))
 }
 
 fn bring_online(domain: &Domain, vcpus: u32) -> Result<bool> {
@@ -144,7 +158,7 @@ mod tests {
     use super::*;
 
     const FREE: CpuLimits = CpuLimits { max_vcpus: 8, cap: None, has_cgroups: true };
-    const TWO: Size = Size { vcpus: 2, weight: 100 };
+    const TWO: Size = Size { vcpus: 2, weight: 100, ceiling: Cores(8.0) };
 
     #[test]
     fn vcpus_follow_the_grant_with_headroom() {
@@ -154,6 +168,7 @@ mod tests {
     #[test]
     fn only_a_shrunk_or_capped_guest_has_a_quota() {
         assert_eq!(FREE.quota(TWO, 2), None);
+        assert_eq!(FREE.quota(Size { ceiling: Cores(1.0), ..TWO }, 2), Some(QUOTA_PERIOD));
         assert_eq!(FREE.quota(TWO, 4), Some(2 * QUOTA_PERIOD));
         assert_eq!(CpuLimits { cap: Some(Cores(1.5)), ..FREE }.quota(TWO, 4), Some(QUOTA_PERIOD * 3 / 2));
     }

@@ -36,6 +36,11 @@ pub fn destroy(connect: &Connect, instance: InstanceId) -> Result<()> {
     Ok(find(connect, instance)?.map_or(Ok(()), |domain| domain.destroy())?)
 }
 
+/// Calling an agent that is not there would put an error in libvirtd's log each time.
+pub fn has_agent(domain: &Domain) -> Result<bool> {
+    Ok(domain.get_xml_desc(0)?.contains("state='connected'"))
+}
+
 pub struct Description<'a> {
     pub host: Host,
     pub instance: InstanceId,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use bourse_protocol::{Grant, InstanceId, Mib, Usage};
+use bourse_protocol::{Cores, Grant, InstanceId, Mib, Resources, Usage};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -12,15 +12,13 @@ use virt::connect::Connect;
 use virt::sys;
 
 use super::balloon::{Balloon, Reading};
-use super::cpu::{self, CpuLimits};
+use super::cpu::{self, Allowance, CpuLimits};
 use super::domain;
 use super::host::Host;
 use super::link::Link;
 use super::store::Store;
-use crate::runtime::{Ending, Instance, Launch, Observation};
+use crate::runtime::{Ending, GRACE, Instance, Launch, Observation};
 
-/// How long a guest has to power off. Its requests have drained by then, and its disk is thrown away.
-const GRACE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct Guest {
@@ -29,7 +27,7 @@ pub struct Guest {
     store: Store,
     overhead: Mib,
     max_memory: Mib,
-    grant: watch::Sender<Grant>,
+    allowance: watch::Sender<Allowance>,
     balloon: Balloon,
 }
 
@@ -41,15 +39,15 @@ enum Seen {
 impl Guest {
     pub fn new(launch: &Launch, host: Host, store: &Store, link: Link) -> Self {
         let spec = &launch.app.spec;
-        let (grant, grants) = watch::channel(launch.grant);
-        tokio::spawn(cpu::follow(link.another(), launch.id, CpuLimits::new(host, spec), grants));
+        let (allowance, allowances) = watch::channel(Allowance { grant: launch.grant, ceiling: Cores(f64::MAX) });
+        tokio::spawn(cpu::follow(link.another(), launch.id, CpuLimits::new(host, spec), allowances));
         Self {
             id: launch.id,
             link,
             store: store.clone(),
             overhead: host.overhead(),
             max_memory: spec.max_memory,
-            grant,
+            allowance,
             balloon: Balloon::default(),
         }
     }
@@ -69,7 +67,13 @@ impl Guest {
 impl Instance for Guest {
     /// The balloon follows at the next `observe`, which knows how far it can safely go.
     async fn resize(&mut self, grant: Grant) -> Result<()> {
-        self.grant.send_replace(grant);
+        self.allowance.send_modify(|allowance| allowance.grant = grant);
+        Ok(())
+    }
+
+    /// Only CPU is capped: a guest takes memory past its grant only when it would otherwise kill something.
+    async fn cap(&mut self, ceiling: Resources) -> Result<()> {
+        self.allowance.send_modify(|allowance| allowance.ceiling = ceiling.cpu);
         Ok(())
     }
 
@@ -79,7 +83,7 @@ impl Instance for Guest {
             Seen::Running { cpu_time, memory } => (cpu_time, memory),
             Seen::Ended(how) => return Ok(Observation::Ended(Ending::Other(how.to_owned()))),
         };
-        let granted = self.grant.borrow().memory.min(self.max_memory);
+        let granted = self.allowance.borrow().grant.memory.min(self.max_memory);
         let estimate = self.balloon.estimate(memory, granted);
         if let Some(target) = estimate.target {
             self.move_balloon(target).await?;
@@ -88,8 +92,8 @@ impl Instance for Guest {
     }
 
     async fn stop(self: Box<Self>) -> Result<()> {
-        let Self { id, link, store, grant, .. } = *self;
-        drop(grant);
+        let Self { id, link, store, allowance, .. } = *self;
+        drop(allowance);
         // A guest that is still booting misses the power button, so press it until it goes.
         let press = move |connect: &Connect| {
             let domain = domain::find(connect, id)?;

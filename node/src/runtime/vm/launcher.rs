@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bourse_protocol::{Program, VmSpec};
 use tokio::time::sleep;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 use virt::connect::Connect;
 use virt::domain::Domain;
 
@@ -97,11 +97,8 @@ impl Launcher {
             }
         };
         self.step(link, move |this, connect| {
-            saved::resume(connect, &entry, &this.store.folder(this.launch.id), &this.particulars)?;
-            if let Err(error) = set_clock(&this.domain(connect)?) {
-                debug!(instance = %this.launch.id, "its clock is behind: {error:#}");
-            }
-            Ok(())
+            let id = this.launch.id;
+            saved::resume(connect, id, &entry, &this.store.folder(id), &this.particulars)
         })
         .await
     }
@@ -133,11 +130,4 @@ impl Launcher {
         let this = self.clone();
         link.call_within(PATIENCE, move |connect| step(&this, connect)).await
     }
-}
-
-/// A resumed guest believes that it is still the moment of the save. This needs its agent.
-fn set_clock(domain: &Domain) -> Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed()?;
-    domain.set_time(now.as_secs().try_into()?, now.subsec_nanos().try_into()?, 0)?;
-    Ok(())
 }

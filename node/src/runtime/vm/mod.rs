@@ -13,6 +13,8 @@ mod saved;
 mod seed;
 mod store;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,7 +22,7 @@ use async_trait::async_trait;
 use bourse_protocol::RuntimeTerms;
 use futures::TryFutureExt;
 pub use options::{Accelerator, Options};
-use tracing::info;
+use tracing::{info, warn};
 use virt::connect::Connect;
 
 use self::guest::Guest;
@@ -32,11 +34,13 @@ use super::{Instance, Launch, Runtime};
 
 /// A new libvirtd first asks every QEMU on the machine what it can do.
 const PROBE_PATIENCE: Duration = Duration::from_secs(60);
+const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Libvirt {
     link: Link,
     host: Host,
     store: Store,
+    answering: Arc<AtomicBool>,
 }
 
 impl Libvirt {
@@ -46,13 +50,31 @@ impl Libvirt {
         let host = link.call_within(PROBE_PATIENCE, move |connect| Host::probe(connect, accelerator)).await?;
         let store = Store::open(options.dir()?)?;
         info!("VMs run through {} with {}", options.uri(), if host.kvm { "KVM" } else { "software emulation" });
-        Ok(Self { link, host, store })
+        let answering = Arc::new(AtomicBool::new(true));
+        tokio::spawn(watch_over(link.another(), Arc::downgrade(&answering)));
+        Ok(Self { link, host, store, answering })
     }
+}
 
-    async fn check(&self) -> Result<()> {
-        // A connection to a libvirtd that has since restarted only shows it by failing.
-        let answers = |connect: &Connect| Ok(connect.num_of_domains().map(drop)?);
-        self.link.call(answers).or_else(|_| self.link.call(answers)).await
+async fn check(link: &Link) -> Result<()> {
+    // A connection to a libvirtd that has since restarted only shows it by failing.
+    let answers = |connect: &Connect| Ok(connect.num_of_domains().map(drop)?);
+    link.call(answers).or_else(|_| link.call(answers)).await
+}
+
+/// Keeps `answering` true to life, until the runtime is dropped.
+async fn watch_over(link: Link, answering: Weak<AtomicBool>) {
+    loop {
+        let outcome = check(&link).await;
+        let Some(was) = answering.upgrade().map(|answering| answering.swap(outcome.is_ok(), Ordering::Relaxed)) else {
+            return;
+        };
+        match outcome {
+            Ok(()) if !was => info!("libvirt answers again"),
+            Err(error) if was => warn!("taking on no more VMs for now: {error:#}"),
+            _ => {}
+        }
+        tokio::time::sleep(CHECK_EVERY).await;
     }
 }
 
@@ -62,10 +84,14 @@ impl Runtime for Libvirt {
         self.host.terms()
     }
 
+    fn is_answering(&self) -> bool {
+        self.answering.load(Ordering::Relaxed)
+    }
+
     async fn start(&self, launch: &Launch) -> Result<Box<dyn Instance>> {
         let launcher = Launcher::new(launch, self.host, &self.store)?;
         // Until something has been asked of libvirt, a failure need not wait for it to come back.
-        self.check().await?;
+        check(&self.link).await?;
         let link = self.link.another();
         if let Err(error) = launcher.start(&link).await {
             guest::remove(&link, &self.store, launch.id).await?;

@@ -4,18 +4,34 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use bourse_protocol::InstanceId;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
 use virt::connect::Connect;
 use virt::domain::Domain;
 
+use super::domain;
 use super::store::{DISK, copy_privately};
 
 const MEMORY: &str = "memory";
-const PARTICULARS: &str = "particulars.json";
+const ORIGINAL: &str = "original.json";
+/// An agent may come up a little after the application, and libvirt notices it a little after a resume.
+const AGENT_PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(20);
+
+/// The guest that was saved.
+#[derive(Serialize, Deserialize)]
+struct Original {
+    particulars: Vec<String>,
+    has_agent: bool,
+}
 
 /// Ends `domain`, whose files are in `folder`, and keeps its state in `entry`.
 pub fn save(domain: &Domain, folder: &Path, particulars: &[String], entry: &Path) -> Result<()> {
+    let original = Original { particulars: particulars.to_vec(), has_agent: agent_appears(domain)? };
     let memory = CString::new(folder.join(MEMORY).as_os_str().as_encoded_bytes())?;
     // SAFETY: both pointers are valid until the call returns. The `virt` crate has no wrapper for it.
     #[expect(unsafe_code)]
@@ -27,21 +43,54 @@ pub fn save(domain: &Domain, folder: &Path, particulars: &[String], entry: &Path
             fs::rename(folder.join(name), entry.join(name))?;
         }
     }
-    Ok(fs::write(entry.join(PARTICULARS), serde_json::to_vec(particulars)?)?)
+    Ok(fs::write(entry.join(ORIGINAL), serde_json::to_vec(&original)?)?)
 }
 
 /// Starts a clone of the guest in `entry`, with its files in `folder`.
-pub fn resume(connect: &Connect, entry: &Path, folder: &Path, particulars: &[String]) -> Result<()> {
-    let originals: Vec<String> = serde_json::from_slice(&fs::read(entry.join(PARTICULARS))?)?;
+pub fn resume(
+    connect: &Connect,
+    instance: InstanceId,
+    entry: &Path,
+    folder: &Path,
+    particulars: &[String],
+) -> Result<()> {
+    let original: Original = serde_json::from_slice(&fs::read(entry.join(ORIGINAL))?)?;
     if entry.join(DISK).exists() {
         copy_privately(&entry.join(DISK), &folder.join(DISK))?;
     }
     let memory = folder.join(MEMORY);
     edit_xml(&copy_privately(&entry.join(MEMORY), &memory)?, |xml| {
-        originals.iter().zip(particulars).fold(xml, |xml, (original, own)| xml.replace(original, own))
+        original.particulars.iter().zip(particulars).fold(xml, |xml, (theirs, own)| xml.replace(theirs, own))
     })?;
     Domain::domain_restore(connect, &memory.to_string_lossy())?;
-    Ok(fs::remove_file(memory)?)
+    fs::remove_file(memory)?;
+
+    let domain = domain::find(connect, instance)?.context("the guest ended as it resumed")?;
+    if original.has_agent
+        && let Err(error) = set_clock(&domain)
+    {
+        warn!(%instance, "its clock is behind: {error:#}");
+    }
+    Ok(())
+}
+
+/// A resumed guest believes that it is still the moment of the save.
+fn set_clock(domain: &Domain) -> Result<()> {
+    ensure!(agent_appears(domain)?, "its agent has gone");
+    let now = SystemTime::UNIX_EPOCH.elapsed()?;
+    domain.set_time(now.as_secs().try_into()?, now.subsec_nanos().try_into()?, 0)?;
+    Ok(())
+}
+
+fn agent_appears(domain: &Domain) -> Result<bool> {
+    let began = Instant::now();
+    while !domain::has_agent(domain)? {
+        if began.elapsed() > AGENT_PATIENCE {
+            return Ok(false);
+        }
+        std::thread::sleep(POLL);
+    }
+    Ok(true)
 }
 
 /// Edits the domain in a file that libvirt saved. Its own call for that refuses a new name or UUID, which a clone needs.

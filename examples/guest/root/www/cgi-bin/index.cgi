@@ -1,13 +1,15 @@
 #!/bin/sh
 # shellcheck shell=dash
-# GET /?spin=MILLISECONDS&hold=MIB&for=SECONDS burns CPU, holds memory for a while, and tells the guest's size as it sees it.
-spin=0 hold=0 seconds=10
+# Tells the guest's size as it sees it. The query may first ask it to `spin=TURNS` of a loop, to `burn=MILLISECONDS` of
+# CPU time, and to `hold=MIB` of memory `for=SECONDS`.
+spin=0 burn=0 hold=0 seconds=600
 IFS='&'
 for pair in $QUERY_STRING; do
     value=${pair#*=}
     case $value in '' | *[!0-9]*) continue ;; esac
     case $pair in
     spin=*) spin=$value ;;
+    burn=*) burn=$value ;;
     hold=*) hold=$value ;;
     for=*) seconds=$value ;;
     esac
@@ -15,9 +17,9 @@ done
 
 unset IFS
 while [ "$spin" -gt 0 ]; do
-    read -r nanoseconds _ </proc/$$/schedstat
-    [ "$nanoseconds" -lt $((spin * 1000000)) ] || break
+    spin=$((spin - 1))
 done
+while read -r nanoseconds _ </proc/$$/schedstat && [ "$nanoseconds" -lt $((burn * 1000000)) ]; do :; done
 if [ "$hold" -gt 0 ]; then
     fallocate -l "${hold}M" "/tmp/$$"
     { sleep "$seconds" && rm "/tmp/$$"; } </dev/null >/dev/null 2>&1 &
