@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bourse_market::{Router, RouterAction};
 use bourse_mesh::{Event, Mesh, MeshConfig};
-use bourse_protocol::{DispatcherReport, Moment, Report};
+use bourse_protocol::{DispatcherReport, Message, Moment, Report, Route};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Limits, Proxy, ProxyConfig, Routes, saved};
+use crate::acme::Acme;
+use crate::{AcmeConfig, CertificateFolders, Limits, Proxy, ProxyConfig, Routes, saved};
 
+const ROUTES_FILE: &str = "routes.json";
 /// The least time between two saves of the routes, and what each route adds to it, so that saving stays a small cost.
 const SAVE_GAP: Duration = Duration::from_millis(500);
 const SAVE_GAP_PER_ROUTE: Duration = Duration::from_millis(3);
@@ -22,26 +25,47 @@ pub struct Config {
     pub mesh: MeshConfig,
     pub proxy: ProxyConfig,
     pub limits: Limits,
+    pub certificate_folders: Vec<PathBuf>,
+    pub acme: Option<AcmeConfig>,
 }
 
 /// Serves until `stop`, then drains and leaves the cluster.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
+    let certificates = config.proxy.certificates.clone();
+    let _reloading = match config.certificate_folders {
+        folders if folders.is_empty() => None,
+        folders => Some(CertificateFolders::load(folders, certificates.clone())?.watch()),
+    }
+    .map(|watching| AbortOnDropHandle::new(tokio::spawn(watching)));
+
     let data_dir = config.mesh.data_dir.clone();
     let (mesh, events) = Mesh::start(config.mesh).await?;
-    let last_routes = saved::load_routes(&data_dir);
+    let acme = config.acme.map(|acme| Acme::new(acme, &data_dir, mesh.clone(), certificates)).transpose()?;
+    let routes_file = data_dir.join(ROUTES_FILE);
+    let last_routes: Vec<Route> = saved::load(&routes_file).unwrap_or_default();
     let routes = Routes::new(config.limits);
     routes.update(last_routes.iter().map(|route| (route.app.name.clone(), Some(route.clone()))));
-    let proxy = Proxy::start(config.proxy, routes.clone())?;
-    tracing::info!("serving HTTP on {}", proxy.http());
+
+    let proxy = match Proxy::start(config.proxy, routes.clone()) {
+        Ok(proxy) => proxy,
+        Err(error) => {
+            mesh.leave().await;
+            return Err(error);
+        }
+    };
+    for (what, address) in [("metrics", proxy.metrics), ("HTTPS", proxy.https), ("HTTP", Some(proxy.http))] {
+        address.inspect(|address| tracing::info!("serving {what} on {address}"));
+    }
 
     let mut daemon = Daemon {
         router: Router::new(Moment::default(), mesh.member().id, mesh.member().boot, last_routes),
+        acme,
         began: Instant::now(),
-        http: proxy.http(),
+        http: proxy.http,
         mesh,
         events,
         routes,
-        data_dir,
+        routes_file,
         unsaved: false,
         next_save: Instant::now(),
         saving: None,
@@ -58,12 +82,13 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
 
 struct Daemon {
     router: Router,
+    acme: Option<Acme>,
     began: Instant,
     http: std::net::SocketAddr,
     mesh: Mesh,
     events: mpsc::Receiver<Event>,
     routes: Arc<Routes>,
-    data_dir: PathBuf,
+    routes_file: PathBuf,
     unsaved: bool,
     next_save: Instant,
     saving: Option<JoinHandle<()>>,
@@ -80,6 +105,7 @@ impl Daemon {
                 Some(event) = self.events.recv() => self.handle(event)?,
                 _ = ticks.tick() => {
                     self.router.handle_traffic(self.now(), self.routes.take_traffic());
+                    self.with_acme(|acme| acme.tick(Instant::now()));
                     if Instant::now() >= self.next_save && self.saving.as_ref().is_none_or(JoinHandle::is_finished) {
                         self.save();
                     }
@@ -96,13 +122,26 @@ impl Daemon {
     fn handle(&mut self, event: Event) -> Result<()> {
         let now = self.now();
         match event {
-            Event::Roster(roster) => self.router.handle_roster(now, roster),
-            Event::Catalogue(catalogue) => self.router.handle_catalogue(now, catalogue),
+            Event::Roster(roster) => {
+                self.with_acme(|acme| acme.handle_roster(roster.clone()));
+                self.router.handle_roster(now, roster);
+            }
+            Event::Catalogue(catalogue) => {
+                self.with_acme(|acme| acme.handle_catalogue(&catalogue));
+                self.router.handle_catalogue(now, catalogue);
+            }
+            Event::Message { from, message: Message::Acme(message) } => {
+                self.with_acme(|acme| acme.handle_message(from, message))
+            }
             Event::Message { from, message } => self.router.handle_message(now, from, message),
             Event::ReportWanted(answer) => drop(answer.send(self.report())),
             Event::Expelled(error) => return Err(error.into()),
         }
         Ok(())
+    }
+
+    fn with_acme(&mut self, act: impl FnOnce(&mut Acme)) {
+        self.acme.as_mut().map(act);
     }
 
     fn report(&self) -> Report {
@@ -128,10 +167,10 @@ impl Daemon {
 
     fn save(&mut self) {
         if std::mem::take(&mut self.unsaved) {
-            let (folder, routes) = (self.data_dir.clone(), self.routes.snapshot());
+            let (file, routes) = (self.routes_file.clone(), self.routes.snapshot());
             self.next_save = Instant::now() + SAVE_GAP + SAVE_GAP_PER_ROUTE * routes.len() as u32;
             self.saving = Some(tokio::task::spawn_blocking(move || {
-                saved::save_routes(&folder, routes).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+                saved::save(&file, &routes).unwrap_or_else(|error| tracing::warn!("{error:#}"));
             }));
         }
     }
@@ -141,6 +180,6 @@ impl Daemon {
             saving.await.context("saving the routes")?;
         }
         self.mesh.leave().await;
-        saved::save_routes(&self.data_dir, self.routes.snapshot())
+        saved::save(&self.routes_file, &self.routes.snapshot())
     }
 }

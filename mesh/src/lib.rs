@@ -7,7 +7,7 @@ mod call;
 mod client;
 mod credentials;
 mod daemon;
-mod disk;
+pub mod disk;
 mod error;
 mod gate;
 mod mesh;

@@ -3,6 +3,7 @@
 //! Everything that crosses the mesh is CBOR with named fields, and its enums are tagged and have a catch-all, so that a
 //! daemon can skip what a newer one added.
 
+mod acme;
 mod app;
 mod auction;
 mod catalogue;
@@ -22,6 +23,7 @@ mod signed;
 mod spelling;
 mod units;
 
+pub use acme::*;
 pub use app::*;
 pub use auction::*;
 pub use catalogue::*;

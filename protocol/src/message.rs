@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Award, Bid, Claim, Demand, Holdings, Notice, Offer, Receipt, Tender};
+use crate::{AcmeMessage, Award, Bid, Claim, Demand, Holdings, Notice, Offer, Receipt, Tender};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "message", rename_all = "snake_case")]
@@ -24,6 +24,8 @@ pub enum Message {
     Bid(Box<Bid>),
     Award(Award),
     Receipt(Receipt),
+    /// Between dispatchers.
+    Acme(AcmeMessage),
     #[serde(other)]
     Unknown,
 }

@@ -1,15 +1,23 @@
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
-use bourse_dispatcher::{Config, Limits, ProxyConfig};
+use anyhow::{Result, anyhow, ensure};
+use bourse_dispatcher::{AcmeConfig, Config, Limits, ProxyConfig};
 use bourse_protocol::Role;
 use futures::FutureExt;
+use ipnet::IpNet;
+use jiff::SignedDuration;
 
 use crate::options::{Membership, resolve};
 use crate::signals;
 
+const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
+
 /// Route clients' requests to the cluster's applications
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("certificate_source").multiple(true).requires("https"))]
 pub struct Args {
     #[command(flatten)]
     membership: Membership,
@@ -19,16 +27,90 @@ pub struct Args {
     /// Threads that carry traffic [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// A proxy in front of this one, whose forwarded headers are believed; an address or a network; may be repeated
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',', value_parser = network)]
+    trusted_proxy: Vec<IpNet>,
+    /// Append a line of JSON for each request; - is standard output
+    #[arg(long, value_name = "FILE")]
+    access_log: Option<PathBuf>,
+    /// Where Prometheus can read its metrics
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+
+    /// Where clients reach it by TLS
+    #[arg(long, value_name = "ADDR", requires = "certificate_source", help_heading = "TLS")]
+    https: Option<String>,
+    /// A folder of PEM certificates and keys, read again when they change; may be repeated
+    #[arg(long, value_name = "DIR", group = "certificate_source", help_heading = "TLS")]
+    certificates: Vec<PathBuf>,
+    /// Obtain certificates from this ACME directory, accepting its terms [without a URL: Let's Encrypt]
+    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = LETS_ENCRYPT)]
+    #[arg(group = "certificate_source", help_heading = "TLS")]
+    acme: Option<String>,
+    /// Where the certificate authority can reach you
+    #[arg(long, value_name = "EMAIL", requires = "acme", help_heading = "TLS")]
+    acme_email: Option<String>,
+    /// The root certificate of a private authority's directory
+    #[arg(long, value_name = "FILE", requires = "acme", help_heading = "TLS")]
+    acme_root: Option<PathBuf>,
+    /// Answer plain requests with a redirect to HTTPS
+    #[arg(long, requires = "https", help_heading = "TLS")]
+    redirect_to_https: bool,
+
+    /// Open connections from clients [default: 100000]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_connections: Option<NonZeroUsize>,
+    /// How long an instance may take to begin its reply [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Limits")]
+    reply_timeout: Option<Duration>,
+    /// How long after its last request a sticky session is over [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Limits")]
+    session_timeout: Option<Duration>,
+    /// How long open requests get to end after SIGTERM [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Limits")]
+    drain_timeout: Option<Duration>,
 }
 
 impl Args {
     pub async fn run(self) -> Result<()> {
         let ending = signals::ending()?;
         let proxy = ProxyConfig {
+            https: resolve_if_given(self.https).await?,
+            metrics: resolve_if_given(self.metrics).await?,
             threads: self.threads.map_or_else(std::thread::available_parallelism, Ok)?,
+            redirect_to_https: self.redirect_to_https,
+            trusted_proxies: self.trusted_proxy,
+            access_log: self.access_log,
             ..ProxyConfig::new(resolve(&self.http).await?)
         };
+        let defaults = Limits::default();
+        let limits = Limits {
+            connections: self.max_connections.map_or(defaults.connections, NonZeroUsize::get),
+            reply: self.reply_timeout.unwrap_or(defaults.reply),
+            session: self.session_timeout.unwrap_or(defaults.session),
+            drain: self.drain_timeout.unwrap_or(defaults.drain),
+            ..defaults
+        };
+        let acme = self.acme.map(|directory| AcmeConfig { directory, email: self.acme_email, root: self.acme_root });
         let mesh = self.membership.config(Role::Dispatcher).await?;
-        bourse_dispatcher::run(Config { mesh, proxy, limits: Limits::default() }, ending.map(drop)).await
+        let config = Config { mesh, proxy, limits, certificate_folders: self.certificates, acme };
+        bourse_dispatcher::run(config, ending.map(drop)).await
     }
+}
+
+async fn resolve_if_given(address: Option<String>) -> Result<Option<SocketAddr>> {
+    let Some(address) = address else { return Ok(None) };
+    resolve(&address).await.map(Some)
+}
+
+fn network(text: &str) -> Result<IpNet> {
+    let text = text.trim();
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| anyhow!("write an address or a network, such as 10.0.0.0/8"))
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    let time: SignedDuration = text.parse().map_err(|_| anyhow!("write a number and a unit, such as 90s or 5m"))?;
+    ensure!(time.is_positive() && time.as_hours() <= 24 * 365, "it must be above zero and at most a year");
+    Ok(time.unsigned_abs())
 }

@@ -3,6 +3,7 @@
 use http::{HeaderValue, Response, StatusCode, header};
 
 use super::reply::Reply;
+use crate::metrics::Metrics;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -18,25 +19,24 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn response(self) -> Response<Reply> {
-        let (status, text) = match self {
-            Self::BadHost => (StatusCode::BAD_REQUEST, "A request must name exactly one valid host.\n"),
-            Self::AmbiguousFraming => (StatusCode::BAD_REQUEST, "The length of the request's body is ambiguous.\n"),
-            Self::BrokenUpload => (StatusCode::BAD_REQUEST, "The request's body is malformed or cut short.\n"),
-            Self::Connect => (StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"),
-            Self::UnknownHost => (StatusCode::NOT_FOUND, "No application serves this host and path.\n"),
-            Self::NoRoutesYet => (StatusCode::SERVICE_UNAVAILABLE, "The dispatcher is joining its cluster.\n"),
-            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "The application has no capacity to spare.\n"),
-            Self::InstanceFailed => (StatusCode::BAD_GATEWAY, "The application failed before it replied.\n"),
-            Self::InstanceTimedOut => (StatusCode::GATEWAY_TIMEOUT, "The application did not reply in time.\n"),
+    pub fn response(self, metrics: &Metrics) -> Response<Reply> {
+        use StatusCode as Status;
+        let (status, reason, text) = match self {
+            Self::BadHost => (Status::BAD_REQUEST, "bad_host", "A request must name exactly one valid host.\n"),
+            Self::AmbiguousFraming => (Status::BAD_REQUEST, "framing", "The length of the body is ambiguous.\n"),
+            Self::BrokenUpload => (Status::BAD_REQUEST, "bad_body", "The body is malformed or cut short.\n"),
+            Self::Connect => (Status::NOT_IMPLEMENTED, "connect", "CONNECT is not supported.\n"),
+            Self::UnknownHost => (Status::NOT_FOUND, "unknown_host", "No application serves this host and path.\n"),
+            Self::NoRoutesYet => (Status::SERVICE_UNAVAILABLE, "no_routes", "No application is known here yet.\n"),
+            Self::Overloaded => (Status::SERVICE_UNAVAILABLE, "overloaded", "The application is at capacity.\n"),
+            Self::InstanceFailed => (Status::BAD_GATEWAY, "failed", "The application failed before it replied.\n"),
+            Self::InstanceTimedOut => (Status::GATEWAY_TIMEOUT, "timed_out", "The application is too slow.\n"),
         };
+        metrics.own_replies.get_or_create(&[("reason", reason)]).inc();
         let mut response = Reply::text(status, text.into());
-        let headers = response.headers_mut();
-        match status {
-            StatusCode::SERVICE_UNAVAILABLE => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
-            StatusCode::BAD_REQUEST => headers.insert(header::CONNECTION, HeaderValue::from_static("close")),
-            _ => None,
-        };
+        if status == Status::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
         response
     }
 }

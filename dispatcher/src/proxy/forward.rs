@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use http::{Response, StatusCode, Version, header};
 
-use super::client::{Client, Handover};
+use super::client::{Bypass, Client, Splice};
 use super::failure::Failure;
 use super::headers::{self, Head};
 use super::reply::Reply;
@@ -119,9 +119,7 @@ impl<'a> Exchange<'a> {
         let (mut waited, mut unreachable) = (Duration::ZERO, Duration::ZERO);
         loop {
             self.client.worker.pulse.notified().await;
-            if self.upload.is_complete() || !self.sent.get() {
-                waited += PULSE;
-            }
+            waited = if self.upload.take_progress() { Duration::ZERO } else { waited + PULSE };
             let health = lease.instance.health();
             unreachable = if health == Health::Unreachable { unreachable + PULSE } else { Duration::ZERO };
             // With nowhere else to go, a request that was sent does best to stay: its instance may only be busy.
@@ -140,23 +138,25 @@ impl<'a> Exchange<'a> {
 
     fn relay(&self, response: Response<Download>, lease: Lease) -> Result<Response<Reply>, Failure> {
         let (mut parts, download) = response.into_parts();
-        let switching = parts.status == StatusCode::SWITCHING_PROTOCOLS;
-        let protocol = if switching { parts.headers.remove(header::UPGRADE) } else { None };
+        let (bypass, protocol) = if parts.status == StatusCode::SWITCHING_PROTOCOLS {
+            let protocol = self.head.upgrade.as_ref().and(parts.headers.remove(header::UPGRADE));
+            (Some(Bypass::Tunnel), Some(protocol.ok_or(Failure::InstanceFailed)?))
+        } else if self.head.version == Version::HTTP_11 && !self.client.origin.secure && self.upload.is_complete() {
+            let persistent = || headers::is_persistent(&parts.headers, parts.version);
+            (Splice::prepare(&self.client.worker.pipes, &download, persistent).map(Bypass::Splice), None)
+        } else {
+            (None, None)
+        };
         parts.version = Version::HTTP_11;
         headers::clean_reply(&mut parts.headers);
+        if let Some(protocol) = protocol {
+            headers::add_upgrade(&mut parts.headers, protocol);
+        }
         let app = &lease.application.name;
         if lease.sticky && self.head.session(app) != Some(lease.instance.id) {
-            let cookie = headers::session_cookie(app, lease.instance.id, self.client.origin.secure);
+            let cookie = headers::session_cookie(app, lease.instance.id, self.head.came_by_https());
             parts.headers.append(header::SET_COOKIE, cookie);
         }
-        if !switching {
-            return Ok(Response::from_parts(parts, Reply::relay(download, lease)));
-        }
-        let (Some(_), Some(protocol), Some(link)) = (&self.head.upgrade, protocol, download.into_link()) else {
-            return Err(Failure::InstanceFailed);
-        };
-        headers::add_upgrade(&mut parts.headers, protocol);
-        self.client.handover.set(Some(Box::new(Handover::Tunnel(link, lease))));
-        Ok(Response::from_parts(parts, Reply::empty()))
+        Ok(Response::from_parts(parts, Reply::relay(download, lease, bypass)))
     }
 }

@@ -7,6 +7,7 @@ use http::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{Method, Request, Uri, Version};
+use ipnet::IpNet;
 
 use super::failure::Failure;
 
@@ -17,15 +18,16 @@ const COOKIE_PREFIX: &str = "bourse_";
 
 /// What instances are told of a client, worked out once for its connection.
 pub struct Origin {
-    pub address: HeaderValue,
+    pub ip: IpAddr,
+    address: HeaderValue,
     pub secure: bool,
     trusted: bool,
 }
 
 impl Origin {
-    pub fn new(address: IpAddr, secure: bool, trusted: bool) -> Self {
-        let address = HeaderValue::try_from(address.to_string()).expect("an address is plain text");
-        Self { address, secure, trusted }
+    pub fn new(ip: IpAddr, secure: bool, trusted_proxies: &[IpNet]) -> Self {
+        let address = HeaderValue::try_from(ip.to_string()).expect("an address is plain text");
+        Self { ip, address, secure, trusted: trusted_proxies.iter().any(|network| network.contains(&ip)) }
     }
 }
 
@@ -37,6 +39,9 @@ pub struct Head {
     pub headers: HeaderMap,
     /// The protocol that the client asks to switch to.
     pub upgrade: Option<HeaderValue>,
+    pub version: Version,
+    /// Whether the client means to send another request on its connection.
+    pub persistent: bool,
     wants_trailers: bool,
 }
 
@@ -51,6 +56,7 @@ impl Head {
         let target = uri.path_and_query.unwrap_or_else(|| PathAndQuery::from_static("/"));
 
         let (mut upgrade, mut wants_trailers) = (None, false);
+        let mut persistent = version != Version::HTTP_10;
         if headers.keys().any(|name| is_hop_by_hop(name) || is_forwarded(name)) {
             if !headers.get_all(header::TRANSFER_ENCODING).iter().all(|coding| is(coding.as_bytes(), "chunked"))
                 || headers.get_all(header::TRANSFER_ENCODING).iter().count() > 1
@@ -64,6 +70,7 @@ impl Head {
             {
                 upgrade = headers.get(header::UPGRADE).cloned();
             }
+            persistent = is_persistent(&headers, version);
             wants_trailers = lists(&headers, header::TE, "trailers");
             remove_hop_by_hop(&mut headers);
             if !origin.trusted {
@@ -75,7 +82,7 @@ impl Head {
             join(&mut headers, header::COOKIE, b"; ");
         }
         add_forwarded(&mut headers, origin, &host, version);
-        Ok(Self { method, host, target, headers, upgrade, wants_trailers })
+        Ok(Self { method, host, target, headers, upgrade, version, persistent, wants_trailers })
     }
 
     /// `sized` says whether the length of the body is known.
@@ -112,6 +119,11 @@ impl Head {
         request
     }
 
+    /// Whether the client used TLS, to this dispatcher or to a trusted proxy in front of it.
+    pub fn came_by_https(&self) -> bool {
+        self.headers.get(X_FORWARDED_PROTO).and_then(|line| items(line).next()).is_some_and(|first| is(first, "https"))
+    }
+
     /// The instance that the client's cookie pins it to.
     pub fn session(&self, app: &AppName) -> Option<InstanceId> {
         let cookies = self.headers.get_all(header::COOKIE).into_iter();
@@ -126,6 +138,11 @@ pub fn session_cookie(app: &AppName, instance: InstanceId, secure: bool) -> Head
     let secure = if secure { "; Secure" } else { "" };
     let cookie = format!("{COOKIE_PREFIX}{app}={instance}; Path=/; HttpOnly; SameSite=Lax{secure}");
     HeaderValue::try_from(cookie).expect("names and ids are plain text")
+}
+
+pub fn is_persistent(headers: &HeaderMap, version: Version) -> bool {
+    !lists(headers, header::CONNECTION, "close")
+        && (version != Version::HTTP_10 || lists(headers, header::CONNECTION, "keep-alive"))
 }
 
 pub fn clean_reply(headers: &mut HeaderMap) {

@@ -13,6 +13,7 @@ mod worker;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -20,58 +21,85 @@ use ipnet::IpNet;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinSet;
 
 use self::worker::Shared;
-use crate::{Routes, health};
+use crate::access_log::AccessLog;
+use crate::metrics::{self, Metrics};
+use crate::{Certificates, Routes, health};
 
+/// In each address, port 0 picks a free one.
 pub struct ProxyConfig {
-    /// Port 0 picks a free one.
     pub http: SocketAddr,
+    pub https: Option<SocketAddr>,
+    pub metrics: Option<SocketAddr>,
     pub threads: NonZeroUsize,
+    pub certificates: Arc<Certificates>,
+    pub redirect_to_https: bool,
     /// Proxies in front of this one, whose forwarded headers are believed.
     pub trusted_proxies: Vec<IpNet>,
+    pub access_log: Option<PathBuf>,
 }
 
 impl ProxyConfig {
     /// Plain HTTP on one thread.
     pub fn new(http: SocketAddr) -> Self {
-        Self { http, threads: NonZeroUsize::MIN, trusted_proxies: Vec::new() }
+        Self {
+            http,
+            https: None,
+            metrics: None,
+            threads: NonZeroUsize::MIN,
+            certificates: Arc::default(),
+            redirect_to_https: false,
+            trusted_proxies: Vec::new(),
+            access_log: None,
+        }
     }
 }
 
-/// The running workers. Dropping it drains them in the background.
+/// The running workers, with the addresses that they are bound to. Dropping it drains them in the background.
 pub struct Proxy {
-    http: SocketAddr,
-    /// Each worker holds a receiver until it has finished.
+    pub http: SocketAddr,
+    pub https: Option<SocketAddr>,
+    pub metrics: Option<SocketAddr>,
+    /// Each thread holds a receiver until it has finished.
     draining: watch::Sender<bool>,
-    _health: AbortOnDropHandle<()>,
+    _chores: JoinSet<()>,
 }
 
 impl Proxy {
-    /// Binds and starts serving. Health checks run on the caller's runtime.
+    /// Binds and starts serving. Health checks and metrics run on the caller's runtime.
     pub fn start(config: ProxyConfig, routes: Arc<Routes>) -> Result<Self> {
-        let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
-        // Each client may need a second descriptor for its instance, and the mesh needs some too.
-        let connections = routes.limits().connections.min((descriptors - descriptors.min(1024) / 4) as usize / 2);
-
-        let listeners = listener::bind(config.http, config.threads)?;
-        let http = listeners[0].local_addr()?;
-        let shared = Arc::new(Shared {
-            routes: routes.clone(),
-            trusted_proxies: config.trusted_proxies,
-            max_clients: connections.div_ceil(config.threads.get()),
-        });
         let draining = watch::Sender::new(false);
-        for listener in listeners {
-            worker::spawn(shared.clone(), listener, draining.subscribe()).context("cannot start a worker")?;
-        }
-        Ok(Self { http, draining, _health: AbortOnDropHandle::new(tokio::spawn(health::watch(routes))) })
-    }
+        let mut listeners: Vec<_> = (0..config.threads.get()).map(|_| Vec::new()).collect();
+        let http = listener::bind(config.http, None, &mut listeners)?;
+        let tls = config.certificates.server_config()?;
+        let https = config.https.map(|https| listener::bind(https, Some(tls.into()), &mut listeners)).transpose()?;
+        let access_log = config.access_log.map(|path| AccessLog::open(path, draining.subscribe())).transpose()?;
+        let dropped_log_lines = access_log.as_ref().map(AccessLog::dropped).unwrap_or_default();
 
-    pub fn http(&self) -> SocketAddr {
-        self.http
+        let shared = Arc::new(Shared {
+            max_clients: max_connections(routes.limits().connections)?.div_ceil(config.threads.get()),
+            routes: routes.clone(),
+            certificates: config.certificates,
+            redirect_port: https.filter(|_| config.redirect_to_https).map(|https| https.port()),
+            trusted_proxies: config.trusted_proxies,
+            access_log,
+            metrics: Metrics { dropped_log_lines, ..Metrics::default() },
+        });
+        let mut chores = JoinSet::new();
+        chores.spawn(health::watch(routes.clone()));
+        let metrics = config.metrics.map(|address| {
+            let listener = tokio::net::TcpListener::from_std(listener::listen(address, true)?)?;
+            let bound = listener.local_addr()?;
+            chores.spawn(metrics::serve(listener, shared.metrics.registry(routes)));
+            anyhow::Ok(bound)
+        });
+        let metrics = metrics.transpose()?;
+        for listeners in listeners {
+            worker::spawn(shared.clone(), listeners, draining.subscribe()).context("cannot start a worker")?;
+        }
+        Ok(Self { http, https, metrics, draining, _chores: chores })
     }
 
     /// Stops listening, and returns once open requests have ended or run out of time.
@@ -79,6 +107,14 @@ impl Proxy {
         self.draining.send_replace(true);
         self.draining.closed().await;
     }
+}
+
+/// Takes all the descriptors that the process may have, and leaves some for the mesh and for instances.
+fn max_connections(wanted: usize) -> Result<usize> {
+    let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
+    let reserve = (descriptors * 5 / 8).min(descriptors / 8 + 2048);
+    Ok(wanted.min((descriptors - reserve) as usize))
 }
 
 /// Whether this machine ran out of something, which says nothing about the other end.

@@ -35,6 +35,9 @@ struct Source {
     readings: u32,
     /// All that has been read, unless that is too much.
     kept: Option<Vec<u8>>,
+    /// Whether it waits for the client, and whether it has moved since anyone asked.
+    pending: bool,
+    moved: bool,
     ended: bool,
     broken: bool,
 }
@@ -43,7 +46,16 @@ impl Upload {
     pub fn new(body: Incoming, client: &Rc<Client>) -> Self {
         Self((!body.is_end_stream()).then(|| {
             let kept = Some(Vec::new());
-            let source = Source { body, client: client.clone(), readings: 0, kept, ended: false, broken: false };
+            let source = Source {
+                body,
+                client: client.clone(),
+                readings: 0,
+                kept,
+                pending: false,
+                moved: false,
+                ended: false,
+                broken: false,
+            };
             Reading { source: Rc::new(RefCell::new(source)), number: 0, replay: Bytes::new() }
         }))
     }
@@ -68,6 +80,14 @@ impl Upload {
 
     pub fn is_intact(&self) -> bool {
         self.holds(|source| !source.broken)
+    }
+
+    /// Whether the instance has taken all that the client sent since the last call, with more to come.
+    pub fn take_progress(&self) -> bool {
+        self.0.as_ref().is_some_and(|reading| {
+            let mut source = reading.source.borrow_mut();
+            std::mem::take(&mut source.moved) || source.pending
+        })
     }
 
     fn holds(&self, test: impl FnOnce(&Source) -> bool) -> bool {
@@ -108,7 +128,11 @@ impl Body for Upload {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut reading.replay)))));
         }
         let polled = Pin::new(&mut source.body).poll_frame(cx);
-        source.client.activity.awaiting_upload(polled.is_pending());
+        (source.pending, source.moved) = (polled.is_pending(), true);
+        // An HTTP/2 body of no stated length is a stream, which may be quiet for as long as it likes.
+        if !source.client.activity.multiplexed.get() || source.body.size_hint().exact().is_some() {
+            source.client.activity.awaiting_upload(source.pending);
+        }
         let frame = ready!(polled);
         match &frame {
             Some(Ok(frame)) => {

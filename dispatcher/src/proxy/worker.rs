@@ -12,9 +12,12 @@ use tokio::runtime::LocalOptions;
 use tokio::sync::{Notify, watch};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
-use super::client::{self, Clients};
+use super::client::{self, Clients, Pipes};
+use super::listener::Listener;
 use super::upstream::Pool;
-use crate::Routes;
+use crate::access_log::AccessLog;
+use crate::metrics::Metrics;
+use crate::{Certificates, Routes};
 
 /// Every timeout is checked on this beat, so that no request needs a timer of its own.
 pub const PULSE: Duration = Duration::from_millis(200);
@@ -22,6 +25,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Shared {
     pub routes: Arc<Routes>,
+    pub certificates: Arc<Certificates>,
+    /// Where HTTPS is served, if plain requests are sent there.
+    pub redirect_port: Option<u16>,
+    pub access_log: Option<AccessLog>,
+    pub metrics: Metrics,
     pub trusted_proxies: Vec<IpNet>,
     /// For each worker.
     pub max_clients: usize,
@@ -31,6 +39,7 @@ pub struct Worker {
     pub shared: Arc<Shared>,
     pub pool: Pool,
     pub clients: Clients,
+    pub pipes: Rc<Pipes>,
     pub pulse: Notify,
     pub draining: Cell<bool>,
 }
@@ -45,23 +54,21 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
     }
 }
 
-pub fn spawn(
-    shared: Arc<Shared>,
-    listener: std::net::TcpListener,
-    mut draining: watch::Receiver<bool>,
-) -> io::Result<()> {
+pub fn spawn(shared: Arc<Shared>, listeners: Vec<Listener>, mut draining: watch::Receiver<bool>) -> io::Result<()> {
     let (started, start) = std::sync::mpsc::channel();
     std::thread::Builder::new().name("worker".into()).spawn(move || {
         let prepare = || {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
-            let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-            Ok((runtime, listener))
+            let register = |Listener { socket, tls }| Ok(Listener { socket: TcpListener::from_std(socket)?, tls });
+            let listeners =
+                runtime.block_on(async { listeners.into_iter().map(register).collect::<io::Result<_>>() })?;
+            Ok((runtime, listeners))
         };
         match prepare() {
-            Ok((runtime, listener)) => {
+            Ok((runtime, listeners)) => {
                 drop(started);
-                runtime.block_on(Worker::new(shared).run(listener, &mut draining));
+                runtime.block_on(Worker::new(shared).run(listeners, &mut draining));
             }
             Err(error) => drop(started.send(error)),
         }
@@ -71,13 +78,15 @@ pub fn spawn(
 
 impl Worker {
     fn new(shared: Arc<Shared>) -> Rc<Self> {
-        let (pool, clients) = (Pool::default(), Clients::default());
-        Rc::new(Self { shared, pool, clients, pulse: Notify::new(), draining: Cell::new(false) })
+        let (pool, clients, pipes) = Default::default();
+        Rc::new(Self { shared, pool, clients, pipes, pulse: Notify::new(), draining: Cell::new(false) })
     }
 
-    async fn run(self: Rc<Self>, listener: TcpListener, draining: &mut watch::Receiver<bool>) {
+    async fn run(self: Rc<Self>, listeners: Vec<Listener<TcpListener>>, draining: &mut watch::Receiver<bool>) {
         tokio::task::spawn_local(self.clone().beat());
-        tokio::task::spawn_local(self.clone().accept(listener, draining.clone()));
+        for listener in listeners {
+            tokio::task::spawn_local(self.clone().accept(listener, draining.clone()));
+        }
         drop(draining.changed().await);
         self.draining.set(true);
         let finished = async {
@@ -94,19 +103,23 @@ impl Worker {
     async fn beat(self: Rc<Self>) {
         let mut ticks = tokio::time::interval(PULSE);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut reported = 0;
         loop {
             ticks.tick().await;
+            let open = self.clients.len() as i64;
+            self.shared.metrics.connections.inc_by(open - std::mem::replace(&mut reported, open));
             self.pulse.notify_waiters();
             self.pool.sweep();
             self.clients.sweep(self.shared.routes.limits(), self.draining.get());
         }
     }
 
-    async fn accept(self: Rc<Self>, listener: TcpListener, mut draining: watch::Receiver<bool>) {
+    async fn accept(self: Rc<Self>, listener: Listener<TcpListener>, mut draining: watch::Receiver<bool>) {
+        let Listener { socket: listener, tls } = listener;
         let accepting = async {
             loop {
                 match listener.accept().await {
-                    Ok((stream, peer)) => client::spawn(&self, stream, peer),
+                    Ok((stream, peer)) => client::spawn(&self, stream, peer, tls.clone()),
                     Err(error) if super::is_local_shortage(&error) => self.make_room().await,
                     Err(error) => tracing::debug!("a connection was lost before it was accepted: {error}"),
                 }
@@ -124,7 +137,7 @@ impl Worker {
         let Ok(listener) = listener.into_std() else { return };
         while let Ok((stream, peer)) = listener.accept() {
             if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
-                client::spawn(&self, stream, peer);
+                client::spawn(&self, stream, peer, tls.clone());
             }
         }
     }
@@ -132,6 +145,7 @@ impl Worker {
     /// Frees descriptors by closing what is idle. New clients wait in the kernel's backlog meanwhile.
     pub async fn make_room(&self) {
         self.pool.clear();
+        self.pipes.close_empty();
         self.clients.evict();
         sleep(ACCEPT_PAUSE).await;
     }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::backlog::Backlog;
 use super::lease::Outcome;
-use super::replies::ReplyTimes;
+use super::replies::{AllTimes, ReplyTimes};
 use super::slots::Slots;
 use super::{Active, Health, Instance, Lease, Probe};
 use crate::Limits;
@@ -33,6 +33,17 @@ pub enum Admission {
     Refused,
 }
 
+/// An application's counts since the dispatcher started, and its state now.
+pub struct Totals {
+    pub app: AppName,
+    pub arrived: u64,
+    pub refused: u64,
+    pub waiting: usize,
+    pub instances: usize,
+    pub ejected: usize,
+    pub times: AllTimes,
+}
+
 /// One short lock for all workers keeps shares and rates exact, however clients are spread among them.
 pub struct Application {
     pub name: AppName,
@@ -48,10 +59,22 @@ struct State {
     sticky: bool,
     removed: bool,
     active: bool,
-    arrived: u64,
-    refused: u64,
+    arrived: Tally,
+    refused: Tally,
     /// Made on the first reply, as many applications of a large cluster never see one here.
     replies: Option<Box<ReplyTimes>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    total: u64,
+    taken: u64,
+}
+
+impl Tally {
+    fn take(&mut self) -> f64 {
+        (self.total - std::mem::replace(&mut self.taken, self.total)) as f64
+    }
 }
 
 impl Application {
@@ -66,8 +89,8 @@ impl Application {
             backlog: Backlog::default(),
             removed: false,
             active: false,
-            arrived: 0,
-            refused: 0,
+            arrived: Tally::default(),
+            refused: Tally::default(),
             replies: None,
         };
         Arc::new(Self { name, state: Mutex::new(state), limits, active: Arc::downgrade(active) })
@@ -107,7 +130,7 @@ impl Application {
     /// Counts a new request, and finds it a place. `session` is asked only if the application is sticky.
     pub fn admit(self: &Arc<Self>, session: impl FnOnce() -> Option<InstanceId>, now: Instant) -> Admission {
         let mut state = self.state.lock();
-        state.arrived += 1;
+        state.arrived.total += 1;
         let preference = state.sticky.then(session).flatten().map_or(Preference::Any, Preference::Pinned);
         self.place(&mut state, preference, now, now)
     }
@@ -133,7 +156,7 @@ impl Application {
             }
             return Admission::Held(state.backlog.join(preference, arrived));
         }
-        state.refused += 1;
+        state.refused.total += 1;
         Admission::Refused
     }
 
@@ -218,7 +241,7 @@ impl Application {
             state.backlog.hope(now);
         }
         let patience = if unserved && state.route.expecting { self.limits.wait_for_start } else { self.limits.wait };
-        state.refused += state.backlog.expire(patience, now) as u64;
+        state.refused.total += state.backlog.expire(patience, now) as u64;
         self.release(guard, now);
         self.state.lock().backlog.len()
     }
@@ -234,7 +257,7 @@ impl Application {
 
     pub(super) fn shed(&self, count: usize) {
         let mut state = self.state.lock();
-        state.refused += state.backlog.shed(count) as u64;
+        state.refused.total += state.backlog.shed(count) as u64;
     }
 
     /// Also returns whether the application stays active.
@@ -244,12 +267,25 @@ impl Application {
         state.active = !state.backlog.is_empty() || state.slots.need_watching(now);
         let traffic = AppTraffic {
             app: self.name.clone(),
-            arrived: std::mem::take(&mut state.arrived) as f64,
-            refused: std::mem::take(&mut state.refused) as f64,
+            arrived: state.arrived.take(),
+            refused: state.refused.take(),
             waiting: state.backlog.len() as f64,
             instances: state.slots.take_traffic(now),
         };
         (traffic, state.active)
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        let mut state = self.state.lock();
+        Totals {
+            app: self.name.clone(),
+            arrived: state.arrived.total,
+            refused: state.refused.total,
+            waiting: state.backlog.len(),
+            instances: state.route.targets.len(),
+            ejected: state.slots.iter_mut().filter(|slot| !slot.instance.is_healthy()).count(),
+            times: state.replies.as_deref().map(ReplyTimes::all).unwrap_or_default(),
+        }
     }
 
     pub(super) fn replies(&self, now: Instant) -> Option<Replies> {

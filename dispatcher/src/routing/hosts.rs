@@ -65,7 +65,7 @@ impl<'a> FromIterator<&'a Arc<Application>> for Hosts {
 }
 
 /// Drops the port, and the dot that ends a fully qualified name.
-fn host_name(authority: &[u8]) -> &[u8] {
+pub fn host_name(authority: &[u8]) -> &[u8] {
     let name = match authority.iter().rposition(|byte| !byte.is_ascii_digit()) {
         Some(colon) if authority[colon] == b':' => &authority[..colon],
         _ => authority,

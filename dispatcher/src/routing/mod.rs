@@ -19,8 +19,9 @@ use bourse_protocol::{AppName, AppTraffic, Replies, Route};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-pub(crate) use self::application::{Admission, Application, Preference};
+pub(crate) use self::application::{Admission, Application, Preference, Totals};
 use self::hosts::Hosts;
+pub(crate) use self::hosts::host_name;
 pub(crate) use self::instance::{Health, Instance, Probe};
 pub(crate) use self::lease::Lease;
 use crate::Limits;
@@ -91,6 +92,10 @@ impl Routes {
 
     pub fn replies(&self, app: &AppName) -> Option<Replies> {
         self.applications.lock().get(app)?.replies(Instant::now())
+    }
+
+    pub(crate) fn totals(&self) -> Vec<Totals> {
+        self.applications.lock().values().map(|application| application.totals()).collect()
     }
 
     pub(crate) fn limits(&self) -> &Limits {

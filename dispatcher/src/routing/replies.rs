@@ -27,6 +27,15 @@ pub struct ReplyTimes {
     marks: [Histogram; 2],
 }
 
+/// Every reply since the start.
+#[derive(Default)]
+pub struct AllTimes {
+    pub errors: u64,
+    pub sum: Duration,
+    /// How many fell in each octave, with its upper bound in seconds.
+    pub buckets: Vec<(f64, u64)>,
+}
+
 impl ReplyTimes {
     pub fn new(now: Instant) -> Self {
         Self { window_began: now, sum: Duration::ZERO, total: Histogram::EMPTY, marks: [Histogram::EMPTY; 2] }
@@ -50,6 +59,12 @@ impl ReplyTimes {
             p90_ms: quantile_ms(&bins, count as f64 * 0.9),
             p99_ms: quantile_ms(&bins, count as f64 * 0.99),
         })
+    }
+
+    pub fn all(&self) -> AllTimes {
+        let bound = |bin| if bin < BINS { floor(bin).as_secs_f64() } else { f64::MAX };
+        let octaves = self.total.bins.chunks(4).zip(1..).map(|(bins, end)| (bound(4 * end), bins.iter().sum()));
+        AllTimes { errors: self.total.errors, sum: self.sum, buckets: octaves.collect() }
     }
 
     fn advance(&mut self, now: Instant) {

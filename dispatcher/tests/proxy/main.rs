@@ -1,4 +1,12 @@
 //! The data plane on real sockets, with routes set by hand.
 
+mod failures;
+mod heads;
+mod limits;
+mod operation;
+mod real_clients;
+mod sessions;
 mod shares;
+mod streams;
 mod support;
+mod tls;

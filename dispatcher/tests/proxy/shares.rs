@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use bourse_protocol::{Route, Rps, Target};
+use bourse_dispatcher::Limits;
+use bourse_protocol::{Priority, Route, Rps, Target, Worth};
 use futures::future::join_all;
 use http::Response;
 use tokio::sync::Semaphore;
@@ -91,18 +92,14 @@ async fn an_instance_is_in_use_until_its_last_request_ends() {
     })
     .await;
     let dispatcher = Dispatcher::start(route([old.target(1.0)]));
-    let in_use = || {
-        let traffic = dispatcher.routes.take_traffic();
-        traffic.iter().flat_map(|app| &app.instances).any(|counted| counted.instance == old.id() && counted.in_use)
-    };
     let (answer, ()) = tokio::join!(dispatcher.get("/"), async {
         until("the request is with the instance", async || old.requests() == 1).await;
         dispatcher.set(route([]));
-        assert!(in_use() && in_use());
+        assert!(dispatcher.uses(&old) && dispatcher.uses(&old));
         gate.add_permits(1);
     });
     assert_eq!(answer.text, "old");
-    until("the instance is let go", async || !in_use()).await;
+    until("the instance is let go", async || !dispatcher.uses(&old)).await;
 }
 
 #[tokio::test]
@@ -118,7 +115,7 @@ async fn a_crowd_waits_for_the_first_instance_without_flooding_it() {
         Response::new(full("ok"))
     })
     .await;
-    let limits = bourse_dispatcher::Limits { wait: DEADLINE, ..Default::default() };
+    let limits = Limits { wait: DEADLINE, ..Default::default() };
     let dispatcher = Dispatcher::with(Route { expecting: true, ..route([]) }, limits, |_| {});
 
     let (answers, ()) = tokio::join!(join_all((0..2000).map(|_| dispatcher.get("/"))), async {
@@ -134,4 +131,34 @@ async fn a_crowd_waits_for_the_first_instance_without_flooding_it() {
     let count = |status| answers.iter().filter(|answer| answer.status == status).count();
     assert_eq!((count(200), count(503)), (1024, 976));
     assert!(PEAK.load(Ordering::Relaxed) < 300, "{PEAK:?} at once");
+}
+
+#[tokio::test]
+async fn when_all_queues_are_full_the_lowest_priority_is_shed() {
+    let backend = Backend::named("ok").await;
+    let starting = |name, priority, targets: Vec<Target>| Route {
+        expecting: true,
+        ..route_of(name, targets, |spec| spec.worth = Worth::Priority(Priority(priority)))
+    };
+    let limits = Limits { waiting: 10, ..Limits::default() };
+    let dispatcher = Dispatcher::with(starting("shop", 10.0, vec![]), limits, |_| {});
+    dispatcher.set(starting("blog", 1.0, vec![]));
+    let ask =
+        async |host| dispatcher.connect().await.ask(http::Request::get("/").header("host", host), "").await.status;
+
+    let (shop, blog) = tokio::join!(join_all((0..10).map(|_| ask("shop.test"))), async {
+        let statuses = join_all((0..10).map(|_| ask("blog.test"))).await;
+        dispatcher.set(starting("shop", 10.0, vec![backend.target(1.0)]));
+        statuses
+    });
+    assert_eq!((shop, blog), (vec![200; 10], vec![503; 10]));
+}
+
+#[tokio::test]
+async fn a_request_waits_no_longer_than_its_deadline_and_counts_as_refused() {
+    let limits = Limits { wait: Duration::from_millis(200), ..Limits::default() };
+    let dispatcher = Dispatcher::with(route([]), limits, |_| {});
+    assert_eq!(dispatcher.get("/").await.status, 503);
+    let traffic = dispatcher.routes.take_traffic().remove(0);
+    assert_eq!((traffic.arrived, traffic.refused, traffic.waiting), (1.0, 1.0, 0.0));
 }

@@ -133,7 +133,7 @@ impl Trader {
             Message::Tender(tender) => return self.handle_tender(from, &tender),
             Message::Bid(bid) if self.selling.is_for(&bid) => return self.handle_bid(from, *bid),
             Message::Bid(bid) => return self.steward.handle_bid(&mut self.context, from, *bid),
-            Message::Holdings(_) | Message::Unknown => return,
+            Message::Holdings(_) | Message::Acme(_) | Message::Unknown => return,
             Message::Demand(demand) => self.handle_demand(from, demand),
             Message::Claim(claim) => self.steward.handle_claim(&self.context, from, *claim),
             Message::Notice(notice) => self.handle_notice(from, *notice),

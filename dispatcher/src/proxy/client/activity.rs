@@ -59,7 +59,10 @@ pub struct Activity {
     head: Stopwatch,
     upload: Stopwatch,
     write: Stopwatch,
-    /// HTTP/2 streams may be quiet for as long as they like, so pings watch over that protocol.
+    /// Runs while an HTTP/2 client's flow control holds up a reply, and no other moves.
+    window: Stopwatch,
+    /// Whether all that was written has been flushed since this was last cleared.
+    pub flushed: Cell<bool>,
     pub multiplexed: Cell<bool>,
     /// Whether the client may still be sending a body that nobody will read.
     pub unread_upload: Cell<bool>,
@@ -85,13 +88,17 @@ impl Activity {
         }
     }
 
+    pub fn shook_hands(&self) {
+        self.head.run_if(false);
+    }
+
     pub fn switched_to_http2(&self) {
         self.multiplexed.set(true);
         self.head.run_if(false);
     }
 
     pub fn awaiting_upload(&self, awaiting: bool) {
-        self.upload.run_if(awaiting && !self.multiplexed.get());
+        self.upload.run_if(awaiting);
     }
 
     pub fn upload_ended(&self, complete: bool) {
@@ -105,6 +112,21 @@ impl Activity {
         if !self.multiplexed.get() {
             self.idle.restart_if(!awaiting && self.requests.get() == 0);
         }
+    }
+
+    pub fn awaiting_flush(&self, awaiting: bool) {
+        self.flushed.set(!awaiting);
+        if awaiting || self.write.elapsed().is_some() {
+            self.awaiting_write(awaiting);
+        }
+    }
+
+    pub fn awaiting_window(&self, awaiting: bool) {
+        self.window.restart_if(awaiting && self.multiplexed.get());
+    }
+
+    pub fn has_requests(&self) -> bool {
+        self.requests.get() > 0
     }
 
     /// Whether nothing is on its way in or out.
@@ -135,7 +157,7 @@ impl Activity {
 
     fn tick(&self, limits: &Limits, draining: bool) {
         let (idle, head) = (self.idle.tick(), self.head.tick());
-        let stalled = self.upload.tick().max(self.write.tick());
+        let stalled = self.upload.tick().max(self.write.tick()).max(self.window.tick());
         let resting = idle >= REST_AFTER && self.is_quiet();
         if head >= limits.head || stalled >= limits.stall || idle >= limits.idle + limits.head {
             self.give(Order::Abort);

@@ -2,55 +2,76 @@
 
 mod activity;
 mod connection;
+mod framing;
+mod service;
+mod splice;
 mod stream;
 
-use std::cell::Cell;
-use std::convert::Infallible;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use futures::future::LocalBoxFuture;
-use http::{HeaderValue, Request, Response, header};
-use hyper::body::Incoming;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
 
 use self::activity::Activity;
 pub use self::activity::Clients;
-use super::failure::Failure;
-use super::forward::Exchange;
-use super::headers::{Head, Origin};
-use super::reply::Reply;
-use super::upload::Upload;
-use super::upstream::Link;
+pub use self::splice::{Pipes, Splice};
+use super::headers::Origin;
+use super::upstream::Download;
 use super::worker::Worker;
 use crate::Limits;
+use crate::access_log::{Entry, Line};
 use crate::routing::Lease;
 
 pub struct Client {
     pub worker: Rc<Worker>,
     pub origin: Origin,
     pub activity: Rc<Activity>,
-    pub handover: Cell<Option<Box<Handover>>>,
+    pub handover: RefCell<Option<Box<Handover>>>,
+    /// Whether it has sent a head with ambiguous framing.
+    ambiguous: Cell<bool>,
+    /// Whether the connection ends after the current reply.
+    last_reply: Cell<bool>,
     key: usize,
 }
 
-/// What takes over the socket once hyper has sent the head of a reply.
-pub enum Handover {
-    Tunnel(Box<Link>, Lease),
+/// A reply whose body bypasses hyper, once hyper has sent its head.
+pub struct Handover {
+    pub bypass: Bypass,
+    pub download: Download,
+    pub lease: Lease,
+    pub busy: Busy,
 }
 
-pub fn spawn(worker: &Rc<Worker>, socket: TcpStream, peer: SocketAddr) {
-    let address = peer.ip().to_canonical();
-    let trusted = worker.shared.trusted_proxies.iter().any(|network| network.contains(&address));
+pub enum Bypass {
+    /// Another protocol, both ways, to the end of the connection.
+    Tunnel,
+    Splice(Splice),
+}
+
+pub fn spawn(worker: &Rc<Worker>, socket: TcpStream, peer: SocketAddr, tls: Option<TlsAcceptor>) {
     let (key, activity) = worker.clients.add();
-    let origin = Origin::new(address, false, trusted);
-    let client = Rc::new(Client { worker: worker.clone(), origin, activity, handover: Cell::new(None), key });
-    tokio::task::spawn_local(connection::serve(client, socket));
+    let client = Rc::new(Client {
+        worker: worker.clone(),
+        origin: Origin::new(peer.ip().to_canonical(), tls.is_some(), &worker.shared.trusted_proxies),
+        activity,
+        handover: RefCell::default(),
+        ambiguous: Cell::new(false),
+        last_reply: Cell::new(false),
+        key,
+    });
+    tokio::task::spawn_local(connection::serve(client, socket, tls));
 }
 
 impl Client {
     pub fn limits(&self) -> &Limits {
         self.worker.shared.routes.limits()
+    }
+
+    /// Whether all that is left is to write the end of the last reply.
+    fn is_closing(&self) -> bool {
+        self.last_reply.get() && !self.activity.has_requests()
     }
 }
 
@@ -60,57 +81,32 @@ impl Drop for Client {
     }
 }
 
-/// Keeps a connection from counting as idle.
+/// One request, from its head to the end of its reply. It keeps the connection from counting as idle.
 pub struct Busy {
     pub client: Rc<Client>,
+    entry: Option<Box<Entry>>,
 }
 
 impl Busy {
-    fn new(client: &Rc<Client>) -> Self {
+    fn new(client: &Rc<Client>, entry: Option<Box<Entry>>) -> Self {
         client.activity.request_began();
-        Self { client: client.clone() }
+        Self { client: client.clone(), entry }
+    }
+
+    /// Its line in the access log, if there is a log.
+    pub fn line(&mut self) -> Option<&mut Line> {
+        self.entry.as_mut()?.line()
+    }
+
+    pub fn count_bytes(&mut self, bytes: usize) {
+        if let Some(line) = self.line() {
+            line.bytes += bytes as u64;
+        }
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
         self.client.activity.request_ended();
-    }
-}
-
-struct Service(Rc<Client>);
-
-impl hyper::service::Service<Request<Incoming>> for Service {
-    type Response = Response<Reply>;
-    type Error = Infallible;
-    type Future = LocalBoxFuture<'static, Result<Response<Reply>, Infallible>>;
-
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let busy = Busy::new(&self.0);
-        let (parts, body) = request.into_parts();
-        let upload = Upload::new(body, &self.0);
-        let head = Head::new(parts, &self.0.origin);
-        Box::pin(async move {
-            let client = &busy.client;
-            let answer = match &head {
-                Ok(head) => answer(client, head, upload).await,
-                Err(failure) => Err(*failure),
-            };
-            let mut response = answer.unwrap_or_else(Failure::response);
-            if client.worker.draining.get() && !client.activity.multiplexed.get() {
-                response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
-            }
-            response.body_mut().busy = Some(busy);
-            Ok(response)
-        })
-    }
-}
-
-async fn answer(client: &Rc<Client>, head: &Head, upload: Upload) -> Result<Response<Reply>, Failure> {
-    let routes = &client.worker.shared.routes;
-    match routes.find(head.host.as_bytes(), head.target.path()) {
-        Some(application) => Exchange::new(client, head, upload).forward(&application).await,
-        None if routes.is_known() => Err(Failure::UnknownHost),
-        None => Err(Failure::NoRoutesYet),
     }
 }

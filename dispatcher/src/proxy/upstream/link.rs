@@ -55,7 +55,7 @@ impl Wake for Bell {
 impl Link {
     pub async fn new(stream: TcpStream) -> hyper::Result<Box<Self>> {
         let mut builder = http1::Builder::new();
-        builder.max_header_size(MAX_HEAD).max_buf_size(MAX_BUFFER);
+        builder.max_header_size(MAX_HEAD).max_buf_size(MAX_BUFFER).writev(false);
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
         let bell = Arc::new(Bell { rung: AtomicBool::new(true), listener: AtomicWaker::new() });
         Ok(Box::new(Self { sender, connection: Some(connection), remains: None, ring: bell.clone().into(), bell }))

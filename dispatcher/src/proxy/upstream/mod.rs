@@ -7,7 +7,7 @@ use std::error::Error as _;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bourse_protocol::HttpVersion;
@@ -158,8 +158,22 @@ impl Download {
         Poll::Ready(frame)
     }
 
-    pub fn into_link(mut self) -> Option<Box<Link>> {
-        self.take_link()
+    /// The length of a body that comes as plain bytes on a socket of its own.
+    pub fn length_on_link(&self) -> Option<u64> {
+        self.body.size_hint().exact().filter(|_| matches!(self.connection, Some(Connection::Http1(_))))
+    }
+
+    /// Takes the socket from hyper, with all that was read from it after the head of the reply.
+    pub fn into_socket(mut self) -> Option<(TcpStream, Vec<Bytes>)> {
+        let mut early = Vec::new();
+        while let Poll::Ready(Some(frame)) =
+            Pin::new(&mut self.body).poll_frame(&mut Context::from_waker(Waker::noop()))
+        {
+            early.push(frame.ok()?.into_data().ok()?);
+        }
+        let (socket, buffered) = self.take_link()?.take_socket()?;
+        early.push(buffered);
+        Some((socket, early))
     }
 
     pub fn take_reusable_link(&mut self) -> Option<Box<Link>> {

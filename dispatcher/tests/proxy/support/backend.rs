@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bourse_protocol::{InstanceId, Target};
 use bytes::Bytes;
+use futures::StreamExt;
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
@@ -22,6 +23,12 @@ pub fn full(bytes: impl Into<Bytes>) -> AnyBody {
     Full::new(bytes.into()).boxed_unsync()
 }
 
+/// A body of whatever is sent, which ends when the sender is dropped.
+pub fn channel() -> (futures::channel::mpsc::Sender<Bytes>, AnyBody) {
+    let (sender, pieces) = futures::channel::mpsc::channel(0);
+    (sender, StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync())
+}
+
 /// An instance. Dropping it cuts its connections.
 pub struct Backend {
     pub address: SocketAddr,
@@ -33,6 +40,29 @@ impl Backend {
     /// Answers everything with its name.
     pub async fn named(name: &'static str) -> Self {
         Self::http(move |_| async move { Response::new(full(name)) }).await
+    }
+
+    /// Answers with the request's line, its headers and its body.
+    pub async fn mirror() -> Self {
+        Self::http(async |request: Request<Incoming>| {
+            let (parts, body) = request.into_parts();
+            let mut text = format!("{} {} {:?}\n", parts.method, parts.uri, parts.version);
+            text.extend(parts.headers.iter().map(|(name, value)| format!("{name}: {}\n", value.to_str().unwrap())));
+            let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+            Response::new(full([text.as_bytes(), b"\n", &body].concat()))
+        })
+        .await
+    }
+
+    /// Sends each WebSocket message back.
+    pub async fn websocket() -> Self {
+        Self::tcp(async |stream| {
+            if let Ok(socket) = tokio_tungstenite::accept_async(stream).await {
+                let (sink, messages) = socket.split();
+                drop(messages.forward(sink).await);
+            }
+        })
+        .await
     }
 
     /// Speaks HTTP/1 and HTTP/2.

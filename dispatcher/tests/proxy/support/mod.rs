@@ -2,6 +2,8 @@
 
 mod backend;
 mod client;
+pub mod raw;
+mod tls;
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -13,6 +15,7 @@ use bourse_protocol::{App, AppSpec, InstanceId, MemberId, Mib, ProcessSpec, Prog
 
 pub use self::backend::*;
 pub use self::client::*;
+pub use self::tls::*;
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -32,7 +35,7 @@ impl Dispatcher {
         let mut config = ProxyConfig { threads: NonZeroUsize::new(2).unwrap(), ..ProxyConfig::new(any_port()) };
         configure(&mut config);
         let proxy = Proxy::start(config, routes.clone()).unwrap();
-        let dispatcher = Self { routes, address: proxy.http(), proxy };
+        let dispatcher = Self { routes, address: proxy.http, proxy };
         dispatcher.set(route);
         dispatcher
     }
@@ -43,6 +46,12 @@ impl Dispatcher {
 
     pub async fn connect(&self) -> Client {
         Client::connect(self.address).await
+    }
+
+    /// Takes the counts, and says whether they keep `backend` running.
+    pub fn uses(&self, backend: &Backend) -> bool {
+        let traffic = self.routes.take_traffic();
+        traffic.iter().flat_map(|app| &app.instances).any(|counted| counted.instance == backend.id() && counted.in_use)
     }
 
     pub async fn get(&self, path: &str) -> Answer {

@@ -1,0 +1,121 @@
+//! Metrics for Prometheus, on an address of their own.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use http::{Response, header};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::Routes;
+use crate::routing::Totals;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MAX_SCRAPERS: usize = 16;
+const SCRAPE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// What workers count that belongs to no application.
+#[derive(Default)]
+pub struct Metrics {
+    pub connections: Gauge,
+    pub own_replies: Family<[(&'static str, &'static str); 1], Counter>,
+    pub dropped_log_lines: Arc<AtomicU64>,
+}
+
+impl Metrics {
+    pub fn registry(&self, routes: Arc<Routes>) -> Registry {
+        let mut registry = Registry::with_prefix("bourse");
+        registry.register("connections", "Open connections from clients", self.connections.clone());
+        registry.register("own_replies", "Errors that the dispatcher gave by itself", self.own_replies.clone());
+        registry.register_collector(Box::new(Gathered { routes, dropped_log_lines: self.dropped_log_lines.clone() }));
+        registry
+    }
+}
+
+struct Gathered {
+    routes: Arc<Routes>,
+    dropped_log_lines: Arc<AtomicU64>,
+}
+
+impl fmt::Debug for Gathered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Gathered")
+    }
+}
+
+impl Collector for Gathered {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let dropped = ConstCounter::new(self.dropped_log_lines.load(Ordering::Relaxed));
+        let help = "Lines that the access log could not take";
+        dropped.encode(encoder.encode_descriptor("dropped_log_lines", help, None, MetricType::Counter)?)?;
+
+        let apps = self.routes.totals();
+        let counter = |read: fn(&Totals) -> u64| move |app: &Totals| ConstCounter::new(read(app));
+        let gauge = |read: fn(&Totals) -> usize| move |app: &Totals| ConstGauge::new(read(app) as i64);
+        let out = &mut encoder;
+        family(out, &apps, "requests", "Requests that arrived, served or not", counter(|app| app.arrived))?;
+        family(out, &apps, "refused", "Requests that found no capacity", counter(|app| app.refused))?;
+        family(out, &apps, "errors", "Admitted requests that got a 5xx reply", counter(|app| app.times.errors))?;
+        family(out, &apps, "waiting", "Requests that wait for an instance", gauge(|app| app.waiting))?;
+        family(out, &apps, "instances", "Instances in the route", gauge(|app| app.instances))?;
+        family(out, &apps, "ejected_instances", "Instances that failed a check", gauge(|app| app.ejected))?;
+
+        let help = "Time from a request's arrival to the head of its reply";
+        let mut histograms = encoder.encode_descriptor("reply_seconds", help, None, MetricType::Histogram)?;
+        for app in apps.iter().filter(|app| !app.times.buckets.is_empty()) {
+            let (sum, count) = (app.times.sum.as_secs_f64(), app.times.buckets.iter().map(|(_, count)| count).sum());
+            let labels = [("app", app.app.as_str())];
+            histograms.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &app.times.buckets, None)?;
+        }
+        Ok(())
+    }
+}
+
+fn family<M: EncodeMetric + prometheus_client::metrics::TypedMetric>(
+    encoder: &mut DescriptorEncoder,
+    apps: &[Totals],
+    name: &str,
+    help: &str,
+    metric: impl Fn(&Totals) -> M,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, M::TYPE)?;
+    apps.iter().try_for_each(|app| metric(app).encode(family.encode_family(&[("app", app.app.as_str())])?))
+}
+
+/// Answers on any path.
+pub async fn serve(listener: TcpListener, registry: Registry) {
+    let registry = Arc::new(registry);
+    let mut scrapers = JoinSet::new();
+    loop {
+        if scrapers.len() >= MAX_SCRAPERS {
+            scrapers.join_next().await;
+        }
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let registry = registry.clone();
+        let service = service_fn(move |_| {
+            let mut text = String::new();
+            prometheus_client::encoding::text::encode(&mut text, &registry).expect("writing to a string");
+            let mut response = Response::new(text);
+            response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(CONTENT_TYPE));
+            async { Ok::<_, Infallible>(response) }
+        });
+        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+        scrapers.spawn(tokio::time::timeout(SCRAPE_DEADLINE, connection));
+    }
+}

@@ -1,0 +1,162 @@
+//! Bodies, events and WebSockets.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bourse_protocol::{HttpVersion, Target};
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::{SinkExt, StreamExt};
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use rand::{RngExt, SeedableRng};
+use tokio::net::TcpStream;
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::support::*;
+
+async fn echo() -> Backend {
+    Backend::http(async |request: Request<Incoming>| {
+        let (mut pieces, body) = channel();
+        let mut upload = request.into_body().into_data_stream();
+        tokio::spawn(async move {
+            while let Some(Ok(piece)) = upload.next().await
+                && pieces.send(piece).await.is_ok()
+            {}
+        });
+        Response::builder().header("content-type", "text/event-stream").body(body).unwrap()
+    })
+    .await
+}
+
+#[tokio::test]
+async fn each_piece_of_a_stream_goes_through_before_the_next_is_sent() {
+    let backend = echo().await;
+    for protocol in [HttpVersion::Http1, HttpVersion::Http2] {
+        let dispatcher = Dispatcher::start(route_of("shop", [backend.target(1.0)], |spec| spec.protocol = protocol));
+        let (mut upload, body) = channel();
+        let request = request("POST", "/").header("connection", "close").body(body).unwrap();
+        let mut events = dispatcher.connect().await.send(request).await.into_body().into_data_stream();
+        let mut delays = Vec::new();
+        for number in 0..21 {
+            let (event, sent) = (Bytes::from(format!("data: {number}\n\n")), std::time::Instant::now());
+            upload.send(event.clone()).await.unwrap();
+            assert_eq!(events.next().await.unwrap().unwrap(), event);
+            delays.push(sent.elapsed());
+        }
+        // Nagle's algorithm or a cork would delay every piece, whereas a busy machine delays only some.
+        assert!(delays.iter().min() < Some(&Duration::from_millis(35)), "{delays:?}");
+        drop(upload);
+        assert!(events.next().await.is_none());
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_reads_nothing_holds_back_the_stream() {
+    let backend = echo().await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let (mut upload, body) = channel();
+    let _unread = dispatcher.connect().await.send(request("POST", "/").body(body).unwrap()).await;
+    let mebibyte = Bytes::from(vec![0; 1 << 20]);
+    let mut sent = 0;
+    while tokio::time::timeout(Duration::from_secs(1), upload.send(mebibyte.clone())).await.is_ok() {
+        sent += 1;
+        assert!(sent < 256, "more went in than all the sockets on the way can hold");
+    }
+}
+
+#[tokio::test]
+async fn large_bodies_arrive_intact_on_connections_that_are_used_again() {
+    let mut content = vec![0; 3 << 20];
+    rand::rngs::StdRng::seed_from_u64(1).fill(&mut content[..]);
+    let content = Bytes::from(content);
+    let served = content.clone();
+    let backend = Backend::http(move |request: Request<Incoming>| {
+        std::future::ready(Response::new(full(served.slice(..request.uri().path()[1..].parse::<usize>().unwrap()))))
+    })
+    .await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    join_all((0..4).map(async |_| {
+        let mut client = dispatcher.connect().await;
+        for size in [3 << 20, 5, 131_072, 131_071, 0, 1_048_577, 200_000] {
+            for (method, expected) in [("GET", size), ("HEAD", 0)] {
+                let reply = client.send(request(method, &format!("/{size}")).body(full("")).unwrap()).await;
+                assert!(
+                    reply.into_body().collect().await.unwrap().to_bytes() == content[..expected],
+                    "{method} {size}"
+                );
+            }
+        }
+    }))
+    .await;
+    assert_eq!(backend.requests(), 4 * 14);
+
+    let get = "GET /200000 HTTP/1.1\r\nHost: shop.test\r\n";
+    let replies = raw::exchange(dispatcher.address, &format!("{get}\r\n{get}Connection: close\r\n\r\n")).await;
+    assert_eq!(replies.matches(&*String::from_utf8_lossy(&content[..200_000])).count(), 2);
+}
+
+#[tokio::test]
+async fn a_client_is_asked_to_continue_and_an_early_refusal_reaches_it() {
+    let backend = Backend::http(async |request: Request<Incoming>| {
+        let status = if request.uri() == "/small" { request.collect().await.map_or(500, |_| 200) } else { 413 };
+        Response::builder().status(status).body(full("")).unwrap()
+    })
+    .await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let head = "PUT /small HTTP/1.1\r\nHost: shop.test\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n";
+    let mut stream = raw::open(dispatcher.address, head).await;
+    assert!(raw::read_head(&mut stream).await.unwrap().starts_with("HTTP/1.1 100"));
+    tokio::io::AsyncWriteExt::write_all(&mut stream, b"x").await.unwrap();
+    assert!(raw::read_head(&mut stream).await.unwrap().starts_with("HTTP/1.1 200"));
+
+    let begun = "POST /large HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 1000000\r\n\r\nxxxx";
+    assert!(raw::exchange(dispatcher.address, begun).await.starts_with("HTTP/1.1 413"));
+}
+
+#[tokio::test]
+async fn a_hundred_websockets_stay_open_through_a_thousand_share_changes() {
+    let (a, b) = (Backend::websocket().await, Backend::websocket().await);
+    let dispatcher = Dispatcher::start(route([a.target(0.5), b.target(0.5)]));
+    let mut sockets = join_all((0..100).map(async |_| {
+        let stream = TcpStream::connect(dispatcher.address).await.unwrap();
+        tokio_tungstenite::client_async("ws://shop.test/", stream).await.unwrap().0
+    }))
+    .await;
+    for change in 0..1000 {
+        let passing = Target { instance: bourse_protocol::InstanceId(1 << 20 | change), ..b.target(1.0) };
+        dispatcher.set(route([passing, a.target(0.0)].into_iter().take(1 + change as usize % 2)));
+        let (socket, message) = (&mut sockets[change as usize % 100], Message::text(change.to_string()));
+        socket.send(message.clone()).await.unwrap();
+        assert_eq!(socket.next().await.unwrap().unwrap(), message);
+        assert!(dispatcher.uses(&a) && dispatcher.uses(&b));
+    }
+    dispatcher.set(route([]));
+    drop(sockets);
+    until("nothing is left of them", async || dispatcher.routes.take_traffic().is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_frees_its_instance() {
+    let open = Arc::new(AtomicUsize::new(0));
+    let counter = open.clone();
+    let backend = Backend::tcp(move |mut stream| {
+        let open = counter.clone();
+        async move {
+            if raw::read_head(&mut stream).await.is_some_and(|head| head.starts_with("GET")) {
+                open.fetch_add(1, Ordering::Relaxed);
+                raw::read_rest(&mut stream).await;
+                open.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+    })
+    .await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let client = raw::open(dispatcher.address, "GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n").await;
+    until("the instance has the request", async || open.load(Ordering::Relaxed) == 1).await;
+    drop(client);
+    until("the instance sees it go", async || open.load(Ordering::Relaxed) == 0).await;
+    assert!(!dispatcher.uses(&backend));
+}

@@ -1,0 +1,42 @@
+//! What dispatchers tell each other to obtain and share certificates.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "acme", rename_all = "snake_case")]
+pub enum AcmeMessage {
+    /// The authority may ask any dispatcher for this answer.
+    Challenge {
+        token: String,
+        answer: String,
+    },
+    Heard {
+        token: String,
+    },
+    /// Asks for the host's certificate, if the receiver has one that is due for renewal after `renew_at`.
+    Wanted {
+        host: String,
+        renew_at: Option<Timestamp>,
+    },
+    Issued(IssuedCertificate),
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct IssuedCertificate {
+    pub host: String,
+    /// The URL of the authority's directory, so that a test authority's certificate is not kept for a real one's.
+    pub directory: String,
+    /// The chain and its private key.
+    pub pem: String,
+}
+
+impl fmt::Debug for IssuedCertificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IssuedCertificate").field("host", &self.host).finish_non_exhaustive()
+    }
+}
