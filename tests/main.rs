@@ -6,6 +6,8 @@ mod admission;
 mod conformance;
 mod container;
 mod demo;
+mod dispatcher;
+mod dispatcher_acme;
 mod examples;
 mod isolation;
 mod keys;

@@ -2,10 +2,12 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bourse_protocol::HttpVersion;
 use foldhash::HashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -30,12 +32,12 @@ pub enum Reuse {
 
 #[derive(Default)]
 pub struct Pool {
-    /// By the instance's place in memory, which its `Weak` keeps from being used again.
-    instances: RefCell<HashMap<*const Instance, Open>>,
+    instances: RefCell<HashMap<(SocketAddr, HttpVersion), Open>>,
     pulses: Cell<u32>,
 }
 
 struct Open {
+    /// The instance that first used the address. Its connections go when it does.
     instance: Weak<Instance>,
     /// Each with the pulse of its last use, oldest first.
     links: VecDeque<(u32, Box<Link>)>,
@@ -46,7 +48,7 @@ struct Open {
 impl Pool {
     pub fn take(&self, instance: &Arc<Instance>, reuse: Reuse) -> Option<Connection> {
         let mut instances = self.instances.borrow_mut();
-        let open = instances.get_mut(&Arc::as_ptr(instance)).filter(|_| reuse != Reuse::None)?;
+        let open = instances.get_mut(&key(instance)).filter(|_| reuse != Reuse::None)?;
         while let Some((_, mut link)) =
             open.links.pop_back_if(|(used, _)| reuse == Reuse::Any || self.age(*used) < RECENT)
         {
@@ -99,7 +101,7 @@ impl Pool {
 
     fn open(&self, instance: &Arc<Instance>) -> RefMut<'_, Open> {
         RefMut::map(self.instances.borrow_mut(), |instances| {
-            instances.entry(Arc::as_ptr(instance)).or_insert_with(|| Open {
+            instances.entry(key(instance)).or_insert_with(|| Open {
                 instance: Arc::downgrade(instance),
                 links: VecDeque::new(),
                 multiplexes: Vec::new(),
@@ -107,4 +109,8 @@ impl Pool {
             })
         })
     }
+}
+
+fn key(instance: &Instance) -> (SocketAddr, HttpVersion) {
+    (instance.address, instance.version)
 }
