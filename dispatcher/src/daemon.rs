@@ -123,6 +123,9 @@ impl Daemon {
         let now = self.now();
         match event {
             Event::Roster(roster) => {
+                if !roster.nodes().is_empty() {
+                    self.routes.set_known();
+                }
                 self.with_acme(|acme| acme.handle_roster(roster.clone()));
                 self.router.handle_roster(now, roster);
             }

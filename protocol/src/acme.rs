@@ -22,6 +22,10 @@ pub enum AcmeMessage {
         renew_at: Option<Timestamp>,
     },
     Issued(IssuedCertificate),
+    /// The other answer to `Wanted`.
+    Lacking {
+        host: String,
+    },
     #[serde(other)]
     Unknown,
 }

@@ -80,8 +80,8 @@ impl Site {
             self.pem()
         );
         fs::write(self.folder.path().join("haproxy.cfg"), settings)?;
-        let child = start(&[&PINNED[..], &["haproxy", "-db", "-f", "haproxy.cfg"]].concat(), self.folder.path(), http);
-        measured("HAProxy", child.await?, http, https)
+        let words = [&PINNED[..], &["haproxy", "-db", "-f", "haproxy.cfg"]].concat();
+        measured("HAProxy", start(&words, self.folder.path(), http).await?, http, https)
     }
 }
 

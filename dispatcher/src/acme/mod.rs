@@ -22,17 +22,19 @@ pub use self::order::AcmeConfig;
 use crate::saved;
 use crate::tls::{Certificate, Certificates};
 
-/// For the others to offer a certificate before the first in line orders one.
+/// For a dispatcher that has just started to learn of the others.
 const FIRST_TURN: Duration = Duration::from_secs(2);
 const TURN: Duration = Duration::from_secs(90);
-const ASK_GAP: Duration = Duration::from_secs(30);
+/// How long a dispatcher asks the others before it orders without an answer from all, and how often it asks afterwards.
+const ASKING: Duration = Duration::from_secs(30);
+const ASK_GAP: Duration = Duration::from_secs(1);
 const MAX_ASKS_AT_ONCE: usize = 16;
 /// Doubling from here stays within the five failures an hour that Let's Encrypt allows.
 const FIRST_BACKOFF: Duration = Duration::from_secs(120);
 const MAX_BACKOFF: Duration = Duration::from_secs(6 * 3600);
 const ORDER_DEADLINE: Duration = Duration::from_secs(180);
 /// For every dispatcher to confirm a challenge. One that stays silent is probably not serving either.
-const PUBLISH_DEADLINE: Duration = Duration::from_secs(5);
+const PUBLISH_DEADLINE: Duration = Duration::from_secs(20);
 const MAX_CHALLENGES: usize = 1024;
 const ACCOUNT_FILE: &str = "_account.json";
 
@@ -54,7 +56,9 @@ pub struct Acme {
 }
 
 struct Need {
-    ask_at: Instant,
+    asked: Option<Instant>,
+    /// The dispatchers that have said they have nothing better.
+    lacking: BTreeSet<MemberId>,
     /// When the first in line may order. Each later one waits a turn more.
     order_at: Option<Instant>,
     backoff: Duration,
@@ -98,9 +102,6 @@ impl Acme {
     }
 
     pub fn handle_roster(&mut self, roster: Arc<Roster>) {
-        if roster.dispatchers() != self.roster.dispatchers() {
-            self.needs.values_mut().for_each(|need| need.ask_at = Instant::now());
-        }
         self.roster = roster;
     }
 
@@ -125,9 +126,13 @@ impl Acme {
                     publication.heard.insert(from);
                 }
             }
-            AcmeMessage::Wanted { host, renew_at } => {
-                if let Some((issued, _)) = self.held.get(&host).filter(|(_, ours)| Some(*ours) > renew_at) {
-                    self.send(from, AcmeMessage::Issued(issued.clone()));
+            AcmeMessage::Wanted { host, renew_at } => match self.held.get(&host) {
+                Some((issued, ours)) if Some(*ours) > renew_at => self.send(from, AcmeMessage::Issued(issued.clone())),
+                _ => self.send(from, AcmeMessage::Lacking { host }),
+            },
+            AcmeMessage::Lacking { host } => {
+                if let Some(need) = self.needs.get_mut(&host) {
+                    need.lacking.insert(from);
                 }
             }
             AcmeMessage::Issued(issued) if self.hosts.contains(&issued.host) => {
@@ -142,15 +147,21 @@ impl Acme {
         if let Some(Ok((host, result))) = self.ordering.try_join_next() {
             self.finish_order(&host, result, now);
         }
-        self.find_needs(now);
-        let due = self.needs.iter_mut().filter(|(_, need)| need.ask_at <= now).take(MAX_ASKS_AT_ONCE);
-        let asks = due.map(|(host, need)| {
-            need.ask_at = now + ASK_GAP;
+        self.find_needs();
+        let others: BTreeSet<_> = self.others().collect();
+        let all_lack = |need: &Need| need.lacking.is_superset(&others);
+        let gap = |need: &Need| if all_lack(need) { ASKING } else { ASK_GAP };
+        let due = self.needs.iter_mut().filter(|(_, need)| need.asked.is_none_or(|asked| asked + gap(need) <= now));
+        let asks = due.take(MAX_ASKS_AT_ONCE).map(|(host, need)| {
+            need.asked = Some(now);
             need.order_at.get_or_insert(now + FIRST_TURN);
             AcmeMessage::Wanted { host: host.clone(), renew_at: self.held.get(host).map(|(_, renew_at)| *renew_at) }
         });
         asks.collect::<Vec<_>>().into_iter().for_each(|ask| self.send_to_all(&ask));
-        let is_due = |host: &str, need: &Need| need.order_at.is_some_and(|at| at + TURN * self.place(host) <= now);
+        let is_due = |host: &str, need: &Need| {
+            let asking = if all_lack(need) { Duration::ZERO } else { ASKING };
+            need.order_at.is_some_and(|at| at + asking + TURN * self.place(host) <= now)
+        };
         if self.ordering.is_empty()
             && let Some((host, _)) = self.needs.iter().find(|(host, need)| is_due(host, need))
         {
@@ -158,14 +169,17 @@ impl Acme {
         }
     }
 
-    fn find_needs(&mut self, now: Instant) {
+    fn find_needs(&mut self) {
         let today = Timestamp::now();
         for host in &self.hosts {
             let fresh = self.held.get(host).is_some_and(|(_, renew_at)| today < *renew_at);
             if fresh || self.certificates.file_for(host).is_some() {
                 self.needs.remove(host);
             } else if !self.needs.contains_key(host) {
-                self.needs.insert(host.clone(), Need { ask_at: now, order_at: None, backoff: FIRST_BACKOFF });
+                self.needs.insert(
+                    host.clone(),
+                    Need { asked: None, lacking: BTreeSet::new(), order_at: None, backoff: FIRST_BACKOFF },
+                );
             }
         }
     }

@@ -27,7 +27,7 @@ impl Failure {
             Self::BrokenUpload => (Status::BAD_REQUEST, "bad_body", "The body is malformed or cut short.\n"),
             Self::Connect => (Status::NOT_IMPLEMENTED, "connect", "CONNECT is not supported.\n"),
             Self::UnknownHost => (Status::NOT_FOUND, "unknown_host", "No application serves this host and path.\n"),
-            Self::NoRoutesYet => (Status::SERVICE_UNAVAILABLE, "no_routes", "No application is known here yet.\n"),
+            Self::NoRoutesYet => (Status::SERVICE_UNAVAILABLE, "no_routes", "The dispatcher has reached no node.\n"),
             Self::Overloaded => (Status::SERVICE_UNAVAILABLE, "overloaded", "The application is at capacity.\n"),
             Self::InstanceFailed => (Status::BAD_GATEWAY, "failed", "The application failed before it replied.\n"),
             Self::InstanceTimedOut => (Status::GATEWAY_TIMEOUT, "timed_out", "The application is too slow.\n"),

@@ -75,7 +75,7 @@ impl<'a> Exchange<'a> {
             if !may_move || self.arrived.elapsed() > self.client.limits().reply {
                 break Failure::InstanceFailed;
             }
-            admission = application.readmit(instance, self.arrived);
+            admission = application.readmit(instance);
         };
         application.failed(self.arrived);
         Err(failure)

@@ -15,6 +15,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -27,6 +28,8 @@ use self::worker::Shared;
 use crate::access_log::AccessLog;
 use crate::metrics::{self, Metrics};
 use crate::{Certificates, Routes, health};
+
+const LAST_WRITES: Duration = Duration::from_secs(10);
 
 /// In each address, port 0 picks a free one.
 pub struct ProxyConfig {
@@ -64,6 +67,7 @@ pub struct Proxy {
     pub metrics: Option<SocketAddr>,
     /// Each thread holds a receiver until it has finished.
     draining: watch::Sender<bool>,
+    drain_limit: Duration,
     _chores: JoinSet<()>,
 }
 
@@ -99,13 +103,14 @@ impl Proxy {
         for listeners in listeners {
             worker::spawn(shared.clone(), listeners, draining.subscribe()).context("cannot start a worker")?;
         }
-        Ok(Self { http, https, metrics, draining, _chores: chores })
+        Ok(Self { http, https, metrics, draining, drain_limit: shared.routes.limits().drain, _chores: chores })
     }
 
     /// Stops listening, and returns once open requests have ended or run out of time.
     pub async fn drain(self) {
         self.draining.send_replace(true);
-        self.draining.closed().await;
+        // The workers keep their own deadline, but a log that cannot be written has none.
+        drop(tokio::time::timeout(self.drain_limit + LAST_WRITES, self.draining.closed()).await);
     }
 }
 

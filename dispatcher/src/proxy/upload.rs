@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::client::Client;
+use super::client::{Busy, Client};
 use crate::limits::MAX_REPLAY;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,8 @@ struct Reading {
 
 struct Source {
     body: Incoming,
-    client: Rc<Client>,
+    /// A body may outlast its reply, and the connection is not idle before its end.
+    busy: Busy,
     readings: u32,
     /// All that has been read, unless that is too much.
     kept: Option<Vec<u8>>,
@@ -48,7 +49,7 @@ impl Upload {
             let kept = Some(Vec::new());
             let source = Source {
                 body,
-                client: client.clone(),
+                busy: Busy::new(client, None),
                 readings: 0,
                 kept,
                 pending: false,
@@ -110,7 +111,7 @@ impl Source {
 
 impl Drop for Source {
     fn drop(&mut self) {
-        self.client.activity.upload_ended(self.is_complete());
+        self.busy.client.activity.upload_ended(self.is_complete());
     }
 }
 
@@ -130,8 +131,8 @@ impl Body for Upload {
         let polled = Pin::new(&mut source.body).poll_frame(cx);
         (source.pending, source.moved) = (polled.is_pending(), true);
         // An HTTP/2 body of no stated length is a stream, which may be quiet for as long as it likes.
-        if !source.client.activity.multiplexed.get() || source.body.size_hint().exact().is_some() {
-            source.client.activity.awaiting_upload(source.pending);
+        if !source.busy.client.activity.multiplexed.get() || source.body.size_hint().exact().is_some() {
+            source.busy.client.activity.awaiting_upload(source.pending);
         }
         let frame = ready!(polled);
         match &frame {

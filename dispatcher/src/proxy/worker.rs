@@ -124,7 +124,8 @@ impl Worker {
                     Err(error) => tracing::debug!("a connection was lost before it was accepted: {error}"),
                 }
                 while self.clients.len() > self.shared.max_clients {
-                    self.make_room().await;
+                    self.clients.evict();
+                    sleep(ACCEPT_PAUSE).await;
                 }
             }
         };

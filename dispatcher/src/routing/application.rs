@@ -132,15 +132,15 @@ impl Application {
         let mut state = self.state.lock();
         state.arrived.total += 1;
         let preference = state.sticky.then(session).flatten().map_or(Preference::Any, Preference::Pinned);
-        self.place(&mut state, preference, now, now)
+        self.place(&mut state, preference, now)
     }
 
     /// Finds another place for a request that is already counted.
-    pub fn readmit(self: &Arc<Self>, failed: InstanceId, arrived: Instant) -> Admission {
-        self.place(&mut self.state.lock(), Preference::Not(failed), arrived, Instant::now())
+    pub fn readmit(self: &Arc<Self>, failed: InstanceId) -> Admission {
+        self.place(&mut self.state.lock(), Preference::Not(failed), Instant::now())
     }
 
-    fn place(self: &Arc<Self>, state: &mut State, preference: Preference, arrived: Instant, now: Instant) -> Admission {
+    fn place(self: &Arc<Self>, state: &mut State, preference: Preference, now: Instant) -> Admission {
         self.activate(state);
         if state.backlog.is_empty()
             && let Some(slot) = state.slots.pick(preference, false, now)
@@ -154,7 +154,7 @@ impl Application {
             if capacity.is_none() {
                 state.backlog.hope(now);
             }
-            return Admission::Held(state.backlog.join(preference, arrived));
+            return Admission::Held(state.backlog.join(preference, now));
         }
         state.refused.total += 1;
         Admission::Refused
@@ -240,8 +240,7 @@ impl Application {
         if unserved || state.route.expecting {
             state.backlog.hope(now);
         }
-        let patience = if unserved && state.route.expecting { self.limits.wait_for_start } else { self.limits.wait };
-        state.refused.total += state.backlog.expire(patience, now) as u64;
+        state.refused.total += state.backlog.expire(unserved && state.route.expecting, &self.limits, now) as u64;
         self.release(guard, now);
         self.state.lock().backlog.len()
     }

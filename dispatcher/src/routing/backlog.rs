@@ -7,6 +7,7 @@ use bourse_protocol::Rps;
 use tokio::sync::oneshot;
 
 use super::{Lease, Preference};
+use crate::Limits;
 
 /// Once no more capacity is expected, how long the instances get to work off the queue. Until then a newcomer may join
 /// it if that still leaves them time; afterwards a standing queue would only make every reply slow.
@@ -24,6 +25,8 @@ pub struct Backlog {
     waiters: VecDeque<Waiter>,
     /// When waiting last had something to wait for.
     hopeful: Option<Instant>,
+    /// When it last waited for a first instance.
+    starting: Option<Instant>,
 }
 
 impl Backlog {
@@ -60,11 +63,17 @@ impl Backlog {
     }
 
     /// Drops the requests that have waited too long or lost their client, and returns how many.
-    pub fn expire(&mut self, patience: Duration, now: Instant) -> usize {
+    ///
+    /// The time that a first instance was `starting` does not count against the shorter wait that follows it.
+    pub fn expire(&mut self, starting: bool, limits: &Limits, now: Instant) -> usize {
         let before = self.len();
-        // A queue that built up during a long start gets its time to catch up.
-        let catching_up = self.hopeful.is_some_and(|hopeful| hopeful < now && now < hopeful + CATCH_UP);
-        self.waiters.retain(|waiter| !waiter.grant.is_closed() && (catching_up || now - waiter.since < patience));
+        self.starting = starting.then_some(now).or(self.starting);
+        let deadline = |since: Instant| match self.starting {
+            _ if starting => since + limits.wait_for_start,
+            Some(started) => since.max(started) + limits.wait,
+            None => since + limits.wait,
+        };
+        self.waiters.retain(|waiter| !waiter.grant.is_closed() && now < deadline(waiter.since));
         before - self.len()
     }
 

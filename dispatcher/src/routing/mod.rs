@@ -35,7 +35,7 @@ pub struct Routes {
     applications: Mutex<HashMap<AppName, Arc<Application>>>,
     hosts: ArcSwap<Hosts>,
     active: Arc<Active>,
-    complete: AtomicBool,
+    known: AtomicBool,
 }
 
 impl Routes {
@@ -45,7 +45,7 @@ impl Routes {
             applications: Mutex::default(),
             hosts: ArcSwap::default(),
             active: Arc::default(),
-            complete: AtomicBool::new(false),
+            known: AtomicBool::new(false),
         })
     }
 
@@ -67,7 +67,7 @@ impl Routes {
         if hosts_changed {
             let by_name: BTreeMap<_, _> = applications.iter().collect();
             self.hosts.store(Arc::new(by_name.into_values().collect()));
-            self.complete.store(true, Ordering::Relaxed);
+            self.set_known();
         }
     }
 
@@ -102,9 +102,13 @@ impl Routes {
         &self.limits
     }
 
-    /// Whether any route has ever been set. Until then, nothing says that a host does not exist.
+    pub(crate) fn set_known(&self) {
+        self.known.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether it has had a route or reached a node. Until then, nothing says that a host does not exist.
     pub(crate) fn is_known(&self) -> bool {
-        self.complete.load(Ordering::Relaxed)
+        self.known.load(Ordering::Relaxed)
     }
 
     pub(crate) fn find(&self, authority: &[u8], path: &str) -> Option<Arc<Application>> {

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use http::{Request, Response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
 
 use crate::support::*;
 
@@ -54,6 +55,28 @@ async fn a_connection_that_closes_as_it_is_reused_fails_no_idempotent_request() 
         assert_eq!(client.get("/").await.text, "ok");
         assert_eq!(client.ask(request("PUT", "/"), "body").await.text, "ok");
     }
+}
+
+#[tokio::test]
+async fn a_post_is_not_lost_on_a_connection_that_closed_while_idle() {
+    static CLOSE: Semaphore = Semaphore::const_new(0);
+    static CLOSED: Semaphore = Semaphore::const_new(0);
+    let backend = Backend::tcp(async |mut stream| {
+        raw::read_head(&mut stream).await;
+        stream.write_all(OK).await.unwrap();
+        CLOSE.acquire().await.unwrap().forget();
+        drop(stream);
+        CLOSED.add_permits(1);
+    })
+    .await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let mut client = dispatcher.connect().await;
+    assert_eq!(client.get("/").await.text, "ok");
+    CLOSE.add_permits(1);
+    CLOSED.acquire().await.unwrap().forget();
+    // A reply that needs no instance shows that the worker has looked at its sockets since.
+    assert_eq!(client.ask(Request::get("/").header("host", "unknown.test"), "").await.status, 404);
+    assert_eq!(client.ask(request("POST", "/"), "").await.text, "ok");
 }
 
 #[tokio::test]

@@ -88,7 +88,7 @@ pub struct Busy {
 }
 
 impl Busy {
-    fn new(client: &Rc<Client>, entry: Option<Box<Entry>>) -> Self {
+    pub fn new(client: &Rc<Client>, entry: Option<Box<Entry>>) -> Self {
         client.activity.request_began();
         Self { client: client.clone(), entry }
     }

@@ -95,10 +95,15 @@ impl Link {
         true
     }
 
-    /// Whether it is open and can take a request.
+    /// Whether it can take a request. If it turns out to be closed, hyper gives the request back unsent.
     pub fn is_ready(&mut self) -> bool {
+        self.sender.is_ready() || self.is_open()
+    }
+
+    /// The same, after taking in what has happened on the socket.
+    pub fn is_open(&mut self) -> bool {
         self.drive();
-        self.connection.is_some() && self.sender.is_ready()
+        self.sender.is_ready()
     }
 
     /// The socket, and what has been read from it and not yet delivered.

@@ -84,7 +84,7 @@ impl Pool {
             return;
         }
         self.instances.borrow_mut().retain(|_, open| {
-            open.links.retain_mut(|(used, link)| self.age(*used) < MAX_IDLE && link.is_ready());
+            open.links.retain_mut(|(used, link)| self.age(*used) < MAX_IDLE && link.is_open());
             open.multiplexes.retain(|(used, multiplex)| self.age(*used) < MAX_IDLE && multiplex.sender.is_ready());
             let wanted = open.instance.upgrade().is_some_and(|instance| instance.is_healthy() && !instance.is_gone());
             wanted && !(open.links.is_empty() && open.multiplexes.is_empty())
