@@ -8,13 +8,18 @@ use bourse_protocol::Change;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Result, View};
+use crate::{Error, Event, Result, View};
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 #[async_trait]
 pub trait Cluster: Send + Sync {
     async fn survey(&self) -> Result<Survey>;
+
+    /// What administrators have changed lately, the latest first.
+    async fn changes(&self) -> Result<Vec<Event>>;
+
+    fn can_publish(&self) -> bool;
 
     /// Makes all the changes or none.
     async fn publish(&self, changes: Vec<Change>) -> Result<()>;
@@ -34,6 +39,14 @@ pub struct Connection {
 impl Cluster for Connection {
     async fn survey(&self) -> Result<Survey> {
         Ok(self.client.survey().await?)
+    }
+
+    async fn changes(&self) -> Result<Vec<Event>> {
+        Ok(self.client.editions().await?.into_iter().map(Event::from).collect())
+    }
+
+    fn can_publish(&self) -> bool {
+        self.key.is_some()
     }
 
     async fn publish(&self, changes: Vec<Change>) -> Result<()> {

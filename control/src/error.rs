@@ -15,6 +15,8 @@ pub enum Error {
         None => "`bourse status` lists them".to_owned(),
     })]
     NoSuchApp { name: String, likely: Option<String> },
+    #[error("there is no node `{0}`; `bourse status` lists them")]
+    NoSuchNode(String),
     #[error("`{0}` is not a priority; use a number from {least} to {most}", least = Priority::RANGE.start(), most = Priority::RANGE.end())]
     BadPriority(String),
     #[error("this connection cannot change the cluster, since it has no admin key")]

@@ -1,13 +1,14 @@
 //! Why an application runs where it does, and why demand goes unserved.
 
 use bourse_protocol::{App, AppName, Cause, InstanceState, Worth};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{AppState, AppStatus, Finding, InstanceStatus, Result, View, words};
 
 const MAX_TRADES: usize = 5;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Explanation {
     pub app: AppName,
     pub verdict: String,

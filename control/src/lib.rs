@@ -5,6 +5,7 @@
 mod apply;
 mod cluster;
 mod error;
+mod event;
 mod exclusion;
 mod explain;
 mod priority;
@@ -15,6 +16,7 @@ pub mod words;
 pub use apply::*;
 pub use cluster::*;
 pub use error::*;
+pub use event::*;
 pub use explain::*;
 pub use priority::*;
 pub use rollout::*;

@@ -1,9 +1,12 @@
 //! Changing a priority, and who would gain or lose by it.
 
+use std::fmt;
+
 use bourse_protocol::{App, AppName, Priority, Rps};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Error, Result, View, fraction, total};
+use crate::{Error, Result, View, fraction, total, words};
 
 /// A change in the part of an application's demand that is served must exceed this to be worth telling.
 const NOTICEABLE: f64 = 0.005;
@@ -13,13 +16,21 @@ pub fn parse_priority(text: &str) -> Result<Priority> {
     number.map(Priority).ok_or_else(|| Error::BadPriority(text.to_owned()))
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Shift {
     pub app: AppName,
     /// Negative for a loss.
     pub served_rps: Rps,
     /// The same, as a part of its demand.
     pub fraction: f64,
+}
+
+impl fmt::Display for Shift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.fraction < 0.0 { "loses" } else { "gains" };
+        let (rate, part) = (words::number(self.served_rps.0.abs()), words::percent(self.fraction.abs()));
+        write!(f, "{} {verb} {rate} requests a second ({part} of its demand)", self.app)
+    }
 }
 
 /// Estimates who would gain and lose at today's demand, the greatest loss first.

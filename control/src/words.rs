@@ -1,6 +1,8 @@
 //! Figures and reasons in plain words, the same in the terminal and on a page.
 
-use bourse_protocol::{Cause, MemberId, Reason, Roster, Worth};
+use bourse_protocol::{Cause, MemberId, Reason, Reservation, Roster, Worth};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 /// About three significant digits, without trailing zeros.
 pub fn number(value: f64) -> String {
@@ -67,6 +69,12 @@ pub fn worth(worth: Worth) -> String {
         Worth::Priority(priority) => format!("priority {priority}"),
         Worth::PerRequest(value) => format!("a value of {value} per request"),
     }
+}
+
+pub fn reservation(booked: &Reservation) -> String {
+    let local = |at: Timestamp| at.to_zoned_datetime(TimeZone::system()).strftime("%F %R %Z").to_string();
+    let instances = count(booked.instances as usize, "instance");
+    format!("{} and {instances}, from {} until {}", cores(booked.cpu.0), local(booked.from), local(booked.until))
 }
 
 pub(crate) fn member(roster: &Roster, id: MemberId) -> String {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bourse_market::ledger::Draft;
 use bourse_protocol::{
-    Catalogue, Change, Eviction, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey, Subject, Version,
+    Catalogue, Change, Edition, Eviction, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey, Subject, Version,
 };
 use jiff::Timestamp;
 use tokio::sync::Mutex;
@@ -98,6 +98,12 @@ impl Client {
     pub async fn history(&self, subject: Subject) -> Result<Vec<Version>, Error> {
         let Reply::History(versions) = self.ask(Request::History { subject }).await? else { return Err(irrelevant()) };
         Ok(versions)
+    }
+
+    /// The latest changes to any subject, newest first.
+    pub async fn editions(&self) -> Result<Vec<Edition>, Error> {
+        let Reply::Editions(editions) = self.ask(Request::Editions).await? else { return Err(irrelevant()) };
+        Ok(editions)
     }
 
     /// Every named key, revoked or not. Publishing one with `Power::Revoked` keeps the changes that it has made so far.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bourse_market::ledger::{Basis, Record};
 use bourse_protocol::{
-    Catalogue, Digest, Member, MemberId, NamedKey, Report, SecretInfo, Signed, Statement, Subject, Version,
+    Catalogue, Digest, Edition, Member, MemberId, NamedKey, Report, SecretInfo, Signed, Statement, Subject, Version,
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,7 @@ pub enum Request {
     History {
         subject: Subject,
     },
+    Editions,
     Keys,
     Secrets,
 }
@@ -61,6 +62,7 @@ pub enum Reply {
     Stored { copies: usize },
     Records(Batch),
     History(Vec<Version>),
+    Editions(Vec<Edition>),
     Keys(Vec<NamedKey>),
     Secrets(Vec<SecretInfo>),
     Refused(String),

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use derive_more::Display;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cores, Mib, SecretName};
@@ -25,7 +26,7 @@ pub fn is_mount_name(name: &str) -> bool {
 }
 
 /// The value of one core-second of an application's work. Positive and finite.
-#[derive(Clone, Copy, Debug, Display, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 pub struct Priority(pub f64);
 
 impl Priority {
@@ -151,7 +152,7 @@ impl Program {
     }
 }
 
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RuntimeKind {
     #[display("process")]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use derive_more::Display;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{AppName, AppSpec, Cores, Digest, MemberId, Priority, PublicKey, Revision, SecretName, SecretValue, Worth};
@@ -38,9 +39,11 @@ impl App {
 }
 
 /// Warm capacity booked for a period. While it lasts it raises the application's minimums.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reservation {
+    #[schemars(with = "String")]
     pub from: Timestamp,
+    #[schemars(with = "String")]
     pub until: Timestamp,
     pub cpu: Cores,
     pub instances: u32,
@@ -166,6 +169,19 @@ pub struct Eviction {
     pub new_token: Digest,
     /// Those who may collect the new token, however long they have been away.
     pub remaining: BTreeSet<MemberId>,
+}
+
+/// Changes that an administrator made together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edition {
+    /// The name of the key that signed them.
+    pub author: String,
+    /// By the author's clock.
+    pub at: Timestamp,
+    /// The first few.
+    pub changes: Vec<Change>,
+    /// How many more there were.
+    pub more: usize,
 }
 
 /// One entry in a subject's history.

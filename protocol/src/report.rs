@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -26,6 +27,9 @@ pub struct NodeReport {
     pub runtimes: Vec<RuntimeTerms>,
     pub instances: Vec<InstanceReport>,
     pub prices: Prices,
+    /// Oldest first.
+    #[serde(default)]
+    pub offerings: Vec<Offering>,
     /// The latest lots that this node awarded, oldest first.
     pub trades: Vec<Trade>,
     pub obstacles: Vec<Obstacle>,
@@ -55,6 +59,20 @@ pub struct InstanceReport {
 pub struct Prices {
     pub core: f64,
     pub gib: f64,
+}
+
+/// A run of offers that one node made for one cause, and what came of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offering {
+    /// When it made the last.
+    pub at: Timestamp,
+    /// Whether it had more than it could serve, and was not just evening out the load.
+    pub short: bool,
+    /// How many peers the last went to.
+    pub asked: usize,
+    pub offers: usize,
+    pub bids: usize,
+    pub awards: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,7 +158,7 @@ pub struct DemandReport {
 /// The replies to an application's admitted requests over the last 5 to 10 seconds.
 ///
 /// Times run from a request's arrival, through any wait, to the head of its reply.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Replies {
     pub count: u64,
     /// Those with a 5xx status, from an instance or for want of its answer. Refusals are `unserved` instead.

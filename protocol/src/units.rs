@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytesize::{ByteSize, MIB};
 use derive_more::{Add, AddAssign, Div, Mul, Sub, SubAssign, Sum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// CPU time for each second.
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
     Mul,
     Div,
     Sum,
+    JsonSchema,
 )]
 pub struct Cores(pub f64);
 
@@ -46,6 +48,7 @@ pub struct Cores(pub f64);
     Mul,
     Div,
     Sum,
+    JsonSchema,
 )]
 pub struct Rps(pub f64);
 
@@ -55,7 +58,21 @@ pub struct Cost(pub f64);
 
 /// Memory, in mebibytes.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Add, AddAssign, Sum,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Add,
+    AddAssign,
+    Sum,
+    JsonSchema,
 )]
 pub struct Mib(pub u64);
 

@@ -2,7 +2,7 @@
 
 use bourse_control::words::{self, number, percent};
 use bourse_control::{AppState, AppStatus, InstanceStatus, MemberState, NodeStatus, Severity, Status};
-use bourse_protocol::{AppName, Mib, Reservation};
+use bourse_protocol::{AppName, Mib};
 use comfy_table::{Cell, Color};
 use console::style;
 
@@ -41,16 +41,9 @@ pub fn app(status: &Status, app: &AppStatus) -> String {
     paragraphs([
         section(&plain(app.verdict()), facts),
         (!app.instances.is_empty()).then(|| table(&headings, app.instances.iter().map(instance_row))),
-        section("Reservations", app.reservations.iter().map(reservation)),
+        section("Reservations", app.reservations.iter().map(words::reservation)),
         trades(status, Some(&app.name)),
     ])
-}
-
-pub fn reservation(booked: &Reservation) -> String {
-    let local =
-        |at: jiff::Timestamp| at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R %Z").to_string();
-    let instances = words::count(booked.instances as usize, "instance");
-    format!("{} and {instances}, from {} until {}", words::cores(booked.cpu.0), local(booked.from), local(booked.until))
 }
 
 fn overview(status: &Status) -> String {

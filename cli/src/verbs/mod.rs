@@ -1,6 +1,7 @@
 //! A file for each verb, with its arguments and a `run`.
 
 mod apply;
+mod console;
 mod demo;
 mod dispatcher;
 mod evict;
@@ -19,6 +20,7 @@ pub enum Verb {
     Demo(demo::Args),
     Init(init::Args),
     Dispatcher(dispatcher::Args),
+    Console(console::Args),
     Apply(apply::Args),
     Status(status::Args),
     Explain(explain::Args),
@@ -41,6 +43,7 @@ impl Verb {
             Self::Demo(args) => args.run().await,
             Self::Init(args) => args.run(),
             Self::Dispatcher(args) => args.run().await,
+            Self::Console(args) => args.run().await,
             Self::Apply(args) => args.run().await,
             Self::Status(args) => args.run().await,
             Self::Explain(args) => args.run().await,

@@ -1,7 +1,6 @@
 use anyhow::Result;
-use bourse_control::words::{self, number, percent};
-use bourse_control::{Cluster, Shift, parse_priority, preview_priority};
-use bourse_protocol::{Change, Priority};
+use bourse_control::{Cluster, parse_priority, preview_priority, words};
+use bourse_protocol::{Change, Priority, Worth};
 
 use crate::options::Contact;
 use crate::output::{paragraphs, print, section};
@@ -35,16 +34,10 @@ impl Args {
             cluster.publish(vec![Change::SetPriority { app: app.name.clone(), priority: self.value }]).await?;
         }
         let has = if self.dry_run { "would have" } else { "now has" };
-        let worth = self.value.map_or(app.spec.worth, bourse_protocol::Worth::Priority);
+        let worth = self.value.map_or(app.spec.worth, Worth::Priority);
         let headline = format!("{} {has} {}; it had {}.", app.name, words::worth(worth), words::worth(app.worth()));
         let shifts = preview_priority(&view, app, priority);
-        let estimate = section("At today's demand, roughly", shifts.iter().take(MAX_SHIFTS).map(shift));
+        let estimate = section("At today's demand, roughly", shifts.iter().take(MAX_SHIFTS));
         Ok(print(&paragraphs([Some(headline), estimate]))?)
     }
-}
-
-fn shift(shift: &Shift) -> String {
-    let verb = if shift.fraction < 0.0 { "loses" } else { "gains" };
-    let (rate, part) = (number(shift.served_rps.0.abs()), percent(shift.fraction.abs()));
-    format!("{} {verb} {rate} requests a second ({part} of its demand)", shift.app)
 }

@@ -7,15 +7,17 @@ use bourse_protocol::{
 };
 use derive_more::Display;
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
 use super::fraction;
 use crate::words;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {
     /// When the cluster was surveyed.
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub summary: Summary,
     /// The gravest first.
@@ -26,9 +28,11 @@ pub struct Status {
     pub apps: Vec<AppStatus>,
     /// The latest first.
     pub trades: Vec<TradeStatus>,
+    /// The latest first.
+    pub offers: Vec<OfferStatus>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Summary {
     pub nodes_up: usize,
     pub cpu: Cores,
@@ -53,7 +57,7 @@ impl Summary {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Problem {
     pub severity: Severity,
     pub app: Option<AppName>,
@@ -61,7 +65,7 @@ pub struct Problem {
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[display(rename_all = "lowercase")]
 pub enum Severity {
@@ -72,7 +76,7 @@ pub enum Severity {
     Notice,
 }
 
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[display(rename_all = "lowercase")]
 pub enum MemberState {
@@ -82,7 +86,7 @@ pub enum MemberState {
     Up,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct NodeStatus {
     pub name: String,
     pub id: MemberId,
@@ -116,7 +120,7 @@ impl NodeStatus {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct DispatcherStatus {
     pub name: String,
     pub id: MemberId,
@@ -126,7 +130,7 @@ pub struct DispatcherStatus {
     pub demand_rps: Rps,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct AppStatus {
     pub name: AppName,
     pub state: AppState,
@@ -173,7 +177,7 @@ impl AppStatus {
 }
 
 /// The gravest first.
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[display(rename_all = "lowercase")]
 pub enum AppState {
@@ -201,7 +205,7 @@ impl AppState {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct InstanceStatus {
     pub id: InstanceId,
     pub node: String,
@@ -226,8 +230,9 @@ impl InstanceStatus {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct TradeStatus {
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub app: AppName,
     pub seller: String,
@@ -251,8 +256,34 @@ impl fmt::Display for TradeStatus {
     }
 }
 
+/// A run of offers that one node made for one cause.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct OfferStatus {
+    /// When it made the last.
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub seller: String,
+    pub seller_id: MemberId,
+    /// Whether it had more than it could serve, and was not just evening out the load.
+    pub short: bool,
+    /// How many peers the last went to.
+    pub asked: usize,
+    pub offers: usize,
+    pub bids: usize,
+    pub awards: usize,
+}
+
+impl fmt::Display for OfferStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = if self.short { "had more than it could serve" } else { "sought to even out the load" };
+        let (offers, peers) = (words::count(self.offers, "offer"), words::count(self.asked, "peer"));
+        let (bids, awards) = (words::count(self.bids, "bid"), words::count(self.awards, "award"));
+        write!(f, "{} {cause}: {offers} to {peers}, {bids}, {awards}", self.seller)
+    }
+}
+
 /// Something that holds on several nodes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Finding {
     pub what: String,
     pub nodes: Vec<String>,

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 
 use bourse_mesh::Survey;
-use bourse_protocol::{Cores, Member, Mib, NodeReport, Report, Role, Rps};
+use bourse_protocol::{Cores, Member, Mib, NodeReport, Offering, Report, Role, Rps};
 
-use super::{DispatcherStatus, MemberState, NodeStatus, TradeStatus, View, total};
+use super::{DispatcherStatus, MemberState, NodeStatus, OfferStatus, TradeStatus, View, total};
 use crate::words;
 
 const MAX_TRADES: usize = 1000;
+const MAX_OFFERS: usize = 200;
 
 fn members(survey: &Survey, role: Role) -> Vec<(&Member, MemberState, Option<&Report>)> {
     let with_report = |member| {
@@ -85,4 +86,21 @@ pub(super) fn trades(view: &View) -> Vec<TradeStatus> {
             reason: words::reason(&trade.reason, roster),
         })
         .collect()
+}
+
+pub(super) fn offers(view: &View) -> Vec<OfferStatus> {
+    let mut offers: Vec<_> =
+        view.node_reports().flat_map(|(seller, node)| node.offerings.iter().map(move |it| (seller, it))).collect();
+    offers.sort_by_key(|(_, offering)| Reverse(offering.at));
+    let status = |(seller, &Offering { at, short, asked, offers, bids, awards }): (&Member, _)| OfferStatus {
+        at,
+        seller: seller.name.clone(),
+        seller_id: seller.id,
+        short,
+        asked,
+        offers,
+        bids,
+        awards,
+    };
+    offers.into_iter().take(MAX_OFFERS).map(status).collect()
 }

@@ -30,10 +30,12 @@ impl View {
             dispatchers: members::dispatchers(&survey),
             apps: Vec::new(),
             trades: Vec::new(),
+            offers: Vec::new(),
         };
         let mut view = Self { survey, status };
         view.status.apps = apps::apps(&view);
         view.status.trades = members::trades(&view);
+        view.status.offers = members::offers(&view);
         view.status.summary = summary::summary(&view.status);
         view.status.problems = summary::problems(&view.status);
         view
@@ -50,6 +52,13 @@ impl View {
             name: name.to_owned(),
             likely: closest(name, apps.keys().map(AppName::as_str)).map(str::to_owned),
         })
+    }
+
+    /// Finds a node by its id or its name. Of several with one name, it takes one that is up.
+    pub fn node(&self, name: &str) -> Result<&NodeStatus> {
+        let id = name.parse().ok();
+        let matching = self.status.nodes.iter().filter(|node| Some(node.id) == id || node.name == name);
+        matching.max_by_key(|node| node.state).ok_or_else(|| Error::NoSuchNode(name.to_owned()))
     }
 
     pub(crate) fn node_reports(&self) -> impl Iterator<Item = (&Member, &NodeReport)> {

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Change, Digest, Eviction, Fate, Power, PublicKey, Signed, Subject, Version,
+    App, AppName, Catalogue, Change, Digest, Edition, Eviction, Fate, Power, PublicKey, Signed, Subject, Version,
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
@@ -146,6 +146,21 @@ impl Ledger {
             Some(Version { record: stamp.record, author, at: record.at, change, fate })
         });
         versions.collect()
+    }
+
+    /// The latest records on any subject, newest first.
+    pub fn editions(&self) -> Vec<Edition> {
+        const RECORDS: usize = 500;
+        const CHANGES: usize = 4;
+        let stamps: BTreeSet<_> = self.topics.values().flat_map(|topic| &topic.history).collect();
+        let editions = stamps.into_iter().rev().take(RECORDS).filter_map(|stamp| {
+            let signed = &self.listed.get(&stamp.record)?.record;
+            let Record { at, edits, .. } = signed.open()?;
+            let changes = edits.iter().take(CHANGES).map(|edit| edit.read().unwrap_or(Change::Unknown)).collect();
+            let author = self.author(signed.signer()).to_owned();
+            Some(Edition { author, at, changes, more: edits.len().saturating_sub(CHANGES) })
+        });
+        editions.collect()
     }
 
     fn in_force(&self, subject: &Subject) -> Option<&Change> {

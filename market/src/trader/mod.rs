@@ -10,6 +10,7 @@ mod instance;
 mod interface;
 mod lifecycle;
 mod meter;
+mod offerings;
 mod position;
 mod report;
 mod selling;

@@ -29,6 +29,7 @@ impl Trader {
                 .collect(),
             instances: self.positions.values().flat_map(Position::reports).collect(),
             prices: Prices { core: self.curve().price() * self.speed, gib: 0.0 },
+            offerings: self.selling.offerings.report(),
             trades: self.selling.trades.iter().cloned().collect(),
             obstacles: failing.chain(short).collect(),
         }

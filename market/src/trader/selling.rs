@@ -10,6 +10,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::Trader;
+use super::offerings::Offerings;
 use super::position::{DUST, Position};
 use crate::pacing::Backoff;
 use crate::tuning::{
@@ -28,6 +29,7 @@ pub struct Selling {
     leads: Vec<MemberId>,
     sales: Vec<Sale>,
     pub trades: VecDeque<Trade>,
+    pub offerings: Offerings,
 }
 
 struct Auction {
@@ -70,6 +72,7 @@ impl Trader {
         let Some(auction) = &mut self.selling.auction else { return };
         if now - auction.opened < BID_LIFE && !auction.bidders.contains(&buyer) && auction.bidders.len() < MAX_BIDS {
             auction.bidders.push(buyer);
+            self.selling.offerings.count_bid();
             auction.bids.push((buyer, bid));
             self.context.wake_at(now.max(auction.opened + BIDDING_TIME));
         }
@@ -164,7 +167,9 @@ impl Trader {
         let id = AuctionId(self.context.rng.random());
         let lots = self.held().map(Position::lot).collect();
         let offer = Arc::new(Offer { auction: id, capacity: Cores(self.capacity()), lots });
-        for peer in self.audience(short) {
+        let audience = self.audience(short);
+        self.selling.offerings.offered(self.context.wall(), short, audience.len());
+        for peer in audience {
             self.context.send(peer, Message::Offer(offer.clone()));
         }
         self.selling.auction = Some(Auction { id, opened: now, bids: Vec::new(), bidders: Vec::new() });
@@ -232,6 +237,7 @@ impl Trader {
         position.brief.may_add &= bid.warm || position.app.spec.max_instances.is_none();
 
         let reason = if relieves { Reason::Overflow { seller } } else { Reason::Balance { seller } };
+        self.selling.offerings.count_award();
         let trades = &mut self.selling.trades;
         let number = trades.back().map_or(1, |last| last.number + 1);
         if trades.len() == TRADES_KEPT {

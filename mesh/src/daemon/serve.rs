@@ -48,6 +48,7 @@ impl Daemon {
             Request::Pull { have } => Reply::Records(self.records_beyond(&have)),
             Request::History { subject } => Reply::History(self.replica.ledger.lock().history(&subject)),
             Request::Secrets => Reply::Secrets(self.replica.ledger.lock().secrets()),
+            Request::Editions => Reply::Editions(self.replica.ledger.lock().editions()),
             Request::Keys => Reply::Keys(self.replica.ledger.lock().keys()),
         }
     }

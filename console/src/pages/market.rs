@@ -1,0 +1,50 @@
+//! Offers, bids and awards as they happen.
+
+use axum::response::Response;
+use bourse_control::words::number;
+use bourse_control::{OfferStatus, TradeStatus};
+use maud::{Markup, html};
+
+use super::chart::{self, Line, chart};
+use super::layout::Page;
+use super::listing::{is_wanted, search_box};
+use super::parts::{card, figure, nothing, trades};
+use crate::failure::Failure;
+use crate::history::Topic;
+
+const MAX_LINES: usize = 15;
+
+pub async fn show(page: Page) -> Response {
+    page.render("Market", content(&page))
+}
+
+fn content(page: &Page) -> Result<Markup, Failure> {
+    let status = &page.view.status;
+    let series = page.series(&Topic::Cluster)?;
+    let is_wanted_trade = |it: &&TradeStatus| is_wanted(&page.choices, [it.app.as_str(), &it.seller, &it.buyer]);
+    let offers: Vec<&OfferStatus> =
+        status.offers.iter().filter(|offer| is_wanted(&page.choices, [&*offer.seller])).take(MAX_LINES).collect();
+    let short = status.nodes.iter().filter(|node| node.core_price > 0.0).count();
+    Ok(html! {
+        div.title { h1 { "Market" } (search_box(&page.choices, "Search applications and nodes")) }
+        dl.figures {
+            (figure("Price of a core", number(status.summary.core_price), "value that one more would add"))
+            (figure("Price of a GiB", number(status.summary.gib_price), "value that one more would add"))
+            (figure("Nodes that want CPU", short, format!("of {}", status.summary.nodes_up)))
+        }
+        div.pair {
+            (card("Offers and bids", html! {
+                @if offers.is_empty() { (nothing("No offers lately. A node makes one when it is busy.")) }
+                ol.feed { @for offer in offers {
+                    li { a href={ "/nodes/" (offer.seller_id) } { (offer) } (page.age(offer.at)) }
+                } }
+            }))
+            (card("Awards", trades(page, status.trades.iter().filter(is_wanted_trade), MAX_LINES)))
+        }
+        (chart::heading(&series, ""))
+        div.pair {
+            (chart("Price of a core", &series, [Line::new(&series, "core_price", "a second", "accent area")]))
+            (chart("Price of a GiB", &series, [Line::new(&series, "gib_price", "a second", "second area")]))
+        }
+    })
+}

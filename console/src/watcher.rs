@@ -1,0 +1,102 @@
+//! Surveys the cluster for all the pages at once, so that viewers add no load to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use bourse_control::{Cluster, Event, View};
+use bourse_protocol::{Change, Priority};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::history::History;
+use crate::journal::Journal;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// A large cluster spends at most one part in this many being surveyed.
+const DUTY: u32 = 4;
+const SAVE_PERIOD: Duration = Duration::from_secs(60);
+
+pub struct Watcher {
+    cluster: Arc<dyn Cluster>,
+    view: ArcSwap<View>,
+    /// Administrators' changes, the latest first.
+    changes: ArcSwap<Vec<Event>>,
+    journal: Mutex<Journal>,
+    pub history: Arc<History>,
+    /// Held through a survey, so that an older one never replaces a newer.
+    surveying: tokio::sync::Mutex<()>,
+}
+
+impl Watcher {
+    pub async fn start(cluster: Arc<dyn Cluster>, history: History) -> Result<Self> {
+        let view = cluster.view().await?;
+        history.record(&view.status);
+        Ok(Self {
+            view: ArcSwap::from_pointee(view),
+            changes: ArcSwap::from_pointee(cluster.changes().await?),
+            journal: Mutex::new(history.journal()?),
+            history: Arc::new(history),
+            surveying: tokio::sync::Mutex::default(),
+            cluster,
+        })
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.load_full()
+    }
+
+    /// What was changed and what happened, the latest first.
+    pub fn events(&self) -> Vec<Event> {
+        let mut events: Vec<_> = self.changes.load().iter().chain(self.journal.lock().events()).cloned().collect();
+        events.sort_by_key(|event| std::cmp::Reverse(event.at));
+        events
+    }
+
+    /// Returns once the pages show the change.
+    pub async fn set_priority(&self, app: &str, priority: Option<Priority>) -> bourse_control::Result<()> {
+        let app = self.view().app(app)?.0.name.clone();
+        self.cluster.publish(vec![Change::SetPriority { app, priority }]).await?;
+        self.refresh(true).await;
+        Ok(())
+    }
+
+    pub async fn run(&self) -> ! {
+        let mut saved = Instant::now();
+        loop {
+            let began = Instant::now();
+            // Keys and evictions change without the catalogue, so they are looked for at each save.
+            let due = saved.elapsed() >= SAVE_PERIOD;
+            self.refresh(due).await;
+            sleep(PERIOD.max(began.elapsed() * DUTY).saturating_sub(began.elapsed())).await;
+            if due {
+                saved = Instant::now();
+                self.save().await.unwrap_or_else(|error| warn!("cannot save the history: {error:#}"));
+            }
+        }
+    }
+
+    pub async fn save(&self) -> Result<()> {
+        let (history, journal) = (self.history.clone(), self.journal.lock().clone());
+        tokio::task::spawn_blocking(move || history.save(&journal, Timestamp::now())).await?
+    }
+
+    /// On a failure the last view stays, and the pages show its age.
+    async fn refresh(&self, reread_changes: bool) {
+        let _turn = self.surveying.lock().await;
+        let refresh = async {
+            let (before, now) = (self.view(), Arc::new(self.cluster.view().await?));
+            if reread_changes || now.survey.catalogue != before.survey.catalogue {
+                self.changes.store(Arc::new(self.cluster.changes().await?));
+            }
+            self.journal.lock().compare(&before.status, &now.status);
+            self.history.record(&now.status);
+            self.view.store(now);
+            bourse_control::Result::Ok(())
+        };
+        refresh.await.unwrap_or_else(|error| warn!("cannot survey the cluster: {error}"));
+    }
+}

@@ -1,0 +1,59 @@
+//! What was changed, and what happened.
+
+use bourse_protocol::{AppName, Change, Edition, MemberId, Power};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Severity, words};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    /// When it last happened.
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub text: String,
+    pub detail: Option<String>,
+    /// The key that signed it, if it is an administrator's change.
+    pub author: Option<String>,
+    pub severity: Option<Severity>,
+    pub app: Option<AppName>,
+    pub node: Option<MemberId>,
+    /// How many repeats it stands for.
+    pub times: u32,
+}
+
+impl Event {
+    pub fn new(at: Timestamp, text: String) -> Self {
+        Self { at, text, detail: None, author: None, severity: None, app: None, node: None, times: 1 }
+    }
+}
+
+impl From<Edition> for Event {
+    fn from(Edition { author, at, changes, more }: Edition) -> Self {
+        let removed = |name: &AppName| changes.iter().any(|it| matches!(it, Change::Remove { app } if app == name));
+        // A removal takes the priority and reservations with it, which goes without saying.
+        let told = changes.iter().filter(|change| match change {
+            Change::SetPriority { app, .. } | Change::SetReservations { app, .. } => !removed(app),
+            _ => true,
+        });
+        let (apps, mut deeds): (Vec<_>, Vec<_>) = told.map(deed).unzip();
+        deeds.extend((more > 0).then(|| format!("made {}", words::count(more, "more change"))));
+        let app = apps.first().copied().flatten().filter(|first| apps.iter().all(|app| *app == Some(first))).cloned();
+        Self { app, author: Some(author.clone()), ..Self::new(at, format!("{author} {}", deeds.join(", "))) }
+    }
+}
+
+fn deed(change: &Change) -> (Option<&AppName>, String) {
+    match change {
+        Change::Apply { app, .. } => (Some(app), format!("applied {app}")),
+        Change::Remove { app } => (Some(app), format!("removed {app}")),
+        Change::SetPriority { app, priority: Some(to) } => (Some(app), format!("set the priority of {app} to {to}")),
+        Change::SetPriority { app, priority: None } => (Some(app), format!("reset the priority of {app}")),
+        Change::SetReservations { app, .. } => (Some(app), format!("changed the reservations of {app}")),
+        Change::SetKey(key) if key.power == Power::Revoked => (None, format!("revoked the key {}", key.name)),
+        Change::SetKey(key) => (None, format!("added the key {} ({})", key.name, key.power)),
+        Change::Evict(eviction) => (None, format!("evicted the member {:.8}", eviction.member.to_string())),
+        other => (None, other.subject().map_or("made a change".to_owned(), |subject| format!("changed {subject}"))),
+    }
+}
