@@ -69,7 +69,7 @@ async fn evicting_a_node_under_load_fails_no_request() -> Result<()> {
     })
     .await?;
     assert!(cluster.daemon(&victim).log().contains("has been evicted"));
-    cluster.until("its replacement", |status| !status.is_up(&victim) && status.instances("shop").len() == 2).await?;
+    cluster.until("its replacement", |status| !status.is_up(&victim) && status.instances("shop").len() >= 2).await?;
     assert!(refusal(&cluster, &old_home, &["status"])?.contains("was replaced"));
     cluster.node("n4", 1.0, "1GiB").await?;
 

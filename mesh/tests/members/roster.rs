@@ -1,5 +1,5 @@
 use bourse_mesh::{Error, Mesh, MeshConfig};
-use bourse_protocol::{Message, Report};
+use bourse_protocol::{Holdings, Message, Report, Sequence};
 
 use crate::harness::{Cluster, Peer, soon, vacant_address};
 
@@ -13,6 +13,21 @@ async fn a_member_joins_through_any_other_and_messages_flow() {
         third.mesh.send(to.id(), Message::Unknown);
         to.sees(|seen| seen.messages == [(third.id(), Message::Unknown)]).await;
     }
+}
+
+#[tokio::test]
+async fn messages_arrive_in_order() {
+    let cluster = Cluster::new();
+    let [sender, receiver] = cluster.members().await;
+    let numbered = |count| Message::Holdings(Holdings { sequence: Sequence { boot: 1, count }, holdings: Vec::new() });
+    for count in 0..5_000 {
+        sender.mesh.send(receiver.id(), numbered(count));
+        if count % 7 == 0 {
+            tokio::task::yield_now().await;
+        }
+    }
+    receiver.sees(|seen| seen.messages.len() == 5_000).await;
+    assert!(receiver.seen.borrow().messages.iter().zip(0..).all(|((_, message), count)| *message == numbered(count)));
 }
 
 #[tokio::test]
