@@ -10,6 +10,7 @@ use bourse_mesh::{Client, JoinToken};
 use nix::sys::signal::Signal;
 
 const DEFAULT_NODES: usize = 200;
+const TIME_TO_START: Duration = Duration::from_secs(30);
 /// Long enough for the connections that joining made to close.
 const SETTLE: Duration = Duration::from_secs(25);
 const IDLE: Duration = Duration::from_secs(10);
@@ -26,6 +27,7 @@ async fn main() -> Result<()> {
     for number in 0..nodes {
         let daemon = cluster.start(&[], "node", &format!("n{number}"), &["--cpu", "1", "--memory", "1GiB"]).await?;
         addresses.push(daemon.mesh_address().await?.to_string());
+        ensure!(began.elapsed() < TIME_TO_START, "only {number} nodes have started; this machine is too busy for more");
     }
     println!("{nodes} nodes started in {:.1?}", began.elapsed());
     for address in &addresses {
