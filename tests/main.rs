@@ -3,6 +3,7 @@
 mod harness;
 
 mod admission;
+mod backup;
 mod conformance;
 mod container;
 mod demo;
@@ -11,8 +12,11 @@ mod dispatcher_acme;
 mod examples;
 mod isolation;
 mod keys;
+mod logs;
 mod market;
 mod process;
+mod secrets;
+mod shipping;
 #[cfg(feature = "vm")]
 mod vm;
 mod what_if;

@@ -1,6 +1,6 @@
 //! What applying a manifest would change.
 
-use bourse_protocol::{App, AppName, AppSpec, Change, Manifest};
+use bourse_protocol::{App, AppName, AppSpec, Change, ContentId, Manifest};
 use derive_more::Display;
 use serde::Serialize;
 use serde_json::Value;
@@ -105,6 +105,9 @@ fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
         }
         // Variables often hold passwords, and this ends up in the logs of deployment jobs.
         _ if path.contains(".env.") || old.is_object() || new.is_object() => found.push(format!("{path}: changed")),
+        _ if new.as_str().is_some_and(|text| ContentId::of(text.as_ref()).is_some()) => {
+            found.push(format!("{path}: new content"))
+        }
         _ => found.push(format!("{path}: {} → {}", show(old), show(new))),
     }
 }

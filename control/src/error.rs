@@ -1,6 +1,7 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
-use bourse_protocol::{AppName, ManifestError, Priority};
+use bourse_protocol::{AppName, ManifestError, Priority, SecretName};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -19,6 +20,20 @@ pub enum Error {
     NoSuchNode(String),
     #[error("`{0}` is not a priority; use a number from {least} to {most}", least = Priority::RANGE.start(), most = Priority::RANGE.end())]
     BadPriority(String),
+    #[error("there is no secret `{name}`; {fix}")]
+    NoSuchSecret { name: SecretName, fix: String },
+    #[error("the secret `{name}` is used by {users}; take it out of the manifest first")]
+    SecretInUse { name: SecretName, users: String },
+    #[error(transparent)]
+    Files(#[from] bourse_store::Error),
+    #[error("cannot ship {}, so nothing was changed: {cause}", what.display())]
+    Unshipped { what: PathBuf, cause: bourse_store::Error },
+    #[error(transparent)]
+    Unwritable(#[from] bourse_protocol::Unwritable),
+    #[error("{}: {why}", folder.display())]
+    Backup { folder: PathBuf, why: String },
+    #[error("only an empty cluster can be restored to, and this one has {0}")]
+    NotEmpty(String),
     #[error("this connection cannot change the cluster, since it has no admin key")]
     ReadOnly,
     #[error("no node can run {app}: {why}")]

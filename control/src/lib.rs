@@ -3,21 +3,29 @@
 //! A [`View`] is built from one survey. Operations read a view and return changes, so all but the waits are pure.
 
 mod apply;
+mod backup;
 mod cluster;
 mod error;
 mod event;
 mod exclusion;
 mod explain;
+mod logs;
 mod priority;
 mod rollout;
+mod secrets;
+mod shipping;
 mod status;
 pub mod words;
 
 pub use apply::*;
+pub use backup::*;
 pub use cluster::*;
 pub use error::*;
 pub use event::*;
 pub use explain::*;
+pub use logs::*;
 pub use priority::*;
 pub use rollout::*;
+pub use secrets::*;
+pub use shipping::*;
 pub use status::*;

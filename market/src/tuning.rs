@@ -18,6 +18,8 @@ const fn secs(seconds: u64) -> Duration {
 pub const LOAD_COST: f64 = 0.1;
 /// The cost of a start, for each core of the smaller party.
 pub const START_COST: f64 = 0.01;
+/// What a start costs beyond that on a node that must first fetch the files.
+pub const FETCH_COST: f64 = 0.005;
 /// The cost of filling a node's memory, for each of its cores. It steers new instances to empty nodes.
 pub const MEMORY_COST: f64 = 0.002;
 /// The least gain worth a trade, for each core of the smaller party.

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_market::ledger::Draft;
+use bourse_market::ledger::{Draft, Ledger};
 use bourse_protocol::{
     Catalogue, Change, Edition, Eviction, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey, Subject, Version,
 };
@@ -116,6 +116,22 @@ impl Client {
     pub async fn secrets(&self) -> Result<Vec<SecretInfo>, Error> {
         let Reply::Secrets(secrets) = self.ask(Request::Secrets).await? else { return Err(irrelevant()) };
         Ok(secrets)
+    }
+
+    /// As [`Ledger::changes`], and so with the values of secrets.
+    pub async fn changes(&self) -> Result<Vec<Change>, Error> {
+        let mut ledger = match &self.0 {
+            Way::Local(mesh) => return Ok(mesh.consult(Ledger::changes)),
+            Way::Remote(remote) => Ledger::new(remote.token.root),
+        };
+        loop {
+            let Reply::Records(page) = self.ask(Request::Pull { have: ledger.digests() }).await? else {
+                return Err(irrelevant());
+            };
+            if ledger.merge(page.records).fresh.is_empty() {
+                return Ok(ledger.changes());
+            }
+        }
     }
 
     /// The member that this client goes through.

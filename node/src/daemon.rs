@@ -10,19 +10,23 @@ use anyhow::{Context, Result, bail};
 use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
 use bourse_mesh::{Event, Mesh, MeshConfig};
 use bourse_protocol::{
-    App, Cores, Grant, InstanceId, Labels, Mib, Moment, Report, Resources, RuntimeKind, mount_label,
+    App, Cores, Grant, InstanceId, LOGS_SERVICE, Labels, Mib, Moment, Report, Resources, RuntimeKind, mount_label,
 };
+use bourse_store::Depot;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep_until};
 use tracing::{info, warn};
 
 use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
+use crate::logs::Logs;
 use crate::runtime::budget::Budget;
 use crate::runtime::container::Containers;
 use crate::runtime::process::Processes;
 use crate::runtime::{Launch, Runtime};
+use crate::supplies::Supplies;
 use crate::{capacity, ports};
 
 const WALL_CLOCK_EVERY: Duration = Duration::from_secs(10);
@@ -69,6 +73,10 @@ pub struct Node {
     runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
     mounts: BTreeMap<String, PathBuf>,
     launches: Launches,
+    depot: Arc<Depot>,
+    logs: Arc<Logs>,
+    /// They answer calls for files and logs, until this is dropped.
+    _services: JoinSet<()>,
     kept: BTreeMap<InstanceId, Kept>,
     instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
     keepers_sender: mpsc::Sender<(InstanceId, InstanceEvent)>,
@@ -79,6 +87,11 @@ impl Node {
         config.check_mounts()?;
         let data_dir = config.mesh.data_dir.clone();
         let (mesh, mesh_events) = Mesh::start(config.mesh).await?;
+        let (depot, depot_work) = Depot::open(mesh.clone(), &data_dir)?;
+        let logs = Arc::new(Logs::open(&data_dir)?);
+        let mut services = JoinSet::new();
+        services.spawn(depot_work);
+        services.spawn(logs.clone().serve(mesh.serve(LOGS_SERVICE)));
         let launches = Launches::open(&data_dir)?;
         let inherited = launches.recover()?;
         let adopted = inherited.iter().map(|launch| launch.grant.memory).sum();
@@ -123,6 +136,9 @@ impl Node {
             runtimes,
             mounts: config.mounts,
             launches,
+            depot,
+            logs,
+            _services: services,
             kept: BTreeMap::new(),
             instance_events,
             keepers_sender,
@@ -141,6 +157,8 @@ impl Node {
     /// Trades for as long as it is polled; it may be cancelled at any point.
     pub async fn trade(&mut self) -> Result<std::convert::Infallible> {
         let mut wall_clock = interval(WALL_CLOCK_EVERY);
+        let mut stock = self.depot.stock();
+        stock.mark_changed();
         loop {
             let due = self.began + self.trader.poll_timeout().min(self.now() + WALL_CLOCK_EVERY).0;
             tokio::select! {
@@ -149,6 +167,7 @@ impl Node {
                     None => bail!("the mesh has stopped"),
                 },
                 Some((instance, event)) = self.instance_events.recv() => self.observe(instance, event),
+                Ok(()) = stock.changed() => self.trader.handle_stock(stock.borrow_and_update().clone()),
                 () = sleep_until(due) => self.trader.handle_timeout(self.now()),
                 _ = wall_clock.tick() => self.trader.handle_wall_clock(self.now(), Timestamp::now()),
             }
@@ -227,12 +246,14 @@ impl Node {
         self.keep(launch, Origin::New)
     }
 
-    fn keep(&mut self, launch: Launch, origin: Origin) -> Result<()> {
+    fn keep(&mut self, mut launch: Launch, origin: Origin) -> Result<()> {
         let kind = launch.app.spec.program.runtime();
         let runtime = self.runtimes.get(&kind).with_context(|| format!("this node has no {kind} runtime"))?.clone();
         let (orders, keepers_orders) = watch::channel(Order::Run(launch.grant));
         self.kept.insert(launch.id, Kept { address: launch.address, orders });
-        tokio::spawn(Keeper { launch, runtime, events: self.keepers_sender.clone() }.run(origin, keepers_orders));
+        let supplies = Supplies::reserve(&self.mesh, &self.depot, &mut launch);
+        let keeper = Keeper { launch, runtime, supplies, logs: self.logs.clone(), events: self.keepers_sender.clone() };
+        tokio::spawn(keeper.run(origin, keepers_orders));
         Ok(())
     }
 }

@@ -12,14 +12,15 @@ use tracing::{info, warn};
 
 use crate::health::{self, Health};
 use crate::launches;
+use crate::logs::Logs;
 use crate::runtime::{Instance, Launch, Observation, Runtime};
+use crate::supplies::Supplies;
 
 const MEASURE_EVERY: Duration = Duration::from_millis(250);
 const QUICKEST_CHECK: Duration = Duration::from_millis(10);
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// How long a ready instance may fail its health check before it is replaced.
 const UNFIT_FOR: Duration = Duration::from_secs(30);
-const LAST_WORDS: usize = 5;
 
 fn start_deadline(runtime: RuntimeKind) -> Duration {
     match runtime {
@@ -46,6 +47,8 @@ pub enum Order {
 pub struct Keeper {
     pub launch: Launch,
     pub runtime: Arc<dyn Runtime>,
+    pub supplies: Supplies,
+    pub logs: Arc<Logs>,
     pub events: mpsc::Sender<(InstanceId, InstanceEvent)>,
 }
 
@@ -53,13 +56,16 @@ impl Keeper {
     /// Its last event is `Ended`, once the instance holds nothing.
     pub async fn run(self, origin: Origin, orders: watch::Receiver<Order>) {
         let (app, id) = (&self.launch.app.name, self.launch.id);
-        let detail = match self.keep(origin, orders).await {
+        self.logs.begin(&self.launch, self.supplies.mask.clone());
+        let outcome = self.keep(origin, orders).await;
+        let last_words = self.logs.end(id).await;
+        let detail = match outcome {
             Ok(()) => {
                 info!(%app, instance = %id, "stopped");
                 "it was stopped".to_owned()
             }
             Err(error) => {
-                let detail = format!("{error:#}{}", self.last_words().await);
+                let detail = self.supplies.mask.text(&format!("{error:#}")) + &last_words;
                 warn!(%app, instance = %id, "failed: {detail}");
                 detail
             }
@@ -71,14 +77,19 @@ impl Keeper {
     }
 
     async fn keep(&self, origin: Origin, orders: watch::Receiver<Order>) -> Result<()> {
+        let launch = self.supplies.locate(&self.launch);
         let mut instance = match origin {
             Origin::New => {
                 launches::save(&self.launch)?;
-                self.runtime.start(&self.launch).await?
+                let mut meanwhile = orders.clone();
+                tokio::select! {
+                    biased;
+                    delivered = self.supplies.deliver(&launch) => delivered?,
+                    _ = meanwhile.wait_for(|order| matches!(order, Order::Stop)) => return Ok(()),
+                }
+                self.runtime.start(&launch).await?
             }
-            Origin::Inherited => {
-                self.runtime.adopt(&self.launch).await?.context("it ended while the daemon was down")?
-            }
+            Origin::Inherited => self.runtime.adopt(&launch).await?.context("it ended while the daemon was down")?,
         };
         let outcome = tokio::select! {
             outcome = self.follow(instance.as_mut(), orders) => outcome,
@@ -155,14 +166,6 @@ impl Keeper {
                 Health::Unfit(_) | Health::Silent => {}
             }
         }
-    }
-
-    async fn last_words(&self) -> String {
-        const LONGEST_LINE: usize = 300;
-        let log = tokio::fs::read(self.launch.log()).await.unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
-        let lines: Vec<&str> = log.lines().rev().filter(|line| !line.trim().is_empty()).take(LAST_WORDS).collect();
-        lines.iter().rev().map(|line| format!("\n{}", &line[..line.floor_char_boundary(LONGEST_LINE)])).collect()
     }
 
     async fn tell(&self, event: InstanceEvent) {

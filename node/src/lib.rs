@@ -7,7 +7,10 @@ mod daemon;
 mod health;
 mod keeper;
 pub mod launches;
+mod logs;
+mod mask;
 mod ports;
 pub mod runtime;
+mod supplies;
 
 pub use daemon::{Node, NodeConfig};

@@ -205,6 +205,9 @@ pub struct VmSpec {
     pub disk: Option<Mib>,
     /// For cloud-init, in a guest with an `image`.
     pub user_data: Option<String>,
+    /// Set through cloud-init, for the services of a guest with an `image`.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
     /// Whether instances are clones of one that was saved as soon as it was healthy.
     #[serde(default)]
     pub resume: bool,

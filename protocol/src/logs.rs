@@ -1,5 +1,7 @@
 //! Asking a node for what its instances wrote.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{AppName, InstanceId};
@@ -14,6 +16,8 @@ pub struct LogQuery {
     pub tail: Option<usize>,
     /// Whether to go on with new lines and new instances.
     pub follow: bool,
+    /// Instances whose lines so far the caller has had.
+    pub seen: BTreeSet<InstanceId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! What the cluster tests share, beyond `bourse_lab`.
 
 pub mod bench;
+mod site;
 
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
@@ -8,6 +9,8 @@ use std::path::Path;
 
 pub use anyhow::{Result, ensure};
 pub use bourse_lab::{Browser, Load, Status, wait_for};
+
+pub use self::site::page;
 
 pub const BOURSE: &str = env!("CARGO_BIN_EXE_bourse");
 

@@ -65,6 +65,26 @@ async fn a_saved_guest_that_is_damaged_is_dropped_for_a_boot() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+#[ignore = "needs the image that examples/guest/build-debian makes, in $DEBIAN_IMAGE"]
+async fn a_debian_guests_services_are_given_its_variables_and_secrets() -> Result<()> {
+    let rig = Rig::new().await?;
+    let image = std::env::var("DEBIAN_IMAGE").context("DEBIAN_IMAGE")?;
+    let manifest = format!(
+        r##"app.wiki = {{ hosts = ["wiki"], memory = "384MiB", vm = {{ image = "{image}", port = 80, env = {{ MODE = "live" }}, user_data = "#!/bin/sh\n(printenv MODE KEY; unset KEY; . /run/bourse.env; printenv KEY) >/var/www/html/env" }} }}"##
+    );
+    let mut launch = rig.launch_of(&manifest, grant(1.0, 384))?;
+    launch.secret_env.0.insert("KEY".to_owned(), "it's\n$é".to_owned());
+    let vm = rig.start(launch).await?;
+    wait_for("its environment", async || {
+        let seen = vm.get("/env").await?;
+        ensure!(seen == "live\nit's\n$é\nit's\n$é\n", "{seen}");
+        Ok(())
+    })
+    .await?;
+    vm.instance.stop().await
+}
+
 /// Also prints the times that `docs/vms.md` gives.
 #[tokio::test]
 #[ignore = "needs the image that examples/guest/build-debian makes, in $DEBIAN_IMAGE"]

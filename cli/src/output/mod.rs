@@ -2,6 +2,7 @@
 
 mod progress;
 pub mod status;
+mod transfer;
 
 use std::io::{self, Write};
 
@@ -9,6 +10,7 @@ use comfy_table::{Cell, CellAlignment, Color, Row, Table, presets};
 use serde::Serialize;
 
 pub use progress::Progress;
+pub use transfer::TransferBar;
 
 /// Unlike `println!`, it does not panic when the reader has gone.
 pub fn print(text: &str) -> io::Result<()> {

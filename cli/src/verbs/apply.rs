@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bourse_control::{Cluster, Error, Plan, Rollout, View, check_placeable, wait};
+use bourse_control::{Cargo, Cluster, Error, Plan, Rollout, View, check_placeable, check_secrets, wait};
 use bourse_protocol::Manifest;
 
 use crate::options::{Contact, Deadline};
-use crate::output::{Progress, plain, print, print_json};
+use crate::output::{Progress, TransferBar, plain, print, print_json};
 
 /// How long a node that has just started may take to appear.
 const JOINING: Duration = Duration::from_secs(3);
@@ -36,8 +36,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let file = || self.file.display().to_string();
-        let manifest = read(&self.file).with_context(file)?;
+        let mut manifest = read(&self.file).with_context(file)?;
+        let cargo = gather(&mut manifest)?;
         let cluster = if self.dry_run { self.contact.observe().await? } else { self.contact.administer().await? };
+        check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?).with_context(file)?;
         let mut before = cluster.view().await?;
         if let Err(unplaceable) = check_placeable(&manifest, &before) {
             if self.detach || self.dry_run {
@@ -51,7 +53,9 @@ impl Args {
         if self.dry_run {
             return Ok(if self.json { print_json(&plan) } else { print(&(describe(&plan) + "Nothing was changed.")) }?);
         }
-        let description = describe(&plan);
+        let bar = TransferBar::start();
+        let shipped = cargo.ship(&cluster, &before.survey.roster, move |source, step| bar.show(source, step)).await?;
+        let description = shipped.iter().map(|line| plain(line) + "\n").collect::<String>() + &describe(&plan);
         if !plan.changes.is_empty() {
             cluster.publish(plan.changes).await?;
         }
@@ -79,6 +83,13 @@ fn read(file: &Path) -> Result<Manifest> {
     let text = String::from_utf8(bytes).context("this is not UTF-8 text; save it as UTF-8")?;
     let file = std::path::absolute(file)?;
     Ok(Manifest::parse(&text, file.parent().unwrap_or(&file))?)
+}
+
+fn gather(manifest: &mut Manifest) -> Result<Cargo> {
+    let bar = TransferBar::start();
+    let cargo = Cargo::gather(manifest, move |source, step| bar.show(source, step))?;
+    cargo.omissions().iter().for_each(|line| eprintln!("{}", plain(line)));
+    Ok(cargo)
 }
 
 async fn await_nodes(cluster: &dyn Cluster, manifest: &Manifest) -> Result<View> {

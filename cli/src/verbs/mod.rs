@@ -1,17 +1,22 @@
 //! A file for each verb, with its arguments and a `run`.
 
 mod apply;
+mod backup;
 mod console;
 mod demo;
 mod dispatcher;
 mod evict;
 mod explain;
+mod export;
 mod forecast;
 mod init;
 mod key;
+mod logs;
 mod node;
 mod priority;
 mod remove;
+mod restore;
+mod secret;
 mod simulate;
 mod status;
 
@@ -26,6 +31,11 @@ pub enum Verb {
     Explain(explain::Args),
     Priority(priority::Args),
     Remove(remove::Args),
+    Logs(logs::Args),
+    Secret(secret::Args),
+    Export(export::Args),
+    Backup(backup::Args),
+    Restore(restore::Args),
     Key(key::Args),
     Evict(evict::Args),
     Simulate(simulate::Args),
@@ -49,6 +59,11 @@ impl Verb {
             Self::Explain(args) => args.run().await,
             Self::Priority(args) => args.run().await,
             Self::Remove(args) => args.run().await,
+            Self::Logs(args) => args.run().await,
+            Self::Secret(args) => args.run().await,
+            Self::Export(args) => args.run().await,
+            Self::Backup(args) => args.run().await,
+            Self::Restore(args) => args.run().await,
             Self::Key(args) => args.run().await,
             Self::Evict(args) => args.run().await,
             Self::Simulate(args) => args.run(),

@@ -3,6 +3,7 @@
 //! Members that have been given the same records agree, in whatever order they came and whatever the clocks said.
 
 mod authority;
+mod contents;
 mod record;
 mod revision;
 mod secrets;
@@ -16,6 +17,7 @@ use bourse_protocol::{
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
+pub use self::contents::contents_in;
 pub use self::record::{Basis, Draft, Edit, Record};
 pub use self::revision::revision;
 pub use self::secrets::users_of;
@@ -109,6 +111,18 @@ impl Ledger {
             Some((subject, latest.record))
         });
         Basis { serial: self.serial, latest: latest.collect() }
+    }
+
+    /// The changes that would give an empty ledger what this one has, but for its keys, evictions and history.
+    pub fn changes(&self) -> Vec<Change> {
+        let sets_something = |change: &&Change| match change {
+            Change::Remove { .. } | Change::SetKey(_) | Change::Evict(_) => false,
+            Change::SetPriority { priority, .. } => priority.is_some(),
+            Change::SetReservations { reservations, .. } => !reservations.is_empty(),
+            Change::SetSecret { value, .. } => value.is_some(),
+            _ => true,
+        };
+        self.topics.keys().filter_map(|subject| self.in_force(subject)).filter(sets_something).cloned().collect()
     }
 
     /// Oldest first.

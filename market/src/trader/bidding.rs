@@ -10,7 +10,7 @@ use rand::RngExt;
 
 use super::Trader;
 use super::book::Claimant;
-use crate::tuning::{BID_HOLD, BID_LIFE, COLD_DISCOUNT, MAX_BIDS, MEMORY_COST, START_COST};
+use crate::tuning::{BID_HOLD, BID_LIFE, COLD_DISCOUNT, FETCH_COST, MAX_BIDS, MEMORY_COST, START_COST};
 use crate::valuation::{Curve, Line, Party, Scale, balance_gain, best_size, fraction, is_worthwhile, load_per_weight};
 
 /// How many lots that need memory to be freed are tried with the knapsack.
@@ -117,7 +117,9 @@ impl Trader {
             standing: tender.standing,
             line,
             memory,
-            start_cost: self.memory_cost(memory.unwrap_or_default(), &outlook),
+            start_cost: memory.map_or(0.0, |memory| {
+                self.memory_cost(memory, &outlook) + self.fetch_cost(&app) * outlook.curve.capacity
+            }),
             // Even a full node gains by taking an application that has none, since it can then sell the load on.
             gain: cover + Party { curve: &outlook.curve, line }.gain(load, scale).max(0.01 * load * line.priority),
         };
@@ -174,7 +176,8 @@ impl Trader {
         let (line, memory) = self.terms_for(app, &lot.quote)?;
         let size = best_size(seller, Party { curve: &outlook.curve, line }, lot.for_sale * per_weight, scale)?;
         let start_cost = memory.map_or(0.0, |memory| {
-            scale.unit * (START_COST * theirs.capacity.min(outlook.curve.capacity) + self.memory_cost(memory, outlook))
+            let per_core = START_COST + self.fetch_cost(app);
+            scale.unit * (per_core * theirs.capacity.min(outlook.curve.capacity) + self.memory_cost(memory, outlook))
         });
         let gain = size.total - start_cost;
         let worthwhile = is_worthwhile(size.value, gain, theirs, outlook.curve.utilisation(), scale.unit);
@@ -188,6 +191,10 @@ impl Trader {
             start_cost,
             gain,
         })
+    }
+
+    fn fetch_cost(&self, app: &App) -> f64 {
+        if app.spec.contents().is_subset(&self.stock) { 0.0 } else { FETCH_COST }
     }
 
     /// The cost of filling `extra` more of the node's memory, in units of the lowest priority.

@@ -17,10 +17,11 @@ mod selling;
 mod sizing;
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Grant, InstanceId, MemberId, Message, Moment, Reason, Roster, RuntimeKind,
+    App, AppName, Catalogue, ContentId, Grant, InstanceId, MemberId, Message, Moment, Reason, Roster, RuntimeKind,
 };
 use jiff::Timestamp;
 
@@ -50,6 +51,8 @@ pub struct Trader {
     selling: Selling,
     /// How many standard cores one of this node's is worth.
     speed: f64,
+    /// The shipped files that the node has.
+    stock: BTreeSet<ContentId>,
     started: Moment,
     /// Until the catalogue is known, nothing can be said to be missing from it.
     has_catalogue: bool,
@@ -70,6 +73,7 @@ impl Trader {
             purchases: Vec::new(),
             selling: Selling::default(),
             speed: 1.0,
+            stock: BTreeSet::new(),
             started: now,
             has_catalogue: false,
             stuck_runtimes: Vec::new(),
@@ -99,6 +103,11 @@ impl Trader {
     /// Tells which runtimes do not answer. Their instances keep their shares, but the node bids for no more.
     pub fn handle_stuck_runtimes(&mut self, stuck: Vec<RuntimeKind>) {
         self.stuck_runtimes = stuck;
+    }
+
+    /// Tells which shipped files the node has, and so could start from at once.
+    pub fn handle_stock(&mut self, stock: BTreeSet<ContentId>) {
+        self.stock = stock;
     }
 
     pub fn handle_roster(&mut self, now: Moment, roster: Arc<Roster>) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bourse_protocol::{Cause, Mib, Revision};
+use bourse_protocol::{Cause, ContentId, Digest, Mib, Revision};
 
 use crate::rig::{Rig, app, name};
 
@@ -33,6 +33,19 @@ fn a_cluster_with_no_dispatcher_keeps_minimums_and_removes() {
 
     rig.remove("shop");
     rig.within(0.5, |rig| rig.instances("shop").is_empty());
+}
+
+#[test]
+fn of_equal_nodes_the_one_that_has_the_files_wins() {
+    let files = ContentId(Digest::default());
+    for stocked in 0..5 {
+        let mut rig = Rig::new(&[(1.0, 1000); 5]);
+        rig.nodes[stocked].trader.handle_stock([files].into());
+        let mut shop = app("shop", 1.0, 100);
+        shop.spec.files = Some(files.to_source());
+        rig.apply(shop);
+        rig.within(4.0, |rig| rig.holders("shop") == [stocked]);
+    }
 }
 
 #[test]

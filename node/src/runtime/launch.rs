@@ -9,6 +9,8 @@ use std::sync::Arc;
 use bourse_protocol::{App, Grant, InstanceId};
 use serde::{Deserialize, Serialize};
 
+use crate::mask::Mask;
+
 /// All that a runtime needs to start an instance, or to find it again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
@@ -23,7 +25,7 @@ pub struct Launch {
     pub files: Option<PathBuf>,
     /// Where this node has each shared storage that the application names.
     pub mounts: BTreeMap<String, PathBuf>,
-    /// Needed only to start, so an adopted instance has none.
+    /// Never stored, so an adopted instance has the values that are set now.
     #[serde(skip)]
     pub secret_env: SecretEnv,
 }
@@ -42,6 +44,12 @@ impl Launch {
 /// Environment values that the node neither stores nor prints. They override the manifest's.
 #[derive(Clone, Default)]
 pub struct SecretEnv(pub BTreeMap<String, String>);
+
+impl SecretEnv {
+    pub(crate) fn mask(&self) -> Mask {
+        Mask::new(self.0.values().map(String::as_str))
+    }
+}
 
 impl fmt::Debug for SecretEnv {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

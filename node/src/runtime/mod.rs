@@ -5,7 +5,7 @@ mod cgroup;
 pub mod container;
 mod environment;
 mod launch;
-mod log;
+pub(crate) mod log;
 pub mod process;
 #[cfg(feature = "vm")]
 pub mod vm;

@@ -11,6 +11,7 @@ mod storage;
 mod supplies;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,6 +22,7 @@ pub use error::ManifestError;
 use error::Mistake;
 use reader::Table;
 use routes::Claims;
+pub use write::Unwritable;
 
 use crate::{AppName, AppSpec, Catalogue};
 

@@ -19,12 +19,12 @@ const RUNTIMES: &[Runtime] = &[
     Runtime { name: "process", keys: &["command", "env", "files", "include", "user", "mounts"], read: process },
     Runtime {
         name: "container",
-        keys: &["image", "port", "command", "env", "user", "mounts", "scratch"],
+        keys: &["image", "port", "command", "env", "files", "include", "user", "mounts", "scratch"],
         read: container,
     },
     Runtime {
         name: "vm",
-        keys: &["image", "kernel", "initrd", "cmdline", "port", "disk", "user_data", "resume"],
+        keys: &["image", "kernel", "initrd", "cmdline", "port", "disk", "user_data", "env", "resume"],
         read: vm,
     },
 ];
@@ -133,7 +133,7 @@ fn vm(table: &Table, folder: &Path) -> Result<Program> {
     if let (None, Some(stray)) = (&kernel, table.get("initrd").or(table.get("cmdline"))) {
         return Err(stray.wrong_key(format!("`{}` needs a `kernel`", stray.key()), "add one, or remove this"));
     }
-    if let (None, Some(stray)) = (&image, table.get("disk").or(table.get("user_data"))) {
+    if let (None, Some(stray)) = (&image, table.get("disk").or(table.get("user_data")).or(table.get("env"))) {
         return Err(stray.wrong_key(format!("`{}` needs an `image`", stray.key()), "add one, or remove this"));
     }
     Ok(Program::Vm(VmSpec {
@@ -144,6 +144,7 @@ fn vm(table: &Table, folder: &Path) -> Result<Program> {
         port: table.require("port", "80")?.whole(1..=u16::MAX)?,
         disk: table.read("disk", Value::memory)?,
         user_data: table.read("user_data", user_data)?,
+        env: table.read("env", env)?.unwrap_or_default(),
         resume: table.read("resume", Value::flag)?.unwrap_or_default(),
     }))
 }

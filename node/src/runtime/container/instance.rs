@@ -1,6 +1,5 @@
 //! One container that this node started.
 
-use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -60,7 +59,8 @@ impl Container {
     /// A followed log can end before the engine has written the last lines.
     async fn finish_log(&mut self) {
         self.scribe.abort();
-        let _ = timeout(LAST_WORDS, copy_output(self.engine.clone(), self.id.clone(), self.launch.log(), false)).await;
+        let _ =
+            timeout(LAST_WORDS, copy_output(self.engine.clone(), self.id.clone(), self.launch.clone(), false)).await;
     }
 
     fn ending(&self, state: &ContainerState) -> Ending {
@@ -113,14 +113,14 @@ impl Instance for Container {
 }
 
 fn follow_output(engine: &Engine, id: &str, launch: &Launch) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(copy_output(engine.clone(), id.to_owned(), launch.log(), true)))
+    AbortOnDropHandle::new(tokio::spawn(copy_output(engine.clone(), id.to_owned(), launch.clone(), true)))
 }
 
 /// The engine holds the output while no daemon runs, so the copy is made anew from what it has.
-async fn copy_output(engine: Engine, id: String, path: PathBuf, follow: bool) {
+async fn copy_output(engine: Engine, id: String, launch: Launch, follow: bool) {
     let mut output = pin!(engine.output(&id, follow));
     let mut log = None;
     while let Some(Ok(piece)) = output.next().await {
-        log.get_or_insert_with(|| Log::anew(&path)).append(piece.as_ref());
+        log.get_or_insert_with(|| Log::anew(&launch.log(), launch.secret_env.mask())).append(piece.as_ref());
     }
 }

@@ -74,8 +74,8 @@ impl Launcher {
 
     /// Returns a key that differs between any two guests that could not stand in for one another.
     fn furnish(&self, connect: &Connect) -> Result<String> {
-        let Launch { id, app, .. } = &self.launch;
-        let files = self.store.furnish(*id, app, &self.vm)?;
+        let app = &self.launch.app;
+        let files = self.store.furnish(&self.launch, &self.vm)?;
         let versions = (connect.get_lib_version()?, connect.get_hyp_version()?);
         let limits = (app.spec.max_memory, app.spec.max_cpu);
         Ok(format!("{:?}", (&app.name, app.revision, &self.vm, files, limits, self.host, versions)))

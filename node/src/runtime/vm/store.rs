@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use bourse_protocol::{App, InstanceId, VmSpec};
+use bourse_protocol::{InstanceId, VmSpec};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::{overlay, seed};
+use crate::runtime::Launch;
 
 pub const KERNEL: &str = "kernel";
 pub const INITRD: &str = "initrd";
@@ -48,9 +49,9 @@ impl Store {
     }
 
     /// Gives an instance a new folder with all that it boots from. Returns the versions of the manifest's files.
-    pub fn furnish(&self, instance: InstanceId, app: &App, vm: &VmSpec) -> Result<Vec<String>> {
-        self.clear(instance)?;
-        let folder = self.folder(instance);
+    pub fn furnish(&self, launch: &Launch, vm: &VmSpec) -> Result<Vec<String>> {
+        self.clear(launch.id)?;
+        let folder = self.folder(launch.id);
         fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
         if let Some(image) = &vm.image {
@@ -65,7 +66,7 @@ impl Store {
         }
         if vm.image.is_some() {
             overlay::create(&folder, vm.disk)?;
-            seed::write(private_file(&folder.join(SEED))?, app, vm).context("cannot write cloud-init's seed")?;
+            seed::write(private_file(&folder.join(SEED))?, launch, vm).context("cannot write cloud-init's seed")?;
         }
         self.collect().context("cannot tidy the cache of images")?;
         Ok(versions)
@@ -157,14 +158,16 @@ fn remove(dir: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use bourse_protocol::{AppSpec, Mib, Program, Revision};
+    use bourse_protocol::{App, AppSpec, Cores, Grant, Mib, Program, Revision};
 
     use super::*;
 
     fn furnish(store: &Store, instance: u64, kernel: &Path) -> PathBuf {
         let vm = VmSpec { kernel: Some(kernel.into()), ..VmSpec::default() };
         let app = App::new("shop".parse().unwrap(), Revision(1), AppSpec::new(Mib(64), Program::Vm(vm.clone())));
-        store.furnish(InstanceId(instance), &app, &vm).unwrap();
+        let grant = Grant { cpu: Cores(1.0), cpu_weight: 1, memory: Mib(64) };
+        let launch = Launch::new(InstanceId(instance), app.into(), grant, ([127, 0, 0, 1], 1).into(), PathBuf::new());
+        store.furnish(&launch, &vm).unwrap();
         store.folder(InstanceId(instance)).join(KERNEL)
     }
 

@@ -60,14 +60,14 @@ pub(super) struct Brief {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let mut launch = crate::launches::load(&self.dir)?;
+        let secret = |(name, value): (OsString, OsString)| {
+            Some((name.to_str()?.strip_prefix(SECRET)?.to_owned(), value.into_string().ok()?))
+        };
+        launch.secret_env.0.extend(env::vars_os().filter_map(secret));
         match self.stage {
             Stage::Supervise => supervise::run(&launch, command(Path::new(OWN_BINARY), "enter", &self.dir)).await,
             Stage::Enter => {
                 let Brief { cgroups, sandbox } = serde_json::from_str(&env::var(BRIEF)?)?;
-                let secret = |(name, value): (OsString, OsString)| {
-                    Some((name.to_str()?.strip_prefix(SECRET)?.to_owned(), value.into_string().ok()?))
-                };
-                launch.secret_env.0.extend(env::vars_os().filter_map(secret));
                 match enter::run(&launch, &cgroups, &sandbox)? {}
             }
         }

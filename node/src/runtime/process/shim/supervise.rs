@@ -27,8 +27,8 @@ pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
     enter.process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let application = Pid::from_raw(enter.spawn()?.id().cast_signed());
     drop(enter);
-    let log = launch.log();
-    let recorder = thread::spawn(move || log::record(output, &log));
+    let (log, mask) = (launch.log(), launch.secret_env.mask());
+    let recorder = thread::spawn(move || log::record(output, &log, mask));
 
     tokio::select! {
         how = ending_of(application, &mut child_ended) => eprintln!("{}", serde_json::to_string(&how)?),

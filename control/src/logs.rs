@@ -1,0 +1,119 @@
+//! Gathering an application's output from every node.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bourse_mesh::{Client, Error as MeshError, Survey, within};
+use bourse_protocol::{AppName, InstanceId, LOGS_SERVICE, LogQuery, LogReply, Member, MemberId, Report};
+use futures::stream::{self, FuturesUnordered, StreamExt};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use crate::Result;
+
+/// The most nodes that are asked at once. In a larger cluster, only those that have the application are followed.
+const BREADTH: usize = 32;
+const LOOK_FOR_NODES_EVERY: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Serialize)]
+pub struct LogLine {
+    pub node: String,
+    pub instance: InstanceId,
+    /// Whether the instance had ended by the time that it was asked for.
+    pub ended: bool,
+    /// As the application wrote it, less secrets: it may hold control characters.
+    pub text: String,
+}
+
+#[derive(Debug)]
+pub enum LogEvent {
+    /// Of one instance, in order.
+    Lines(Vec<LogLine>),
+    /// A node's lines may be missing.
+    Unheard { node: String, why: String },
+}
+
+/// Sends `events` the last `tail` lines of each of `app`'s instances. If it is to `follow`, it never returns: drop it.
+pub async fn logs(
+    client: &Client,
+    app: &AppName,
+    tail: Option<usize>,
+    follow: bool,
+    events: mpsc::Sender<LogEvent>,
+) -> Result<()> {
+    let survey = client.survey().await?;
+    let query = |follow, tail, seen| LogQuery { app: app.clone(), tail, follow, seen };
+    let to_follow = |survey: &Survey| {
+        let small = survey.roster.nodes().len() <= BREADTH;
+        nodes(survey).filter(|node| follow && (small || is_involved(survey, node.id, app))).collect::<Vec<_>>()
+    };
+    let mut wanted = to_follow(&survey);
+    let others: Vec<_> = nodes(&survey).filter(|node| !wanted.contains(node)).collect();
+    let once = stream::iter(others).map(|node| read(client, node, query(false, tail, BTreeSet::new()), &events));
+    let shown: Vec<_> = once.buffer_unordered(BREADTH).collect().await;
+    if !follow {
+        return Ok(());
+    }
+
+    let mut seen: BTreeSet<_> = shown.into_iter().flat_map(|(_, instances)| instances).collect();
+    let (mut followed, mut readers) = (BTreeSet::new(), FuturesUnordered::new());
+    let mut tail = tail;
+    loop {
+        let fresh = wanted.drain(..).filter(|node| followed.insert(node.id));
+        readers.extend(fresh.map(|node| read(client, node, query(true, tail, seen.clone()), &events)));
+        tail = None;
+        let mut look = std::pin::pin!(async {
+            sleep(LOOK_FOR_NODES_EVERY).await;
+            client.survey().await
+        });
+        wanted = loop {
+            tokio::select! {
+                Some((node, instances)) = readers.next() => {
+                    followed.remove(&node);
+                    seen.extend(instances);
+                }
+                survey = &mut look => break survey.as_ref().map(to_follow).unwrap_or_default(),
+            }
+        };
+    }
+}
+
+fn nodes(survey: &Survey) -> impl Iterator<Item = Member> {
+    survey.roster.nodes().iter().filter_map(|&node| survey.roster.get(node).cloned())
+}
+
+fn is_involved(survey: &Survey, node: MemberId, app: &AppName) -> bool {
+    let Some(Report::Node(report)) = survey.reports.get(&node) else { return false };
+    report.instances.iter().any(|instance| instance.app == *app) || report.obstacles.iter().any(|it| it.app == *app)
+}
+
+/// Returns the instances whose lines it passed on.
+async fn read(
+    client: &Client,
+    node: Member,
+    query: LogQuery,
+    events: &mpsc::Sender<LogEvent>,
+) -> (MemberId, BTreeSet<InstanceId>) {
+    let mut shown = BTreeSet::new();
+    let relay = async {
+        let mut channel = client.call(node.id, LOGS_SERVICE).await?;
+        channel.send(&query).await.map_err(MeshError::Connection)?;
+        loop {
+            match within(PATIENCE, channel.receive()).await.map_err(MeshError::Connection)? {
+                LogReply::Lines { instance, ended, lines } => {
+                    shown.insert(instance);
+                    let line = |text| LogLine { node: node.name.clone(), instance, ended, text };
+                    _ = events.send(LogEvent::Lines(lines.into_iter().map(line).collect())).await;
+                }
+                LogReply::CaughtUp if query.follow => {}
+                LogReply::CaughtUp => return Ok::<_, MeshError>(()),
+            }
+        }
+    };
+    if let Err(error) = relay.await {
+        _ = events.send(LogEvent::Unheard { node: node.name, why: error.to_string() }).await;
+    }
+    (node.id, shown)
+}

@@ -1,0 +1,60 @@
+//! What an instance is given from the cluster's stores: its files and its secrets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use bourse_mesh::Mesh;
+use bourse_protocol::ContentId;
+use bourse_store::{Depot, Lease};
+
+use crate::mask::Mask;
+use crate::runtime::Launch;
+
+/// One instance's files, which are not collected while this lasts.
+pub struct Supplies {
+    depot: Arc<Depot>,
+    leases: BTreeMap<ContentId, Lease>,
+    /// Of all the values that its secrets have had: it may have been started with an earlier one.
+    pub mask: Mask,
+}
+
+impl Supplies {
+    /// Gives `launch` its secrets, and the place where its files will be.
+    pub fn reserve(mesh: &Mesh, depot: &Arc<Depot>, launch: &mut Launch) -> Self {
+        let spec = &launch.app.spec;
+        let leases: BTreeMap<_, _> = spec.contents().into_iter().map(|id| (id, depot.lease(id))).collect();
+        launch.files = spec.files.as_deref().and_then(ContentId::of).map(|id| leases[&id].folder());
+        let mut values = Vec::new();
+        mesh.consult(|ledger| {
+            for (variable, name) in &spec.secrets {
+                launch.secret_env.0.extend(ledger.secret(name).map(|value| (variable.clone(), value.expose().into())));
+                values.extend(ledger.values_of(name));
+            }
+        });
+        Self { depot: depot.clone(), leases, mask: Mask::new(values.iter().map(|value| value.expose())) }
+    }
+
+    /// Returns once `launch` lacks nothing.
+    pub async fn deliver(&self, launch: &Launch) -> Result<()> {
+        let mut secrets = launch.app.spec.secrets.iter();
+        if let Some((_, name)) = secrets.find(|(variable, _)| !launch.secret_env.0.contains_key(*variable)) {
+            bail!("its secret `{name}` is not set; set it with `bourse secret set {name}`");
+        }
+        for lease in self.leases.values() {
+            self.depot.obtain(lease).await.context("cannot fetch its files")?;
+        }
+        Ok(())
+    }
+
+    /// `launch` as a runtime takes it: with each image named by its path on this node.
+    pub fn locate(&self, launch: &Launch) -> Launch {
+        let mut launch = launch.clone();
+        for image in Arc::make_mut(&mut launch.app).spec.program.images_mut() {
+            if let Some(id) = ContentId::of(image) {
+                *image = self.leases[&id].file();
+            }
+        }
+        launch
+    }
+}
