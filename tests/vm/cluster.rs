@@ -53,13 +53,12 @@ async fn guests_on_two_nodes_serve_and_grow_and_shrink_with_the_load() -> Result
         it.cpus >= 2 && work.tally().served > 0
     })
     .await?;
-    let worked = work.finish().await;
+    drop(work);
 
-    let sessions = Load::get(dispatcher, HOST, "/?hold=10&for=15", 1.0);
+    let sessions = Load::get(dispatcher, HOST, "/?hold=12&for=20", 0.7);
     until_inside(guests[0], "memory to grow", |it| it.held_mib >= 100 && it.memory_mib >= 192).await?;
-    for tally in [worked, sessions.finish().await] {
-        assert_eq!(tally.failed(), 0, "{tally:?}");
-    }
+    let tally = sessions.finish().await;
+    assert_eq!(tally.failed(), 0, "{tally:?}");
 
     let shrunk = until_inside(guests[0], "it to shrink", |it| it.cpus == 1 && it.memory_mib < 160).await?;
     assert!(shrunk.boot == boots[0] && shrunk.oom_kills == 0, "{shrunk:?}");

@@ -1,6 +1,7 @@
 //! Guests outlast trouble with libvirtd, and failures leave nothing behind.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::Context;
 use bourse_node::runtime::Runtime;
@@ -28,6 +29,20 @@ async fn a_guest_outlives_a_libvirtd_that_hangs_and_restarts() -> Result<()> {
     vm.instance.stop().await?;
     assert_eq!(rig.traces(&vm.launch).await?, "");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_burst_of_connections_waits_for_a_guest_instead_of_being_dropped() -> Result<()> {
+    let rig = Rig::new().await?;
+    let launch = rig.launch("")?;
+    let _instance = rig.runtime.start(&launch).await?;
+    wait_for("a deep backlog", async || {
+        let ss = Command::new("ss").args(["--no-header", "-ltn", "src", &launch.address.to_string()]).output()?;
+        let listener = String::from_utf8(ss.stdout)?;
+        ensure!(listener.split_whitespace().nth(2).context("no listener")?.parse::<u32>()? >= 128, listener);
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

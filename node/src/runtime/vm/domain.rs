@@ -18,7 +18,7 @@ use super::store::{DISK, INITRD, KERNEL, SEED};
 const STATISTICS_PERIOD: Duration = Duration::from_secs(1);
 
 /// Domains are only ever found by this, so Bourse cannot touch one that it did not start.
-fn uuid(instance: InstanceId) -> String {
+pub fn uuid(instance: InstanceId) -> String {
     let id = instance.to_string();
     format!("b0c45e00-76d1-8a3f-{}-{}", &id[..4], &id[4..])
 }

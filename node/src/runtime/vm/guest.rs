@@ -13,10 +13,10 @@ use virt::sys;
 
 use super::balloon::{Balloon, Reading};
 use super::cpu::{self, Allowance, CpuLimits};
-use super::domain;
 use super::host::Host;
 use super::link::Link;
 use super::store::Store;
+use super::{backlog, domain};
 use crate::runtime::{Ending, GRACE, Instance, Launch, Observation};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -41,8 +41,14 @@ impl Guest {
         let spec = &launch.app.spec;
         let (allowance, allowances) = watch::channel(Allowance { grant: launch.grant, ceiling: Cores(f64::MAX) });
         tokio::spawn(cpu::follow(link.another(), launch.id, CpuLimits::new(host, spec), allowances));
+        let (id, address) = (launch.id, launch.address);
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = backlog::deepen(id, address) {
+                warn!(instance = %id, "bursts of connections to it may be delayed: {error:#}");
+            }
+        });
         Self {
-            id: launch.id,
+            id,
             link,
             store: store.clone(),
             overhead: host.overhead(),

@@ -1,5 +1,6 @@
 //! The `vm` runtime: a transient libvirt domain for each instance, resized while it runs.
 
+mod backlog;
 mod balloon;
 mod cpu;
 mod domain;

@@ -16,6 +16,8 @@ for pair in $QUERY_STRING; do
 done
 
 unset IFS
+# An overloaded guest should still accept connections and tell its size.
+[ $((spin + burn)) = 0 ] || renice -n 19 -p $$
 while [ "$spin" -gt 0 ]; do
     spin=$((spin - 1))
 done
