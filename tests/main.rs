@@ -4,7 +4,10 @@ mod harness;
 
 mod admission;
 mod backup;
+mod cli;
 mod conformance;
+mod console;
+mod console_browser;
 mod container;
 mod demo;
 mod dispatcher;

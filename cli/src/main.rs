@@ -1,6 +1,7 @@
 //! The `bourse` command.
 
 mod demo;
+mod doctor;
 mod exit;
 mod input;
 mod options;

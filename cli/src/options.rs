@@ -105,3 +105,8 @@ pub async fn resolve(address: &str) -> Result<SocketAddr> {
     let hint = || format!("`{address}` is not an address; write it as host:port");
     tokio::net::lookup_host(address).await.with_context(hint)?.next().with_context(hint)
 }
+
+pub async fn resolve_if_given(address: Option<String>) -> Result<Option<SocketAddr>> {
+    let Some(address) = address else { return Ok(None) };
+    resolve(&address).await.map(Some)
+}

@@ -84,7 +84,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 // The answer to a form that failed has an address that cannot be fetched again.
-if (document.querySelector("main[data-live]") && !location.pathname.match(/^\/apps\/[^/]+\/./)) {
+if (document.querySelector("main[data-live]") && !/^\/apps\/[^/]+\/./.test(location.pathname)) {
   timer = setTimeout(refresh, PERIOD_MS);
   document.addEventListener("visibilitychange", refresh);
 }

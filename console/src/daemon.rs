@@ -37,7 +37,7 @@ pub async fn run(config: Config, ending: impl Future<Output = ()>) -> Result<()>
         let console = Console::open(&data_dir, Arc::new(Connection { client: mesh.client(), key })).await?;
         let address = listener.local_addr()?;
         info!("serving the console on {address}");
-        info!("open {}://{address}/", if tls.is_some() { "https" } else { "http" });
+        info!("browse to {}://{address}/", if tls.is_some() { "https" } else { "http" });
         tokio::select! {
             never = server::serve(listener, tls, console.router()) => never,
             never = console.watch() => never,

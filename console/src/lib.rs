@@ -9,6 +9,7 @@ mod delegation;
 mod failure;
 mod history;
 mod journal;
+mod metrics;
 mod pages;
 mod server;
 mod tls;
@@ -47,7 +48,7 @@ impl Console {
     }
 
     pub fn router(self: &Arc<Self>) -> Router {
-        let private = pages::private().merge(api::routes());
+        let private = pages::private().merge(api::routes()).merge(metrics::routes());
         private
             .layer(middleware::from_fn_with_state(self.clone(), access::require_login))
             .merge(pages::public())

@@ -38,6 +38,8 @@ pub enum Error {
     ReadOnly,
     #[error("no node can run {app}: {why}")]
     Unplaceable { app: AppName, why: String },
+    #[error("cannot reserve that for {app}: {why}")]
+    CannotReserve { app: AppName, why: String },
     #[error("{app} failed to start on {node}: {detail}")]
     Failed { app: AppName, node: String, detail: String },
     #[error("someone else changed or removed {0} meanwhile")]

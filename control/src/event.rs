@@ -38,6 +38,10 @@ impl From<Edition> for Event {
             _ => true,
         });
         let (apps, mut deeds): (Vec<_>, Vec<_>) = told.map(deed).unzip();
+        if changes.iter().all(|change| matches!(change, Change::Apply { .. })) {
+            let names: Vec<_> = apps.iter().flatten().map(|app| app.as_str()).collect();
+            deeds = vec![format!("applied {}", words::list(&names))];
+        }
         deeds.extend((more > 0).then(|| format!("made {}", words::count(more, "more change"))));
         let app = apps.first().copied().flatten().filter(|first| apps.iter().all(|app| *app == Some(first))).cloned();
         Self { app, author: Some(author.clone()), ..Self::new(at, format!("{author} {}", deeds.join(", "))) }

@@ -2,25 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use bourse_market::{Exclusion, footprint};
 use bourse_protocol::{AppSpec, NodeReport};
 
 use crate::{Finding, View};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Exclusion<'a> {
-    Runtime,
-    Label(&'a str, &'a str),
-    Memory,
-}
-
 fn exclusion<'a>(spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> {
-    let Some(runtime) = node.runtimes.iter().find(|runtime| runtime.kind == spec.program.runtime()) else {
-        return Some(Exclusion::Runtime);
-    };
-    match spec.requires.iter().find(|(key, value)| node.labels.get(*key) != Some(value)) {
-        Some((key, value)) => Some(Exclusion::Label(key, value)),
-        None => (node.capacity.memory < spec.memory + runtime.overhead).then_some(Exclusion::Memory),
-    }
+    footprint(spec, &node.runtimes, &node.labels, node.capacity.memory).err()
 }
 
 impl View {

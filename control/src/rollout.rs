@@ -87,7 +87,7 @@ fn instances_pending(app: &AppStatus, fresh: usize, needed: usize) -> Option<Str
 fn is_current(route: &DemandReport, app: &App, status: &AppStatus, fresh: &[InstanceId], needed: usize) -> bool {
     // Sessions that are pinned to an older instance may keep it in the route for a long time.
     let stale = |instance: &InstanceStatus| instance.revision != app.revision && route.targets.contains(&instance.id);
-    route.revision == app.revision
+    (route.revision, route.routing) == (app.revision, app.spec.routing())
         && fresh.iter().filter(|id| route.targets.contains(id)).count() >= needed
         && (app.spec.sticky || !status.instances.iter().any(stale))
 }

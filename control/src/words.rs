@@ -1,6 +1,6 @@
 //! Figures and reasons in plain words, the same in the terminal and on a page.
 
-use bourse_protocol::{Cause, MemberId, Reason, Reservation, Roster, Worth};
+use bourse_protocol::{Cause, Cores, MemberId, Reason, Reservation, Roster, Worth};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -71,10 +71,17 @@ pub fn worth(worth: Worth) -> String {
     }
 }
 
+/// In this machine's time zone.
+pub fn time(at: Timestamp) -> String {
+    at.to_zoned_datetime(TimeZone::system()).strftime("%F %R %Z").to_string()
+}
+
+pub fn capacity(cpu: Cores, instances: u32) -> String {
+    format!("{} and {}", cores(cpu.0), count(instances as usize, "instance"))
+}
+
 pub fn reservation(booked: &Reservation) -> String {
-    let local = |at: Timestamp| at.to_zoned_datetime(TimeZone::system()).strftime("%F %R %Z").to_string();
-    let instances = count(booked.instances as usize, "instance");
-    format!("{} and {instances}, from {} until {}", cores(booked.cpu.0), local(booked.from), local(booked.until))
+    format!("{}, from {} until {}", capacity(booked.cpu, booked.instances), time(booked.from), time(booked.until))
 }
 
 pub(crate) fn member(roster: &Roster, id: MemberId) -> String {

@@ -1,15 +1,9 @@
 //! Metrics for Prometheus, on an address of their own.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use http::{Response, header};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -17,15 +11,9 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 
 use crate::Routes;
 use crate::routing::Totals;
-
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const MAX_SCRAPERS: usize = 16;
-const SCRAPE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What workers count that belongs to no application.
 #[derive(Default)]
@@ -93,29 +81,4 @@ fn family<M: EncodeMetric + prometheus_client::metrics::TypedMetric>(
 ) -> fmt::Result {
     let mut family = encoder.encode_descriptor(name, help, None, M::TYPE)?;
     apps.iter().try_for_each(|app| metric(app).encode(family.encode_family(&[("app", app.app.as_str())])?))
-}
-
-/// Answers on any path.
-pub async fn serve(listener: TcpListener, registry: Registry) {
-    let registry = Arc::new(registry);
-    let mut scrapers = JoinSet::new();
-    loop {
-        if scrapers.len() >= MAX_SCRAPERS {
-            scrapers.join_next().await;
-        }
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let registry = registry.clone();
-        let service = service_fn(move |_| {
-            let mut text = String::new();
-            prometheus_client::encoding::text::encode(&mut text, &registry).expect("writing to a string");
-            let mut response = Response::new(text);
-            response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(CONTENT_TYPE));
-            async { Ok::<_, Infallible>(response) }
-        });
-        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        scrapers.spawn(tokio::time::timeout(SCRAPE_DEADLINE, connection));
-    }
 }

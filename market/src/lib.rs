@@ -3,6 +3,7 @@
 //! Inputs are `handle_*` and take the time; outputs are `poll_*`. The daemons and the simulator run the same code.
 
 mod context;
+mod fit;
 mod forecast;
 pub mod ledger;
 pub mod membership;
@@ -14,6 +15,7 @@ mod trader;
 mod tuning;
 mod valuation;
 
+pub use fit::*;
 pub use forecast::*;
 pub use minimum::*;
 pub use router::*;

@@ -22,6 +22,7 @@ use tracing::{info, warn};
 use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
 use crate::logs::Logs;
+use crate::metrics::Metrics;
 use crate::runtime::budget::Budget;
 use crate::runtime::container::Containers;
 use crate::runtime::process::Processes;
@@ -30,6 +31,7 @@ use crate::supplies::Supplies;
 use crate::{capacity, ports};
 
 const WALL_CLOCK_EVERY: Duration = Duration::from_secs(10);
+const METRICS_EVERY: Duration = Duration::from_secs(2);
 const PENDING_EVENTS: usize = 1024;
 
 pub struct NodeConfig {
@@ -42,6 +44,8 @@ pub struct NodeConfig {
     pub mounts: BTreeMap<String, PathBuf>,
     /// The folder of the cluster's keys, which instances must not read.
     pub home: PathBuf,
+    /// Where Prometheus can read its metrics.
+    pub metrics: Option<SocketAddr>,
     /// Offered beside `process`, and `container` where an engine answers.
     pub runtimes: Vec<Arc<dyn Runtime>>,
 }
@@ -77,6 +81,7 @@ pub struct Node {
     logs: Arc<Logs>,
     /// They answer calls for files and logs, until this is dropped.
     _services: JoinSet<()>,
+    metrics: Option<Metrics>,
     kept: BTreeMap<InstanceId, Kept>,
     instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
     keepers_sender: mpsc::Sender<(InstanceId, InstanceEvent)>,
@@ -92,6 +97,10 @@ impl Node {
         let mut services = JoinSet::new();
         services.spawn(depot_work);
         services.spawn(logs.clone().serve(mesh.serve(LOGS_SERVICE)));
+        let metrics = match config.metrics {
+            Some(address) => Some(Metrics::serve(address).await?),
+            None => None,
+        };
         let launches = Launches::open(&data_dir)?;
         let inherited = launches.recover()?;
         let adopted = inherited.iter().map(|launch| launch.grant.memory).sum();
@@ -139,6 +148,7 @@ impl Node {
             depot,
             logs,
             _services: services,
+            metrics,
             kept: BTreeMap::new(),
             instance_events,
             keepers_sender,
@@ -159,6 +169,7 @@ impl Node {
         let mut wall_clock = interval(WALL_CLOCK_EVERY);
         let mut stock = self.depot.stock();
         stock.mark_changed();
+        let mut metrics_due = interval(METRICS_EVERY);
         loop {
             let due = self.began + self.trader.poll_timeout().min(self.now() + WALL_CLOCK_EVERY).0;
             tokio::select! {
@@ -169,6 +180,7 @@ impl Node {
                 Some((instance, event)) = self.instance_events.recv() => self.observe(instance, event),
                 Ok(()) = stock.changed() => self.trader.handle_stock(stock.borrow_and_update().clone()),
                 () = sleep_until(due) => self.trader.handle_timeout(self.now()),
+                _ = metrics_due.tick(), if self.metrics.is_some() => self.update_metrics(),
                 _ = wall_clock.tick() => self.trader.handle_wall_clock(self.now(), Timestamp::now()),
             }
             while let Some(action) = self.trader.poll_action() {
@@ -185,6 +197,12 @@ impl Node {
         }
         drop(self.keepers_sender);
         while self.instance_events.recv().await.is_some() {}
+    }
+
+    fn update_metrics(&self) {
+        if let Some(metrics) = &self.metrics {
+            metrics.report.send_replace(self.trader.report(self.now()));
+        }
     }
 
     fn now(&self) -> Moment {

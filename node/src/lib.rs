@@ -9,6 +9,7 @@ mod keeper;
 pub mod launches;
 mod logs;
 mod mask;
+mod metrics;
 mod ports;
 pub mod runtime;
 mod supplies;

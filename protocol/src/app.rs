@@ -90,6 +90,12 @@ pub struct AppSpec {
 }
 
 impl AppSpec {
+    /// A digest of the settings that only dispatchers act on.
+    pub fn routing(&self) -> u64 {
+        let settings = crate::cbor::encode(&(&self.hosts, &self.paths, self.protocol, self.sticky));
+        u64::from_be_bytes(crate::Digest::of(&[&settings]).prefix())
+    }
+
     /// An application with every optional setting at its default.
     pub fn new(memory: Mib, program: Program) -> Self {
         Self {

@@ -146,6 +146,9 @@ pub struct DispatcherReport {
 pub struct DemandReport {
     pub app: AppName,
     pub revision: Revision,
+    /// Of the spec that it routes by. A change of hosts or paths makes no new revision, but shows here.
+    #[serde(default)]
+    pub routing: u64,
     pub demand: Rps,
     pub unserved: Rps,
     /// The instances that it routes to, so that `apply` can tell when a change is live.

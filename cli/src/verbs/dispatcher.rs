@@ -1,4 +1,4 @@
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use futures::FutureExt;
 use ipnet::IpNet;
 use jiff::SignedDuration;
 
-use crate::options::{Membership, resolve};
+use crate::options::{Membership, resolve, resolve_if_given};
 use crate::signals;
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
@@ -96,11 +96,6 @@ impl Args {
         let config = Config { mesh, proxy, limits, certificate_folders: self.certificates, acme };
         bourse_dispatcher::run(config, ending.map(drop)).await
     }
-}
-
-async fn resolve_if_given(address: Option<String>) -> Result<Option<SocketAddr>> {
-    let Some(address) = address else { return Ok(None) };
-    resolve(&address).await.map(Some)
 }
 
 fn network(text: &str) -> Result<IpNet> {

@@ -2,9 +2,11 @@
 
 mod apply;
 mod backup;
+mod completions;
 mod console;
 mod demo;
 mod dispatcher;
+mod doctor;
 mod evict;
 mod explain;
 mod export;
@@ -12,9 +14,11 @@ mod forecast;
 mod init;
 mod key;
 mod logs;
+mod man;
 mod node;
 mod priority;
 mod remove;
+mod reserve;
 mod restore;
 mod secret;
 mod simulate;
@@ -30,6 +34,7 @@ pub enum Verb {
     Status(status::Args),
     Explain(explain::Args),
     Priority(priority::Args),
+    Reserve(reserve::Args),
     Remove(remove::Args),
     Logs(logs::Args),
     Secret(secret::Args),
@@ -41,6 +46,9 @@ pub enum Verb {
     Simulate(simulate::Args),
     Forecast(forecast::Args),
     Node(node::Args),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
+    Man(man::Args),
     #[command(hide = true)]
     Sample(bourse_lab::sample::Args),
     #[command(hide = true)]
@@ -58,6 +66,10 @@ impl Verb {
             Self::Status(args) => args.run().await,
             Self::Explain(args) => args.run().await,
             Self::Priority(args) => args.run().await,
+            Self::Reserve(args) => args.run().await,
+            Self::Doctor(args) => args.run().await,
+            Self::Completions(args) => args.run(),
+            Self::Man(args) => args.run(),
             Self::Remove(args) => args.run().await,
             Self::Logs(args) => args.run().await,
             Self::Secret(args) => args.run().await,

@@ -33,6 +33,9 @@ pub struct Args {
     /// Shared storage that is mounted at PATH here, for applications that list NAME in `mounts`. May be repeated
     #[arg(long, value_name = "NAME=PATH", value_parser = mount)]
     mount: Vec<(String, PathBuf)>,
+    /// Where Prometheus can read its metrics
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
     #[cfg(feature = "vm")]
     #[command(flatten)]
     vm: bourse_node::runtime::vm::Options,
@@ -48,6 +51,7 @@ impl Args {
             memory: self.memory,
             labels: self.label.into_iter().collect(),
             mounts: self.mount.into_iter().collect(),
+            metrics: options::resolve_if_given(self.metrics).await?,
             home: options::home()?,
             runtimes,
         })

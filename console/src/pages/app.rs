@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use axum::response::Response;
 use bourse_control::words::{self, number, percent};
-use bourse_control::{AppStatus, Explanation, explain, fraction};
+use bourse_control::{AppStatus, Explanation, explain};
 use maud::{Markup, html};
 
 use super::chart::{self, Line, chart};
@@ -54,14 +54,17 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
 }
 
 fn figures(app: &AppStatus) -> Markup {
-    let milliseconds = |value: Option<f64>| value.map_or("–".to_owned(), |value| format!("{} ms", number(value)));
+    let milliseconds = |value: Option<f64>| match value {
+        None => "–".to_owned(),
+        Some(ms @ ..1000.0) => format!("{} ms", number(ms)),
+        Some(ms) => format!("{} s", number(ms / 1000.0)),
+    };
     let replies = app.replies.filter(|replies| replies.count > 0);
-    let errors = replies.map_or(0.0, |replies| fraction(replies.errors as f64, replies.count as f64));
     html! {
         dl.figures {
             (figure("Requests a second", number(app.demand_rps.0), format!("worth {}", number(app.value_demanded))))
             (figure("Unserved", percent(app.unserved_fraction()), format!("{} a second", number(app.unserved_rps.0))))
-            (figure("Errors", percent(errors), "of its replies"))
+            (figure("Errors", percent(app.error_fraction()), "of its replies"))
             (figure("Median latency", milliseconds(replies.map(|it| it.p50_ms)),
                 format!("p99 {}", milliseconds(replies.map(|it| it.p99_ms)))))
             (figure("CPU a request", milliseconds(app.cpu_ms_per_request),

@@ -123,7 +123,7 @@ fn round_up(value: f64) -> f64 {
         return 1.0;
     }
     let magnitude = 10_f64.powf(value.log10().floor());
-    [1.0, 2.0, 3.0, 4.0, 6.0, 8.0]
+    [1.0, 2.0, 4.0, 6.0, 8.0]
         .into_iter()
         .map(|step| step * magnitude)
         .find(|top| *top >= value)

@@ -24,7 +24,12 @@ struct Holding<'a> {
 pub fn cluster(status: &Status) -> Markup {
     let mut nodes: Vec<_> = status.nodes.iter().collect();
     if nodes.len() <= MAX_ROWS {
-        return rows(status, &nodes);
+        return html! {
+            (rows(status, &nodes))
+            @if status.apps.len() <= COLOURS {
+                ul.key { @for (colour, app) in status.apps.iter().enumerate() { li class={ "c" (colour) } { (app.name) } } }
+            }
+        };
     }
     nodes.sort_by(|a, b| b.cpu_load().total_cmp(&a.cpu_load()));
     html! {

@@ -12,6 +12,8 @@ use crate::words;
 const ASSUMED_CPU_MS: f64 = 1.0;
 /// An application is short once this part of its demand goes unserved.
 const SHORT_FRACTION: f64 = 0.005;
+/// An application is degraded once this part of its replies, and this many, are errors.
+const ERRING: (f64, u64) = (0.05, 5);
 /// Less than this is the tail of an average, not demand.
 const TRICKLE: Rps = Rps(0.05);
 
@@ -147,10 +149,14 @@ fn state(app: &AppStatus, failing: bool) -> AppState {
         0 => AppState::Idle,
         _ if app.unserved_rps > TRICKLE && app.unserved_fraction() > SHORT_FRACTION => AppState::Short,
         _ if below_minimum && starting => AppState::Starting,
-        _ if below_minimum || failing => AppState::Degraded,
+        _ if below_minimum || failing || is_erring(app) => AppState::Degraded,
         _ if app.healthy_instances().any(|instance| instance.revision != app.revision) => AppState::Updating,
         _ => AppState::Serving,
     }
+}
+
+fn is_erring(app: &AppStatus) -> bool {
+    app.error_fraction() >= ERRING.0 && app.replies.is_some_and(|replies| replies.errors >= ERRING.1)
 }
 
 fn why(view: &View, app: &App, status: &AppStatus) -> String {
@@ -158,6 +164,8 @@ fn why(view: &View, app: &App, status: &AppStatus) -> String {
     let healthy = status.healthy_instances().count();
     if let Some(why) = view.unplaceable(&app.spec) {
         why
+    } else if status.state == AppState::Degraded && is_erring(status) {
+        format!("{} of its replies are errors", words::percent(status.error_fraction()))
     } else if !status.obstacles.is_empty() {
         Finding::join(&status.obstacles)
     } else if status.instances.iter().any(|instance| instance.state == InstanceState::Starting) {
@@ -166,6 +174,8 @@ fn why(view: &View, app: &App, status: &AppStatus) -> String {
         format!("only {} can run it", words::count(view.eligible_nodes(&app.spec, minimum), "node"))
     } else if app.spec.max_instances.is_some_and(|most| healthy >= most as usize) {
         "it has reached `max_instances`".to_owned()
+    } else if status.state == AppState::Short {
+        "its instances are not keeping up, though no node is full".to_owned()
     } else {
         "no node has bid for it yet".to_owned()
     }

@@ -171,6 +171,10 @@ impl AppStatus {
         self.instances.iter().filter(|instance| instance.is_healthy())
     }
 
+    pub fn error_fraction(&self) -> f64 {
+        self.replies.map_or(0.0, |replies| fraction(replies.errors as f64, replies.count as f64))
+    }
+
     pub fn unserved_fraction(&self) -> f64 {
         fraction(self.unserved_rps.0, self.demand_rps.0)
     }
@@ -185,7 +189,7 @@ pub enum AppState {
     Down,
     /// Part of its demand goes unserved.
     Short,
-    /// It serves its demand, but is below its minimum or has failing instances.
+    /// It serves its demand, but is below its minimum, has failing instances, or replies with errors.
     Degraded,
     Starting,
     /// Instances of an older revision still serve.

@@ -91,7 +91,10 @@ impl AppStatus {
         let how = match self.state {
             AppState::Down => "is down".to_owned(),
             AppState::Short => format!("has {} of its requests unserved", words::percent(self.unserved_fraction())),
-            AppState::Degraded => format!("has {healthy}, for a minimum of {}", self.min_instances),
+            AppState::Degraded if self.healthy_instances().count() < self.min_instances as usize => {
+                format!("has {healthy}, for a minimum of {}", self.min_instances)
+            }
+            AppState::Degraded => "is degraded".to_owned(),
             AppState::Starting => "is starting".to_owned(),
             AppState::Updating => "is moving to a new revision".to_owned(),
             AppState::Serving => format!("serves all its demand with {healthy}"),

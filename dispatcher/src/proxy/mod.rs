@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 
 use self::worker::Shared;
 use crate::access_log::AccessLog;
-use crate::metrics::{self, Metrics};
+use crate::metrics::Metrics;
 use crate::{Certificates, Routes, health};
 
 const LAST_WRITES: Duration = Duration::from_secs(10);
@@ -96,7 +96,7 @@ impl Proxy {
         let metrics = config.metrics.map(|address| {
             let listener = tokio::net::TcpListener::from_std(listener::listen(address, true)?)?;
             let bound = listener.local_addr()?;
-            chores.spawn(metrics::serve(listener, shared.metrics.registry(routes)));
+            chores.spawn(bourse_metrics::serve(listener, shared.metrics.registry(routes)));
             anyhow::Ok(bound)
         });
         let metrics = metrics.transpose()?;

@@ -178,6 +178,7 @@ impl Listing {
         DemandReport {
             app: self.route.app.name.clone(),
             revision: self.route.app.revision,
+            routing: self.route.app.spec.routing(),
             demand: Rps(self.rate),
             unserved: Rps(if self.refused < 0.01 { 0.0 } else { self.refused.min(self.rate) }),
             targets: routed.map(|target| target.instance).collect(),

@@ -59,8 +59,6 @@ impl TraderConfig {
 
     /// The memory that a new instance of `app` takes, if this node could ever run one.
     pub(crate) fn footprint(&self, app: &App) -> Option<Mib> {
-        let labelled = app.spec.requires.iter().all(|(key, value)| self.labels.get(key) == Some(value));
-        let footprint = app.spec.memory + self.overhead(app)?;
-        (labelled && footprint <= self.capacity.memory).then_some(footprint)
+        crate::footprint(&app.spec, &self.runtimes, &self.labels, self.capacity.memory).ok()
     }
 }

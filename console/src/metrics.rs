@@ -1,0 +1,73 @@
+//! The whole cluster, for Prometheus.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::routing::get;
+use bourse_control::{AppState, AppStatus, MemberState, NodeStatus, Status};
+use bourse_metrics::{Gauges, registry, reply};
+
+use crate::Console;
+
+/// A name, its help, and how to read it.
+type Gauge<T> = (&'static str, &'static str, fn(&T) -> f64);
+
+const CLUSTER: &[Gauge<Status>] = &[
+    ("surveyed_timestamp_seconds", "When the cluster last answered", |it| it.at.as_second() as f64),
+    ("value_demanded", "Value demanded in a second", |it| it.summary.value_demanded),
+    ("value_served", "Value served in a second", |it| it.summary.value_served),
+    ("cores", "Cores for sale", |it| it.summary.cpu.0),
+    ("used_cores", "Cores in use", |it| it.summary.cpu_used.0),
+    ("memory_bytes", "Memory for sale", |it| it.summary.memory_mib.bytes() as f64),
+    ("granted_memory_bytes", "Memory granted", |it| it.summary.memory_granted_mib.bytes() as f64),
+    ("load_spread", "The standard deviation of the nodes' CPU loads", |it| it.summary.load_spread),
+    ("core_price", "The value that one more core would add", |it| it.summary.core_price),
+    ("memory_price", "The value that one more GiB would add", |it| it.summary.gib_price),
+    ("dispatchers_up", "Dispatchers that answer", |it| {
+        it.dispatchers.iter().filter(|dispatcher| dispatcher.state == MemberState::Up).count() as f64
+    }),
+];
+
+const APP: &[Gauge<AppStatus>] = &[
+    ("app_priority", "The priority in force", |app| app.priority.0),
+    ("app_demand", "Requests in a second", |app| app.demand_rps.0),
+    ("app_unserved", "Requests in a second that no instance could take", |app| app.unserved_rps.0),
+    ("app_instances", "Healthy instances", |app| app.healthy_instances().count() as f64),
+    ("app_min_instances", "The manifest's minimum", |app| app.min_instances.into()),
+    ("app_down", "1 if it should run and has no instance", |app| (app.state == AppState::Down).into()),
+];
+
+const NODE: &[Gauge<NodeStatus>] = &[
+    ("node_up", "1 if it answers", |node| (node.state == MemberState::Up).into()),
+    ("node_cpu_load", "Cores in use over cores for sale", NodeStatus::cpu_load),
+    ("node_memory_load", "Memory granted over memory for sale", NodeStatus::memory_load),
+    ("node_limits_unenforced", "1 if it cannot enforce limits", |node| node.unenforced.is_some().into()),
+];
+
+pub fn routes() -> Router<Arc<Console>> {
+    let scrape = async |State(console): State<Arc<Console>>| {
+        let view = console.watcher.view();
+        reply(&registry("bourse_cluster", move |gauges| write(&view.status, gauges)))
+    };
+    Router::new().route("/metrics", get(scrape))
+}
+
+fn write(status: &Status, gauges: &mut Gauges) -> fmt::Result {
+    for (name, help, read) in CLUSTER {
+        gauges.one(name, help, read(status))?;
+    }
+    for (name, help, read) in APP {
+        gauges.by("app", name, help, status.apps.iter().map(|app| (app.name.as_str(), read(app))))?;
+    }
+    // A series must not come twice, so of nodes with one name, one that is up stands for all.
+    let mut nodes: Vec<_> = status.nodes.iter().collect();
+    nodes.sort_by_key(|node| node.state);
+    let nodes: BTreeMap<_, _> = nodes.into_iter().map(|node| (node.name.as_str(), node)).collect();
+    for (name, help, read) in NODE {
+        gauges.by("node", name, help, nodes.iter().map(|(name, node)| (*name, read(node))))?;
+    }
+    Ok(())
+}

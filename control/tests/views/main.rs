@@ -1,0 +1,6 @@
+//! The status and the operations, on surveys that are made by hand.
+
+mod apply;
+mod fixture;
+mod reserve;
+mod status;

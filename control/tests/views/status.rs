@@ -1,0 +1,84 @@
+use bourse_control::*;
+use bourse_protocol::InstanceState::{Ready, Spare, Starting};
+use bourse_protocol::{Cause, Priority, Replies};
+
+use crate::fixture::*;
+
+/// Two cores' worth of demand for each of two applications, and three cores' worth served.
+fn shortage() -> Fixture {
+    let mut cluster = Fixture::new(2);
+    for (app, settings, unserved) in [("shop", "priority = 10", 0.0), ("blog", "", 100.0)] {
+        cluster.apply(app, settings);
+        let instance = cluster.run(app, 1, Ready, 1.0);
+        cluster.route(app, 200.0, unserved, &[instance]);
+    }
+    cluster.hinder("blog", 1, Cause::Outbid { by: "shop".parse().unwrap() });
+    cluster
+}
+
+#[test]
+fn only_ready_instances_have_shares_and_they_add_up_to_one() {
+    let mut cluster = Fixture::new(4);
+    cluster.apply("shop", "");
+    for (node, state, weight) in [(1, Ready, 3.0), (2, Ready, 1.0), (3, Starting, 2.0), (4, Spare, 0.0)] {
+        cluster.run("shop", node, state, weight);
+    }
+    let shares: Vec<_> = cluster.view().status.apps[0].instances.iter().map(|instance| instance.share).collect();
+    assert_eq!(shares, [0.75, 0.25, 0.0, 0.0]);
+}
+
+#[test]
+fn value_is_priority_times_cpu_and_a_shortage_names_its_cause() {
+    let status = shortage().view().status;
+    assert_eq!((status.summary.value_served, status.summary.value_demanded), (21.0, 22.0));
+    assert_eq!(status.headline(), "1 thing needs attention");
+    assert_eq!(status.problems[0].text, "blog has 50% of its requests unserved: outbid by shop on n1");
+}
+
+#[test]
+fn an_explanation_says_what_would_help() {
+    let advice = explain(&shortage().view(), " Blog").unwrap().advice;
+    assert_eq!(advice, ["A priority above 10 would take capacity from shop", "Adding 1 core would serve the rest"]);
+}
+
+#[test]
+fn an_application_that_no_node_can_run_says_what_excludes_it() {
+    let mut cluster = Fixture::new(2);
+    cluster.nodes[0].labels.insert("gpu".into(), "true".into());
+    cluster.apply("train", "memory = '2GiB'\nrequires = { gpu = true }");
+    let expected = "train is down: no label gpu=true on n2; too little memory for an instance of 2.0 GiB on n1";
+    assert_eq!(explain(&cluster.view(), "train").unwrap().verdict, expected);
+}
+
+#[test]
+fn a_preview_shows_who_would_lose() {
+    let view = shortage().view();
+    let shifts = |priority| {
+        let shifts = preview_priority(&view, view.app("blog").unwrap().0, Priority(priority));
+        shifts.iter().map(|shift| (shift.app.to_string(), shift.served_rps.0)).collect::<Vec<_>>()
+    };
+    assert_eq!(shifts(5.0), []);
+    assert_eq!(shifts(10.0), [("shop".into(), -50.0), ("blog".into(), 50.0)]);
+    assert_eq!(shifts(20.0), [("shop".into(), -100.0), ("blog".into(), 100.0)]);
+}
+
+#[test]
+fn unenforced_limits_are_told_without_raising_an_alarm() {
+    let mut cluster = Fixture::new(2);
+    cluster.nodes[1].runtimes[0].unenforced = Some("no cgroup".into());
+    let status = cluster.view().status;
+    assert_eq!(status.headline(), "All is well");
+    assert_eq!(status.problems[0].text, "CPU and memory limits are not enforced on n2: no cgroup");
+}
+
+#[test]
+fn a_mistyped_name_gets_a_suggestion() {
+    assert!(shortage().view().app("shpo").unwrap_err().to_string().ends_with("did you mean `shop`?"));
+}
+
+#[test]
+fn an_application_that_replies_with_errors_is_not_well() {
+    let mut cluster = shortage();
+    cluster.dispatcher.apps[0].replies = Some(Replies { count: 100, errors: 40, ..Replies::default() });
+    assert_eq!(cluster.view().status.problems[1].text, "shop is degraded: 40% of its replies are errors");
+}

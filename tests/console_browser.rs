@@ -1,0 +1,125 @@
+//! The console's pages in Chromium, on a real cluster.
+
+use std::process::Stdio;
+
+use anyhow::Context;
+use fantoccini::{Client, ClientBuilder, Locator};
+use hyper_util::client::legacy::connect::HttpConnector;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::console::Console;
+use crate::harness::*;
+
+/// Ends the driver and its browser when it is dropped.
+struct Chromium {
+    page: Client,
+    _driver: Driver,
+}
+
+struct Driver(Child);
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if let Some(pid) = self.0.id() {
+            _ = killpg(Pid::from_raw(pid as i32), Signal::SIGKILL);
+        }
+    }
+}
+
+impl Chromium {
+    async fn start(cluster: &Cluster) -> Result<Self> {
+        let mut command = Command::new("chromedriver");
+        command.arg("--port=0").env("TMPDIR", cluster.dir()).process_group(0).stdout(Stdio::piped());
+        let mut driver = Driver(command.spawn()?);
+        let mut lines = BufReader::new(driver.0.stdout.as_mut().unwrap()).lines();
+        let port = loop {
+            let line = lines.next_line().await?.context("chromedriver ended")?;
+            if let Some((_, port)) = line.split_once("successfully on port ") {
+                break port.trim_end_matches('.').to_owned();
+            }
+        };
+        let args = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--window-size=1280,900"];
+        let args =
+            [&args[..], &["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]].concat();
+        let capabilities = [("goog:chromeOptions".to_owned(), json!({ "args": args }))].into_iter().collect();
+        let mut builder = ClientBuilder::new(HttpConnector::new());
+        let page = builder.capabilities(capabilities).connect(&format!("http://127.0.0.1:{port}")).await?;
+        Ok(Self { page, _driver: driver })
+    }
+
+    async fn texts(&self, selector: &str) -> Result<Vec<String>> {
+        let script = "return [...document.querySelectorAll(arguments[0])].map(element => element.textContent)";
+        Ok(serde_json::from_value(self.page.execute(script, vec![selector.into()]).await?)?)
+    }
+
+    async fn until(&self, selector: &str, condition: impl Fn(&[String]) -> bool) -> Result<()> {
+        wait_for(selector, async || {
+            let texts = self.texts(selector).await?;
+            ensure!(condition(&texts), "it shows {texts:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn until_says(&self, selector: &str, words: &str) -> Result<()> {
+        self.until(selector, |texts| texts.iter().any(|text| text.contains(words))).await
+    }
+
+    async fn type_in(&self, selector: &str, keys: &str) -> Result<()> {
+        Ok(self.page.find(Locator::Css(selector)).await?.send_keys(keys).await?)
+    }
+
+    async fn click(&self, selector: &str) -> Result<()> {
+        wait_for(selector, async || Ok(self.page.find(Locator::Css(selector)).await?.click().await?)).await
+    }
+}
+
+#[tokio::test]
+async fn an_administrator_logs_in_watches_a_surge_and_changes_a_priority() -> Result<()> {
+    let (mut cluster, dispatcher) = Cluster::of(2, 0.1, "1GiB").await?;
+    let shop = cluster.sample("shop", 10.0, "memory = '64MiB'\npriority = 10");
+    cluster.apply(&(shop + &cluster.sample("blog", 10.0, "memory = '64MiB'")), &[]).await?;
+    let console = Console::start(&mut cluster, &[]).await?;
+    let browser = Chromium::start(&cluster).await?;
+
+    browser.page.goto(&console.url).await?;
+    browser.type_in("#password", "a wrong guess\n").await?;
+    browser.until_says("[role=alert]", "not the password").await?;
+    browser.type_in("#password", &format!("{}\n", console.password)).await?;
+    browser.until_says("h1", "All is well").await?;
+    browser.until(".blocks [data-app=shop]", |blocks| blocks == ["shop 100%"]).await?;
+
+    // A reload would lose this mark.
+    browser.page.execute("window.mark = true", vec![]).await?;
+    let _loads =
+        [("shop.localhost", 30.0), ("blog.localhost", 8.0)].map(|(host, rps)| Load::get(dispatcher, host, "/", rps));
+    browser.until(".blocks [data-app=shop]", |blocks| blocks.len() == 2).await?;
+    browser.until_says(".feed", "of shop from").await?;
+    browser.until_says(".problems", "outbid by shop").await?;
+    assert_eq!(browser.page.execute("return window.mark", vec![]).await?, true);
+
+    browser.click(".problems a[href='/apps/blog']").await?;
+    browser.until_says("h1", "blog").await?;
+    browser.type_in("input[name=priority]", "50").await?;
+    browser.until_says("#preview", "shop loses").await?;
+    browser.type_in("input[name=priority]", "\n").await?;
+    browser.until("#priority", |priority| priority == ["50"]).await?;
+    cluster.until("the priority", |status| status.app("blog").unwrap().priority == Some(50.0)).await?;
+
+    for (section, words) in [("events", "set the priority of blog to 50"), ("market", "offer"), ("nodes", "d1")] {
+        browser.click(&format!("nav a[href='/{section}']")).await?;
+        browser.until_says("main[data-live]", words).await?;
+    }
+    browser.click("nav a[href='/apps']").await?;
+    browser.click("th a[href*='sort=Req']").await?;
+    browser.until("td:first-child", |names| names == ["shop", "blog"]).await?;
+    browser.type_in("input[type=search]", "BLO").await?;
+    browser.until("td:first-child", |names| names == ["blog"]).await?;
+
+    cluster.daemon("c1").end(Signal::SIGTERM);
+    browser.until_says("#stale:not([hidden])", "last answered").await
+}
