@@ -32,6 +32,7 @@ pub fn acceptor(given: Option<Certificate>, host: IpAddr, data_dir: &Path) -> Re
     let key = PrivateKeyDer::from_pem_file(&certificate.key).with_context(|| unreadable(&certificate.key, "a key"))?;
     info!("its certificate has the SHA-256 fingerprint {}", data_encoding::HEXUPPER.encode(&Sha256::digest(&chain[0])));
 
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange; the dispatcher makes the same choice")]
     let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = config.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key);
     Ok(Some(Arc::new(config.context("the certificate and its key cannot be used together")?).into()))
