@@ -198,3 +198,26 @@ async fn promtool_accepts_the_metrics_and_the_alert_rules_that_use_them() -> Res
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_api_drains_and_freezes_and_lists_versions_and_logs() -> Result<()> {
+    let mut cluster = with_shop().await?;
+    let console = Console::start(&mut cluster, &[]).await?;
+    assert!(console.get("/api/v1/apps/shop/versions").await?.contains(r#""state":"live""#));
+    assert!(console.get("/api/v1/apps/shop/logs").await?.contains("serving on"));
+
+    let drain = "/api/v1/nodes/%3Cb%3En%221/drain";
+    for (password, method, path, status, words) in [
+        (&console.viewer_password, "PUT", "/api/v1/freeze", 403, ""),
+        (&console.password, "PUT", "/api/v1/freeze", 200, r#""frozen":true"#),
+        (&console.password, "DELETE", "/api/v1/freeze", 200, r#""frozen":false"#),
+        (&console.password, "PUT", "/api/v1/apps/shop/freeze", 200, r#""frozen":true"#),
+        (&console.password, "PUT", drain, 409, "shop needs 1 node"),
+        (&console.password, "PUT", &format!("{drain}?force=true"), 200, r#""state":"drain"#),
+        (&console.password, "DELETE", drain, 200, r#""state":null"#),
+    ] {
+        let reply = console.curl(path, &["--oauth2-bearer", password, "--request", method]).await?;
+        assert!(reply.0 == status && reply.1.contains(words), "{method} {path}: {reply:?}");
+    }
+    Ok(())
+}

@@ -79,7 +79,7 @@ impl Chromium {
 }
 
 #[tokio::test]
-async fn an_administrator_logs_in_watches_a_surge_and_changes_a_priority() -> Result<()> {
+async fn an_administrator_logs_in_watches_a_surge_changes_a_priority_and_drains_a_node() -> Result<()> {
     let (mut cluster, dispatcher) = Cluster::of(2, 0.1, "1GiB").await?;
     let shop = cluster.sample("shop", 10.0, "memory = '64MiB'\npriority = 10");
     cluster.apply(&(shop + &cluster.sample("blog", 10.0, "memory = '64MiB'")), &[]).await?;
@@ -95,7 +95,7 @@ async fn an_administrator_logs_in_watches_a_surge_and_changes_a_priority() -> Re
 
     // A reload would lose this mark.
     browser.page.execute("window.mark = true", vec![]).await?;
-    let _loads =
+    let loads =
         [("shop.localhost", 30.0), ("blog.localhost", 8.0)].map(|(host, rps)| Load::get(dispatcher, host, "/", rps));
     browser.until(".blocks [data-app=shop]", |blocks| blocks.len() == 2).await?;
     browser.until_says(".feed", "of shop from").await?;
@@ -119,6 +119,23 @@ async fn an_administrator_logs_in_watches_a_surge_and_changes_a_priority() -> Re
     browser.until("td:first-child", |names| names == ["shop", "blog"]).await?;
     browser.type_in("input[type=search]", "BLO").await?;
     browser.until("td:first-child", |names| names == ["blog"]).await?;
+
+    drop(loads);
+    browser.click("td a[href='/apps/blog']").await?;
+    browser.click("#freeze button").await?;
+    browser.until_says("#freeze", "Frozen.").await?;
+    for (tab, words) in [("versions", "live"), ("logs", "serving on")] {
+        browser.click(&format!(".tabs a[href$={tab}]")).await?;
+        browser.until_says("main[data-live]", words).await?;
+    }
+
+    let node = cluster.status().await?.ready("shop")[0].node.clone();
+    browser.page.goto(&format!("{}/nodes/{node}", console.url)).await?;
+    browser.click("#gently").await?;
+    browser.until_says("#drain", "It is drained").await?;
+    assert!(cluster.status().await?.instances("shop").iter().all(|instance| instance.node != node));
+    browser.click("#undrain").await?;
+    browser.until_says(".title .state", "up").await?;
 
     cluster.daemon("c1").end(Signal::SIGTERM);
     browser.until_says("#stale:not([hidden])", "last answered").await

@@ -12,6 +12,7 @@ mod container;
 mod demo;
 mod dispatcher;
 mod dispatcher_acme;
+mod drain;
 mod examples;
 mod isolation;
 mod keys;
@@ -20,6 +21,7 @@ mod market;
 mod process;
 mod secrets;
 mod shipping;
+mod updates;
 #[cfg(feature = "vm")]
 mod vm;
 mod what_if;

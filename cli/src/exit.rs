@@ -21,7 +21,9 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     eprintln!("error: {}", format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', " "));
     match error.downcast_ref() {
-        Some(Error::Failed { .. } | Error::Superseded(_)) => ExitCode::FAILURE,
+        Some(Error::Failed { .. } | Error::RolledBack { .. } | Error::Superseded(_) | Error::Undrained(_)) => {
+            ExitCode::FAILURE
+        }
         Some(Error::Mesh(_)) => NO_CLUSTER.into(),
         Some(Error::Deadline { .. }) => DEADLINE.into(),
         Some(_) => REFUSED.into(),

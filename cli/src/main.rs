@@ -6,6 +6,7 @@ mod exit;
 mod input;
 mod options;
 mod output;
+mod rollout;
 mod signals;
 mod verbs;
 

@@ -1,6 +1,8 @@
 // Keeps a page live: fetches it again and patches what changed, so focus, typing and scrolling are left alone.
 
 const PERIOD_MS = 1000;
+// For pages that make the console ask the nodes.
+const SLOW_PERIOD_MS = 5000;
 const PATIENCE_MS = 5000;
 
 let asked = 0;
@@ -18,7 +20,7 @@ async function refresh() {
   } else if (page === null) {
     markStale();
   }
-  timer = setTimeout(refresh, PERIOD_MS);
+  timer = setTimeout(refresh, document.querySelector("[data-slow]") ? SLOW_PERIOD_MS : PERIOD_MS);
 }
 
 async function fetchPage() {
@@ -84,7 +86,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 // The answer to a form that failed has an address that cannot be fetched again.
-if (document.querySelector("main[data-live]") && !/^\/apps\/[^/]+\/./.test(location.pathname)) {
+if (document.querySelector("main[data-live]") && !/^\/(freeze|\w+\/[^/]+\/(priority|drain))$/.test(location.pathname)) {
   timer = setTimeout(refresh, PERIOD_MS);
   document.addEventListener("visibilitychange", refresh);
 }

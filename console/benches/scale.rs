@@ -11,12 +11,12 @@ use anyhow::{Result, ensure};
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use bourse_console::Console;
-use bourse_control::{Cluster, Error, Event, View};
+use bourse_control::{Cluster, Error, Event, LogLine, View};
 use bourse_mesh::Survey;
 use bourse_protocol::{
-    App, Catalogue, Change, Cores, DemandReport, DispatcherReport, Grant, InstanceId, InstanceReport, InstanceState,
-    Manifest, Member, MemberId, Mib, NodeReport, Reason, Report, Resources, Revision, Role, Roster, Rps, RuntimeKind,
-    RuntimeTerms, Trade,
+    App, AppName, Catalogue, Change, Cores, DemandReport, DispatcherReport, Grant, InstanceId, InstanceReport,
+    InstanceState, Manifest, Member, MemberId, Mib, NodeReport, Reason, Report, Resources, Revision, Role, Roster, Rps,
+    RuntimeKind, RuntimeTerms, Subject, Trade, Version,
 };
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
@@ -54,7 +54,7 @@ impl MadeUp {
         let manifest = Manifest::parse(&(0..APPS).map(describe).collect::<String>(), Path::new("/"))?;
         let apps =
             manifest.apps.into_iter().map(|(name, spec)| (name.clone(), App::new(name, Revision(1), spec).into()));
-        let catalogue = Catalogue { apps: apps.collect() };
+        let catalogue = Catalogue { apps: apps.collect(), ..Catalogue::default() };
 
         let runtime =
             RuntimeTerms { kind: RuntimeKind::Process, overhead: Mib(0), unenforced: None, weak_isolation: None };
@@ -121,6 +121,14 @@ impl Cluster for MadeUp {
     }
 
     async fn changes(&self) -> bourse_control::Result<Vec<Event>> {
+        Ok(Vec::new())
+    }
+
+    async fn history(&self, _: Subject) -> Result<Vec<Version>, Error> {
+        Ok(Vec::new())
+    }
+
+    async fn logs(&self, _: &AppName, _: usize) -> Result<Vec<LogLine>, Error> {
         Ok(Vec::new())
     }
 

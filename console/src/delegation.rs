@@ -1,4 +1,4 @@
-//! The console's own key, which can change priorities and nothing else.
+//! The console's own key, which can change priorities, drains and freezes, and nothing else.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -16,7 +16,7 @@ pub async fn key(mesh: &Mesh, data_dir: &Path, given: Option<AdminKey>) -> Resul
         own => return Ok(Some(own?)),
     }
     let Some(given) = given else {
-        warn!("the console is read-only, as it has no admin.key; `bourse key add NAME --priorities-only` makes one");
+        warn!("the console is read-only, as it has no admin.key; `bourse key add NAME --operations-only` makes one");
         return Ok(None);
     };
 
@@ -25,7 +25,7 @@ pub async fn key(mesh: &Mesh, data_dir: &Path, given: Option<AdminKey>) -> Resul
     fs::remove_file(&draft).ok();
     let own = AdminKey::create(&draft)?;
     let name = format!("console-{:.8}", mesh.member().id.to_string());
-    let named = NamedKey { name: name.clone(), key: own.public(), power: Power::Priorities, honoured: BTreeSet::new() };
+    let named = NamedKey { name: name.clone(), key: own.public(), power: Power::Operations, honoured: BTreeSet::new() };
     match mesh.client().publish(&given, vec![Change::SetKey(named)]).await {
         Ok(_) => {
             fs::rename(&draft, data_dir.join("admin.key"))?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use bourse_control::{Cluster, Event, View};
-use bourse_protocol::{Change, Priority};
+use bourse_control::{AppVersion, Cluster, Event, LogLine, View, drain, undrain, versions};
+use bourse_protocol::{Change, Drain, Priority};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -19,6 +19,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// A large cluster spends at most one part in this many being surveyed.
 const DUTY: u32 = 4;
 const SAVE_PERIOD: Duration = Duration::from_secs(60);
+/// How many of each instance's last lines are shown.
+const LOG_TAIL: usize = 100;
 
 pub struct Watcher {
     cluster: Arc<dyn Cluster>,
@@ -56,10 +58,35 @@ impl Watcher {
         events
     }
 
-    /// Returns once the pages show the change.
     pub async fn set_priority(&self, app: &str, priority: Option<Priority>) -> bourse_control::Result<()> {
         let app = self.view().app(app)?.0.name.clone();
-        self.cluster.publish(vec![Change::SetPriority { app, priority }]).await?;
+        self.change(Change::SetPriority { app, priority }).await
+    }
+
+    /// For one application, or else for the cluster.
+    pub async fn set_frozen(&self, app: Option<&str>, frozen: bool) -> bourse_control::Result<()> {
+        let view = self.view();
+        let app = app.map(|name| view.app(name)).transpose()?.map(|(app, _)| app.name.clone());
+        self.change(Change::SetFrozen { app, frozen }).await
+    }
+
+    pub async fn set_drain(&self, node: &str, order: Option<Drain>) -> bourse_control::Result<()> {
+        let view = self.view();
+        let node = view.node(node)?;
+        self.change(order.map_or_else(|| Ok(undrain(node)), |order| drain(&view, node, order.force))?).await
+    }
+
+    pub async fn versions(&self, app: &str) -> bourse_control::Result<Vec<AppVersion>> {
+        versions(&*self.cluster, &self.view(), app).await
+    }
+
+    pub async fn logs(&self, app: &str) -> bourse_control::Result<Vec<LogLine>> {
+        self.cluster.logs(&self.view().app(app)?.0.name, LOG_TAIL).await
+    }
+
+    /// Returns once the pages show it.
+    async fn change(&self, change: Change) -> bourse_control::Result<()> {
+        self.cluster.publish(vec![change]).await?;
         self.refresh(true).await;
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! What applying a manifest would change.
 
-use bourse_protocol::{App, AppName, AppSpec, Change, ContentId, Manifest};
+use bourse_market::Minimum;
+use bourse_market::ledger::revision;
+use bourse_protocol::{App, AppName, AppSpec, Change, ContentId, Manifest, Revision};
 use derive_more::Display;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Error, Result, View, words};
+use crate::preview::Pool;
+use crate::{AppState, Error, Result, View, words};
 
 #[derive(Debug, Serialize)]
 pub struct Plan {
@@ -40,8 +43,36 @@ impl Plan {
         let mut plan = Self { steps: Vec::new(), changes: Vec::new() };
         for (name, spec) in &manifest.apps {
             plan.add(name, spec, catalogue.apps.get(name).map(|live| &**live));
+            plan.changes.extend(fallback(view, name, spec));
         }
         Ok(plan)
+    }
+
+    /// Who would lose capacity at today's demand.
+    pub fn losses(&self, view: &View) -> Vec<String> {
+        let resets =
+            |name: &AppName| self.changes.iter().any(|it| matches!(it, Change::SetPriority { app, .. } if app == name));
+        let applied = self.changes.iter().filter_map(|change| {
+            let Change::Apply { app: name, spec } = change else { return None };
+            let app = App::new(name.clone(), Revision::default(), (**spec).clone());
+            let Some(live) = view.survey.catalogue.apps.get(name) else { return Some((app, true)) };
+            let priority = live.priority.filter(|_| !resets(name));
+            let resized = live.spec.memory != spec.memory || live.spec.requires != spec.requires;
+            Some((App { priority, reservations: live.reservations.clone(), ..app }, resized))
+        });
+        let mut applied: Vec<_> = applied.collect();
+        applied.sort_by(|(a, _), (b, _)| view.priority_of(b).0.total_cmp(&view.priority_of(a).0));
+
+        let (mut seating, mut pool, mut losses) = (view.seating(None), Pool::of(view), Vec::new());
+        for (app, resized) in &applied {
+            if *resized {
+                seating.unseat(&app.name);
+            }
+            losses.extend(view.seat(&mut seating, app, Minimum::of(app, view.status.at).instances));
+            pool.revise(view, app);
+        }
+        losses.extend(pool.shifts(view).iter().filter(|shift| shift.fraction < 0.0).map(ToString::to_string));
+        losses
     }
 
     fn add(&mut self, name: &AppName, spec: &AppSpec, live: Option<&App>) {
@@ -50,11 +81,12 @@ impl Plan {
             Some(live) if live.spec == *spec => step.effect = Effect::Unchanged,
             Some(live) => {
                 step.effect = Effect::Changed;
-                differences("", &settings(&live.spec), &settings(spec), &mut step.differences);
+                step.differences = compare(&live.spec, spec);
             }
             None => {}
         }
-        if step.effect != Effect::Unchanged {
+        // Applying what was rolled back to is how an administrator accepts the rollback.
+        if step.effect != Effect::Unchanged || live.is_some_and(|live| live.rejection.is_some()) {
             self.changes.push(Change::Apply { app: name.clone(), spec: Box::new(spec.clone()) });
         }
         // The later word wins: a priority set by hand stands until the manifest's own is edited.
@@ -69,6 +101,22 @@ impl Plan {
         }
         self.steps.push(step);
     }
+}
+
+/// What to go back to if `spec` fails, unless it needs no new instances or there is nothing that works.
+fn fallback(view: &View, name: &AppName, spec: &AppSpec) -> Option<Change> {
+    let (live, status) = view.app(name.as_str()).ok()?;
+    let proven = &live.proven().spec;
+    let works = status.on_trial || status.state == AppState::Idle || status.healthy_instances().next().is_some();
+    (works && live.spec != *spec && revision(proven) != revision(spec))
+        .then(|| Change::SetFallback { app: name.clone(), spec: Box::new(proven.clone()) })
+}
+
+/// The settings that differ, with their old and new values.
+pub(crate) fn compare(old: &AppSpec, new: &AppSpec) -> Vec<String> {
+    let mut found = Vec::new();
+    differences("", &settings(old), &settings(new), &mut found);
+    found
 }
 
 /// Checks that each application has a node that could run it.

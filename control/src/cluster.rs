@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bourse_mesh::{AdminKey, Client, Survey};
-use bourse_protocol::Change;
+use bourse_protocol::{AppName, Change, Subject, Version};
 use jiff::Timestamp;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Event, Result, View};
+use crate::{Error, Event, LogEvent, LogLine, Result, View, logs};
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -18,6 +19,12 @@ pub trait Cluster: Send + Sync {
 
     /// What administrators have changed lately, the latest first.
     async fn changes(&self) -> Result<Vec<Event>>;
+
+    /// The latest changes to one subject, newest first.
+    async fn history(&self, subject: Subject) -> Result<Vec<Version>>;
+
+    /// The last `tail` lines of each of an application's instances.
+    async fn logs(&self, app: &AppName, tail: usize) -> Result<Vec<LogLine>>;
 
     fn can_publish(&self) -> bool;
 
@@ -43,6 +50,24 @@ impl Cluster for Connection {
 
     async fn changes(&self) -> Result<Vec<Event>> {
         Ok(self.client.editions().await?.into_iter().map(Event::from).collect())
+    }
+
+    async fn history(&self, subject: Subject) -> Result<Vec<Version>> {
+        Ok(self.client.history(subject).await?)
+    }
+
+    async fn logs(&self, app: &AppName, tail: usize) -> Result<Vec<LogLine>> {
+        let (events, mut heard) = mpsc::channel(1);
+        let mut all = Vec::new();
+        let gather = async {
+            while let Some(event) = heard.recv().await {
+                if let LogEvent::Lines(lines) = event {
+                    all.extend(lines);
+                }
+            }
+        };
+        tokio::join!(logs(&self.client, app, Some(tail), false, events), gather).0?;
+        Ok(all)
     }
 
     fn can_publish(&self) -> bool {

@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use bourse_protocol::{AppName, ManifestError, Priority, SecretName};
 
+use crate::Rollback;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +44,14 @@ pub enum Error {
     CannotReserve { app: AppName, why: String },
     #[error("{app} failed to start on {node}: {detail}")]
     Failed { app: AppName, node: String, detail: String },
+    #[error("{app} was rolled back, as {why}{}", why.last_lines.iter().map(|line| format!("\n  {line}")).collect::<String>())]
+    RolledBack { app: AppName, why: Box<Rollback> },
+    #[error("{app} has {wanted} to go back to; `bourse history {app}` lists its versions")]
+    NoSuchVersion { app: AppName, wanted: String },
+    #[error("not all that {node} serves would fit elsewhere: {}", misfits.join("; "))]
+    WouldNotFit { node: String, misfits: Vec<String> },
+    #[error("someone has undrained {0} meanwhile")]
+    Undrained(String),
     #[error("someone else changed or removed {0} meanwhile")]
     Superseded(AppName),
     #[error("gave up after {}s, still waiting for {waiting_for}", after.as_secs())]

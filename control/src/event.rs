@@ -1,6 +1,6 @@
 //! What was changed, and what happened.
 
-use bourse_protocol::{AppName, Change, Edition, MemberId, Power};
+use bourse_protocol::{AppName, Change, Edition, MemberId, Power, Verdict};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,9 +32,11 @@ impl Event {
 impl From<Edition> for Event {
     fn from(Edition { author, at, changes, more }: Edition) -> Self {
         let removed = |name: &AppName| changes.iter().any(|it| matches!(it, Change::Remove { app } if app == name));
-        // A removal takes the priority and reservations with it, which goes without saying.
+        // A removal takes the priority, reservations and freeze with it, which goes without saying.
         let told = changes.iter().filter(|change| match change {
             Change::SetPriority { app, .. } | Change::SetReservations { app, .. } => !removed(app),
+            Change::SetFrozen { app: Some(app), .. } => !removed(app),
+            Change::SetFallback { .. } => false,
             _ => true,
         });
         let (apps, mut deeds): (Vec<_>, Vec<_>) = told.map(deed).unzip();
@@ -55,6 +57,15 @@ fn deed(change: &Change) -> (Option<&AppName>, String) {
         Change::SetPriority { app, priority: Some(to) } => (Some(app), format!("set the priority of {app} to {to}")),
         Change::SetPriority { app, priority: None } => (Some(app), format!("reset the priority of {app}")),
         Change::SetReservations { app, .. } => (Some(app), format!("changed the reservations of {app}")),
+        Change::Judge(Verdict { app, fault: None, .. }) => (Some(app), format!("passed the update of {app}")),
+        Change::Judge(Verdict { app, .. }) => (Some(app), format!("rolled the update of {app} back")),
+        Change::SetFrozen { app, frozen } => {
+            let scope = app.as_ref().map_or("the cluster", AppName::as_str);
+            (app.as_ref(), format!("{} {scope}", if *frozen { "froze" } else { "unfroze" }))
+        }
+        Change::SetDrain { name, drain, .. } => {
+            (None, format!("{} {name}", if drain.is_some() { "drained" } else { "undrained" }))
+        }
         Change::SetKey(key) if key.power == Power::Revoked => (None, format!("revoked the key {}", key.name)),
         Change::SetKey(key) => (None, format!("added the key {} ({})", key.name, key.power)),
         Change::Evict(eviction) => (None, format!("evicted the member {:.8}", eviction.member.to_string())),

@@ -14,7 +14,7 @@ fn exclusion<'a>(spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> 
 impl View {
     /// How many nodes could run `spec`, counting no further than `enough`.
     pub(crate) fn eligible_nodes(&self, spec: &AppSpec, enough: usize) -> usize {
-        self.node_reports().filter(|(_, node)| exclusion(spec, node).is_none()).take(enough).count()
+        self.open_nodes().filter(|(_, node)| exclusion(spec, node).is_none()).take(enough).count()
     }
 
     pub(crate) fn exclusions(&self, spec: &AppSpec) -> Vec<Finding> {
@@ -32,7 +32,10 @@ impl View {
             };
             Finding::new(what, nodes)
         };
-        excluded.into_iter().map(finding).collect()
+        let drained: Vec<_> =
+            self.status.nodes.iter().filter(|node| node.drain.is_some()).map(|node| node.name.clone()).collect();
+        let drained = (!drained.is_empty()).then(|| Finding::new("a drain".to_owned(), drained));
+        excluded.into_iter().map(finding).chain(drained).collect()
     }
 
     /// Why no node could run `spec`, if none could.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bourse_mesh::{Client, Error as MeshError, Survey, within};
 use bourse_protocol::{AppName, InstanceId, LOGS_SERVICE, LogQuery, LogReply, Member, MemberId, Report};
 use futures::stream::{self, FuturesUnordered, StreamExt};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -17,7 +18,7 @@ const BREADTH: usize = 32;
 const LOOK_FOR_NODES_EVERY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(20);
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct LogLine {
     pub node: String,
     pub instance: InstanceId,

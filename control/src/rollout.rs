@@ -1,10 +1,10 @@
 //! Telling when a change has taken effect.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use bourse_protocol::{App, AppName, AppSpec, Cause, DemandReport, InstanceId};
+use bourse_protocol::{App, AppName, AppSpec, Cause, DemandReport, Digest, InstanceId};
 
-use crate::{AppStatus, Error, Finding, InstanceStatus, MemberState, Result, View, failures, words};
+use crate::{AppState, AppStatus, Error, Finding, InstanceStatus, MemberState, Result, View, failures, words};
 
 /// One failure may be bad luck, such as a port that was taken.
 const FAILURES_TO_GIVE_UP: u32 = 2;
@@ -14,17 +14,24 @@ pub struct Rollout<'a> {
     apps: &'a BTreeMap<AppName, AppSpec>,
     /// Those that were already on record, which say nothing of this attempt.
     earlier_failures: HashMap<AppName, u32>,
+    earlier_rejections: HashSet<Digest>,
 }
 
 impl<'a> Rollout<'a> {
     pub fn new(apps: &'a BTreeMap<AppName, AppSpec>, before: &View) -> Self {
         let unchanged = |name: &AppName| before.survey.catalogue.apps.get(name).map(|app| &app.spec) == apps.get(name);
         let on_record = failures_by_app(before).into_iter().filter(|(name, _)| unchanged(name));
-        Self { apps, earlier_failures: on_record.map(|(name, failed)| (name.clone(), failed.times)).collect() }
+        let rejections = before.survey.catalogue.apps.values().filter_map(|app| Some(app.rejection.as_ref()?.update));
+        Self {
+            apps,
+            earlier_failures: on_record.map(|(name, failed)| (name.clone(), failed.times)).collect(),
+            earlier_rejections: rejections.collect(),
+        }
     }
 
     /// What is still awaited. An application is live once it has its minimum of healthy instances of the new revision,
     /// as far as there are nodes for them, and every dispatcher routes to those and to no older one.
+    /// A rollback is an error, once the old version is back.
     pub fn pending(&self, view: &View) -> Result<Option<String>> {
         let failed = failures_by_app(view);
         let routes: Vec<(_, HashMap<_, _>)> = view
@@ -34,8 +41,21 @@ impl<'a> Rollout<'a> {
 
         let mut awaited = Vec::new();
         for (name, spec) in self.apps {
-            let live = view.app(name.as_str()).ok().filter(|(app, _)| app.spec == *spec);
+            let rejected =
+                |app: &App| app.rejection.as_ref().is_some_and(|it| !self.earlier_rejections.contains(&it.update));
+            let live = view.app(name.as_str()).ok().filter(|(app, _)| app.spec == *spec || rejected(app));
             let (app, status) = live.ok_or_else(|| Error::Superseded(name.clone()))?;
+            if let Some(why) = status.rolled_back.clone().filter(|_| rejected(app)) {
+                if status.state != AppState::Starting {
+                    return Err(Error::RolledBack { app: name.clone(), why: Box::new(why) });
+                }
+                awaited.push(format!("{name} to go back to its last version"));
+                continue;
+            }
+            if app.trial.is_some() {
+                awaited.push(trial_pending(status));
+                continue;
+            }
             let needed = view.eligible_nodes(spec, spec.min_instances as usize).max(spec.min_instances.min(1) as usize);
             let fresh: Vec<_> =
                 status.healthy_instances().filter(|instance| instance.revision == app.revision).map(|i| i.id).collect();
@@ -65,6 +85,15 @@ impl<'a> Rollout<'a> {
             [first, rest @ ..] => Some(format!("{first}, and {}", words::count(rest.len(), "more application"))),
         })
     }
+}
+
+fn trial_pending(app: &AppStatus) -> String {
+    let step = match app.instances.iter().find(|instance| instance.revision == app.revision) {
+        Some(first) if first.is_healthy() => format!("prove itself on {}", first.node),
+        Some(first) => format!("get healthy on {}", first.node),
+        None => "start".to_owned(),
+    };
+    format!("the new version of {} to {step}", app.name)
 }
 
 fn instances_pending(app: &AppStatus, fresh: usize, needed: usize) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Figures and reasons in plain words, the same in the terminal and on a page.
 
-use bourse_protocol::{Cause, Cores, MemberId, Reason, Reservation, Roster, Worth};
+use bourse_protocol::{Cause, Cores, MemberId, Reason, Reservation, Revision, Roster, Worth};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -62,6 +62,11 @@ pub fn age(seconds: i64) -> String {
         3600..172_800 => format!("{} h ago", seconds / 3600),
         _ => format!("{} days ago", seconds / 86_400),
     }
+}
+
+/// Its first digits, which are enough to tell it by.
+pub fn revision(revision: Revision) -> String {
+    format!("{:.8}", revision.to_string())
 }
 
 pub fn worth(worth: Worth) -> String {

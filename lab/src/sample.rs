@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::Router;
 use axum::extract::{Path, State};
+use axum::http::StatusCode;
 use axum::routing::get;
 use nix::time::ClockId;
 use parking_lot::Mutex;
@@ -25,6 +26,9 @@ pub(crate) fn manifest(name: &str, cpu_ms: f64, settings: &str, key: &str, bours
 pub struct Args {
     #[arg(long)]
     cpu_ms: f64,
+    /// Pass the health check, and answer every other request with an error
+    #[arg(long)]
+    faulty: bool,
     #[arg(long, env = "HOST")]
     host: String,
     #[arg(long, env = "PORT")]
@@ -46,12 +50,13 @@ impl Args {
         let sample = Arc::new(Sample { name: self.name, cost, served: AtomicU64::new(0), held: Mutex::default() });
         let routes =
             Router::new().route("/up", get("up\n")).route("/count", get(count)).route("/hold/{mib}", get(hold));
+        let routes = if self.faulty { routes.fallback(fail) } else { routes.fallback(work) };
         let listener = tokio::net::TcpListener::bind((self.host, self.port)).await?;
         println!("serving on {}", listener.local_addr()?);
         // A container's first process ignores any signal that it does not handle.
         let mut told_to_stop = signal(SignalKind::terminate())?;
         tokio::select! {
-            outcome = axum::serve(listener, routes.fallback(work).with_state(sample)) => Ok(outcome?),
+            outcome = axum::serve(listener, routes.with_state(sample)) => Ok(outcome?),
             _ = told_to_stop.recv() => Ok(()),
         }
     }
@@ -63,6 +68,11 @@ async fn work(State(sample): State<Arc<Sample>>) -> String {
     while cpu_time() < done {}
     sample.served.fetch_add(1, Ordering::Relaxed);
     format!("Hello from instance {}\n", sample.name)
+}
+
+async fn fail() -> StatusCode {
+    eprintln!("cannot serve this request");
+    StatusCode::INTERNAL_SERVER_ERROR
 }
 
 async fn count(State(sample): State<Arc<Sample>>) -> String {

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, Catalogue, MemberId, Message, Moment, Roster, Sequence};
+use bourse_protocol::{App, Catalogue, MemberId, Message, Moment, Roster, Sequence, Verdict};
 use jiff::Timestamp;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 
+use crate::tuning::RESEND_PAUSE;
 use crate::{Action, Minimum, TraderConfig};
 
 pub struct Context {
@@ -45,6 +46,15 @@ impl Context {
 
     pub fn send(&mut self, to: MemberId, message: Message) {
         self.actions.push_back(Action::Send { to, message });
+    }
+
+    /// Gives a verdict, and again each time that `repeat` comes round.
+    pub fn pronounce(&mut self, verdict: Verdict, repeat: &mut Moment) {
+        if self.reached(*repeat) {
+            self.actions.push_back(Action::Pronounce(verdict));
+            *repeat = self.now + RESEND_PAUSE.0;
+            self.wake_at(*repeat);
+        }
     }
 
     pub fn next_sequence(&mut self) -> Sequence {

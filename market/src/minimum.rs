@@ -22,7 +22,9 @@ impl Minimum {
                 cpu = cpu.max(reservation.cpu.0);
             }
         }
-        let instances = instances.max(u32::from(cpu > 0.0)).min(app.spec.max_instances.unwrap_or(u32::MAX));
+        // A new version is tried at once, and not on whoever sends the next request.
+        let instances =
+            instances.max(u32::from(cpu > 0.0 || app.trial.is_some())).min(app.spec.max_instances.unwrap_or(u32::MAX));
         Self { instances, cpu: Cores(cpu) }
     }
 }

@@ -105,6 +105,31 @@ pub const MEMORY_HEADROOM: f64 = 1.3;
 pub const SHRINK_AFTER: Duration = secs(5);
 pub const LEAST_CPU_GRANT: Cores = Cores(0.01);
 
+// Updates and drains
+
+/// How long the first instance of a new version must serve well, unless its manifest says.
+pub const TRIAL_TIME: Duration = secs(5);
+/// A trial that has seen errors, but too few to judge by, goes on for up to this much longer.
+pub const TRIAL_EXTENSION: Duration = secs(25);
+/// A start that fails sooner than this is tried once more, as it may have been bad luck.
+pub const QUICK_FAILURE: Duration = secs(5);
+/// Errors have jumped if their rate is above twice the old version's plus this...
+pub const ERROR_MARGIN: f64 = 0.05;
+/// ...by at least this many errors.
+pub const ERROR_EVIDENCE: f64 = 3.0;
+/// How many of the latest requests the old version's rate of errors is taken over.
+pub const BASELINE_REQUESTS: f64 = 2000.0;
+/// How long a steward waits for its holders to hear of an update, or for a node with room to try it on.
+pub const UPDATE_MUSTER: Duration = ms(1500);
+/// A version that no node has found room for in this time fails its trial.
+pub const UNPLACED_TIME: Duration = secs(15);
+/// After the first, one in this many holders updates at a time.
+pub const UPDATE_BATCHES: usize = 4;
+/// A node that is giving an application up sells it first, if it takes more than this part of its CPU.
+pub const LADEN: f64 = 2.0 * START_COST;
+/// How long a node that must go waits for a sign that another will take an application on.
+pub const RELIEF_WAIT: Duration = secs(3);
+
 // Measurement
 
 /// The shortest time over which CPU is set against requests.

@@ -253,3 +253,51 @@ fn revoking_a_key_keeps_its_past_changes_and_voids_all_others() {
     assert_eq!((shop(&unaware).spec.memory, unaware.catalogue().apps.len()), (Mib(1), 1));
     assert_eq!(copy(&ledger).history(&Subject::manifest(&name("shop")))[0].author, "alice");
 }
+
+#[test]
+fn a_verdict_chooses_between_a_manifest_and_its_fallback_and_lasts() {
+    let node = SecretKey::from_seed([3; 32]);
+    let update = |ledger: &mut Ledger, memory| {
+        let fallback = Change::SetFallback { app: name("shop"), spec: Box::new(spec(1)) };
+        assert_eq!(publish(ledger, &root(), NOON, vec![apply("shop", memory), fallback]), []);
+        ledger.catalogue().apps[&name("shop")].trial.clone().unwrap().update
+    };
+    let verdict = |ledger: &Ledger, update, passed: bool| {
+        let fault = (!passed).then(|| Fault { revision: Revision(0), tried: None, detail: "it crashed".into() });
+        let verdict = Verdict { app: name("shop"), update, fault };
+        vec![node.sign(&ledger.verdict_record(verdict, Timestamp::UNIX_EPOCH).unwrap())]
+    };
+    let state = |ledger: &Ledger| {
+        let shop = copy(ledger).catalogue().apps[&name("shop")].clone();
+        assert_eq!(shop, ledger.catalogue().apps[&name("shop")]);
+        (shop.spec.memory.0, shop.trial.is_some(), shop.rejection.is_some())
+    };
+    let mut ledger = empty();
+    let second = update(&mut ledger, 2);
+    assert_eq!((state(&ledger), ledger.changes()), ((2, true, false), vec![apply("shop", 1)]));
+    let late = verdict(&ledger, second, true);
+    ledger.merge(verdict(&ledger, second, false));
+    assert_eq!(state(&ledger), (1, false, true));
+
+    let third = update(&mut ledger, 3);
+    ledger.merge(verdict(&ledger, third, true));
+    ledger.merge(late);
+    assert_eq!(state(&ledger), (3, false, false));
+    change(&mut ledger, apply("shop", 4));
+    assert_eq!(state(&ledger), (4, false, false));
+    assert_eq!(publish(&mut ledger, &node, NOON, vec![apply("shop", 5)]), [Refusal::UnknownKey]);
+}
+
+#[test]
+fn a_key_for_operations_drains_and_freezes_but_applies_nothing() {
+    let mut ledger = empty();
+    change(&mut ledger, grant(Power::Operations));
+    let drain = Change::SetDrain { node: MemberId(1), name: "n1".into(), drain: Some(Drain { force: false }) };
+    assert_eq!(publish(&mut ledger, &alice(), NOON, vec![drain, Change::SetFrozen { app: None, frozen: true }]), []);
+    assert_eq!(publish(&mut ledger, &alice(), NOON, vec![apply("shop", 1)]), [Refusal::OnlyOperations("alice".into())]);
+    let restarted = copy(&ledger);
+    assert!(restarted.catalogue().frozen && restarted.catalogue().drains.contains_key(&MemberId(1)));
+
+    change(&mut ledger, grant(Power::Revoked));
+    assert_eq!(**ledger.catalogue(), Catalogue::default());
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bourse_market::ledger::Ledger;
-use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster};
+use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster, Verdict};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 
@@ -81,6 +81,11 @@ impl Mesh {
     /// Reads this member's copy of the ledger, which is locked meanwhile.
     pub fn consult<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T {
         self.daemon.consult(read)
+    }
+
+    /// Signs a verdict and adds it to the catalogue, in the background. It does nothing once the trial is over.
+    pub fn pronounce(&self, verdict: Verdict) {
+        self.daemon.pronounce(verdict);
     }
 
     /// A client that goes through this member.

@@ -16,7 +16,7 @@ use bourse_store::Depot;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, interval, sleep_until};
+use tokio::time::{Instant, interval, sleep_until, timeout};
 use tracing::{info, warn};
 
 use crate::keeper::{Keeper, Order, Origin};
@@ -32,6 +32,7 @@ use crate::{capacity, ports};
 
 const WALL_CLOCK_EVERY: Duration = Duration::from_secs(10);
 const METRICS_EVERY: Duration = Duration::from_secs(2);
+const HANDOVER_TIME: Duration = Duration::from_secs(30);
 const PENDING_EVENTS: usize = 1024;
 
 pub struct NodeConfig {
@@ -166,11 +167,25 @@ impl Node {
 
     /// Trades for as long as it is polled; it may be cancelled at any point.
     pub async fn trade(&mut self) -> Result<std::convert::Infallible> {
+        loop {
+            self.trade_while(|_| true).await?;
+        }
+    }
+
+    /// Moves the instances' work to other nodes, for a short while at most. It may be cancelled at any point.
+    pub async fn hand_over(&mut self) {
+        self.trader.handle_closing(self.now());
+        if timeout(HANDOVER_TIME, self.trade_while(|node| !node.kept.is_empty())).await.is_err() {
+            warn!("stopping {} instances that were not handed over within {HANDOVER_TIME:?}", self.kept.len());
+        }
+    }
+
+    async fn trade_while(&mut self, busy: impl Fn(&Self) -> bool) -> Result<()> {
         let mut wall_clock = interval(WALL_CLOCK_EVERY);
         let mut stock = self.depot.stock();
         stock.mark_changed();
         let mut metrics_due = interval(METRICS_EVERY);
-        loop {
+        while busy(self) {
             let due = self.began + self.trader.poll_timeout().min(self.now() + WALL_CLOCK_EVERY).0;
             tokio::select! {
                 event = self.mesh_events.recv() => match event {
@@ -187,6 +202,7 @@ impl Node {
                 self.act(action);
             }
         }
+        Ok(())
     }
 
     /// Leaves the cluster and stops every instance.
@@ -244,6 +260,7 @@ impl Node {
             }
             Action::Resize { instance, grant } => self.order(instance, Order::Run(grant)),
             Action::Stop { instance } => self.order(instance, Order::Stop),
+            Action::Pronounce(verdict) => self.mesh.pronounce(verdict),
         }
     }
 

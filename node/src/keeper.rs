@@ -135,7 +135,7 @@ impl Keeper {
     async fn watch_health(&self) -> Result<()> {
         let Launch { address, app, id, .. } = &self.launch;
         let began = Instant::now();
-        let deadline = start_deadline(app.spec.program.runtime());
+        let deadline = app.spec.start_timeout.unwrap_or_else(|| start_deadline(app.spec.program.runtime()));
         loop {
             let why = match health::check(*address, &app.spec).await {
                 Health::Fit => break,

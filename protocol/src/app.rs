@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use derive_more::Display;
 use schemars::JsonSchema;
@@ -63,6 +64,12 @@ pub struct AppSpec {
     pub sticky: bool,
     /// A path that answers 2xx or 3xx when an instance is fit to serve. Without one, any HTTP reply will do.
     pub health: Option<String>,
+    /// How long an instance may take to get healthy, if not what its runtime allows.
+    #[serde(default, with = "friendly")]
+    pub start_timeout: Option<Duration>,
+    /// How long the first instance of a new version must serve well, if not the default.
+    #[serde(default, with = "friendly")]
+    pub trial: Option<Duration>,
 
     pub worth: Worth,
     /// Guaranteed to each instance.
@@ -104,6 +111,8 @@ impl AppSpec {
             protocol: HttpVersion::default(),
             sticky: false,
             health: None,
+            start_timeout: None,
+            trial: None,
             worth: Worth::Priority(Priority(1.0)),
             memory,
             max_memory: memory,
@@ -118,6 +127,12 @@ impl AppSpec {
             secrets: BTreeMap::new(),
         }
     }
+}
+
+/// Durations as a manifest writes them.
+mod friendly {
+    pub use jiff::fmt::serde::unsigned_duration::friendly::compact::optional::serialize;
+    pub use jiff::fmt::serde::unsigned_duration::optional::deserialize;
 }
 
 /// What an instance speaks.

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, AppSpec, Cores, Digest, MemberId, Priority, PublicKey, Revision, SecretName, SecretValue, Worth};
+use crate::{
+    AppName, AppSpec, Cores, Digest, Drain, MemberId, Priority, PublicKey, Revision, SecretName, SecretValue, Trial,
+    Verdict, Worth,
+};
 
 /// The catalogue as it stands, with every change merged.
 ///
@@ -16,6 +19,18 @@ use crate::{AppName, AppSpec, Cores, Digest, MemberId, Priority, PublicKey, Revi
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
     pub apps: BTreeMap<AppName, Arc<App>>,
+    /// The nodes that are to be empty.
+    #[serde(default)]
+    pub drains: BTreeMap<MemberId, Drain>,
+    /// Whether voluntary moves are stopped for every application.
+    #[serde(default)]
+    pub frozen: bool,
+}
+
+impl Catalogue {
+    pub fn is_frozen(&self, app: &App) -> bool {
+        self.frozen || app.frozen
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,11 +41,33 @@ pub struct App {
     /// Set by `bourse priority`; it overrides the manifest.
     pub priority: Option<Priority>,
     pub reservations: Vec<Reservation>,
+    /// Whether its own voluntary moves are stopped.
+    #[serde(default)]
+    pub frozen: bool,
+    #[serde(default)]
+    pub trial: Option<Trial>,
+    /// Why its latest manifest is not in force. `spec` is then that manifest's fallback.
+    #[serde(default)]
+    pub rejection: Option<Arc<Verdict>>,
 }
 
 impl App {
     pub fn new(name: AppName, revision: Revision, spec: AppSpec) -> Self {
-        Self { name, revision, spec, priority: None, reservations: Vec::new() }
+        Self {
+            name,
+            revision,
+            spec,
+            priority: None,
+            reservations: Vec::new(),
+            frozen: false,
+            trial: None,
+            rejection: None,
+        }
+    }
+
+    /// The latest version that is not on trial.
+    pub fn proven(&self) -> &Self {
+        self.trial.as_ref().map_or(self, |trial| &trial.fallback)
     }
 
     pub fn worth(&self) -> Worth {
@@ -49,7 +86,7 @@ pub struct Reservation {
     pub instances: u32,
 }
 
-/// One change to the catalogue. An administrator signs it.
+/// One change to the catalogue. An administrator signs it, unless it is a verdict.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum Change {
@@ -57,7 +94,13 @@ pub enum Change {
         app: AppName,
         spec: Box<AppSpec>,
     },
-    /// Takes the application's priority and reservations with it.
+    /// Puts the manifest in the same record on trial, with this to go back to.
+    SetFallback {
+        app: AppName,
+        spec: Box<AppSpec>,
+    },
+    Judge(Verdict),
+    /// Takes the application's priority, reservations and freeze with it.
     Remove {
         app: AppName,
     },
@@ -69,6 +112,18 @@ pub enum Change {
     SetReservations {
         app: AppName,
         reservations: Vec<Reservation>,
+    },
+    /// For one application, or else for the cluster.
+    SetFrozen {
+        app: Option<AppName>,
+        frozen: bool,
+    },
+    /// `None` lets the node trade again.
+    SetDrain {
+        node: MemberId,
+        /// What the node was called, for history.
+        name: String,
+        drain: Option<Drain>,
     },
     /// `None` removes it. History shows every value as `None`.
     SetSecret {
@@ -90,6 +145,10 @@ impl Change {
             Self::Apply { app, .. } | Self::Remove { app } => Subject::manifest(app),
             Self::SetPriority { app, .. } => Subject::priority(app),
             Self::SetReservations { app, .. } => Subject::reservations(app),
+            Self::SetFallback { app, .. } => Subject::fallback(app),
+            Self::Judge(verdict) => Subject::verdict(&verdict.app),
+            Self::SetFrozen { app, .. } => Subject::freeze(app.as_ref()),
+            Self::SetDrain { node, .. } => Subject(format!("drain/{node}")),
             Self::SetSecret { name, .. } => Subject::secret(name),
             Self::SetKey(named) => Subject::key(named.key),
             Self::Evict(eviction) => Subject(format!("eviction/{}", eviction.member)),
@@ -117,6 +176,18 @@ impl Subject {
         Self(format!("reservations/{app}"))
     }
 
+    pub fn fallback(app: &AppName) -> Self {
+        Self(format!("fallback/{app}"))
+    }
+
+    pub fn verdict(app: &AppName) -> Self {
+        Self(format!("verdict/{app}"))
+    }
+
+    pub fn freeze(app: Option<&AppName>) -> Self {
+        Self(format!("freeze/{}", app.map_or("*", AppName::as_str)))
+    }
+
     pub fn secret(name: &SecretName) -> Self {
         Self(format!("secret/{name}"))
     }
@@ -131,6 +202,15 @@ impl Subject {
 
     pub fn is_priority(&self) -> bool {
         self.0.starts_with("priority/")
+    }
+
+    /// Whether it is about where applications run, and not what they run.
+    pub fn is_operation(&self) -> bool {
+        self.is_priority() || self.0.starts_with("drain/") || self.0.starts_with("freeze/")
+    }
+
+    pub fn is_verdict(&self) -> bool {
+        self.0.starts_with("verdict/")
     }
 }
 
@@ -151,6 +231,9 @@ pub enum Power {
     /// Everything but keys.
     #[display("admin")]
     Admin,
+    /// Priorities, drains and freezes.
+    #[display("operations")]
+    Operations,
     #[display("priorities")]
     Priorities,
     #[display("revoked")]

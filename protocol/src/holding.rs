@@ -60,6 +60,9 @@ pub struct AppDemand {
     pub spill: Rps,
     /// How many requests the node has completed so far.
     pub completed: f64,
+    /// How many of those failed.
+    #[serde(default)]
+    pub errors: f64,
     /// The sum of their times to the head of the reply.
     pub latency: Duration,
 }
@@ -81,6 +84,8 @@ pub struct Stake {
     pub instances: u32,
     /// The revision that it is serving, if any.
     pub serving: Option<Revision>,
+    #[serde(default)]
+    pub transition: Transition,
     /// The node can no longer run the application, and serves on only until it is relieved.
     pub unfit: bool,
     /// It cannot serve all of its share.
@@ -89,6 +94,19 @@ pub struct Stake {
     /// As measured there.
     pub cost: Option<Cost>,
     pub start_time: Option<Duration>,
+}
+
+/// Where a holder stands in an update, or in giving an application up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transition {
+    /// The latest that it knows of.
+    pub revision: Revision,
+    /// It runs an earlier one until the steward gives it leave.
+    pub awaits_leave: bool,
+    /// It would have to stop the old instance first.
+    pub cramped: bool,
+    /// It is unfit, and has load to sell before it can go.
+    pub laden: bool,
 }
 
 /// What a steward tells a holder.
@@ -107,6 +125,12 @@ pub struct Brief {
     pub peers: Vec<MemberId>,
     /// Whether this holder may cause another instance to start, here or elsewhere.
     pub may_add: bool,
+    /// The revision that it may move to now.
+    #[serde(default)]
+    pub leave: Option<Revision>,
+    /// This holder is unfit, and another is starting.
+    #[serde(default)]
+    pub relief: bool,
     /// The weight of the other holders, for a node that has no dispatcher to tell it.
     pub others_weight: f64,
     /// The mean over the holders, if at least two have measured it.

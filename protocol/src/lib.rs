@@ -22,6 +22,7 @@ mod secret;
 mod signed;
 mod spelling;
 mod units;
+mod update;
 
 pub use acme::*;
 pub use app::*;
@@ -41,3 +42,4 @@ pub use secret::*;
 pub use signed::*;
 pub use spelling::*;
 pub use units::*;
+pub use update::*;

@@ -1,5 +1,6 @@
 //! The same checks against every runtime.
 
+mod changes;
 mod life;
 mod surroundings;
 
@@ -23,6 +24,12 @@ macro_rules! life {
     };
 }
 
+macro_rules! changes {
+    ($subject:expr) => {
+        checks!($subject, changes: an_update_a_failed_update_and_a_drain_fail_no_request);
+    };
+}
+
 /// A guest has an operating system of its own between the node and the application, so these are not for it.
 macro_rules! surroundings {
     ($subject:expr) => {
@@ -40,6 +47,7 @@ mod process {
     use crate::harness::bench::Bench;
 
     life!(Bench::processes());
+    changes!(super::changes::Versions::of_a_process());
     surroundings!(Bench::processes());
 }
 
@@ -47,6 +55,7 @@ mod container {
     use crate::harness::bench::Bench;
 
     life!(Bench::containers());
+    changes!(super::changes::Versions::of_a_container());
     surroundings!(Bench::containers());
 }
 
@@ -78,4 +87,5 @@ mod vm {
     }
 
     life!(Rig::new());
+    changes!(super::changes::Versions::of_a_guest());
 }

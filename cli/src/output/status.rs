@@ -37,6 +37,9 @@ pub fn app(status: &Status, app: &AppStatus) -> String {
         format!("demand    {} req/s, {} unserved", number(app.demand_rps.0), number(app.unserved_rps.0)),
         format!("revision  {} ({})", app.revision, app.runtime),
     ];
+    let frozen = app.frozen.then(|| "moves     frozen".to_owned());
+    let rolled_back = app.rolled_back.as_ref().map(|why| format!("update    rolled back, as {why}"));
+    let facts = facts.into_iter().chain(frozen).chain(rolled_back);
     let headings = ["NODE", "STATE", ">SHARE", ">CORES USED", ">MEMORY USED", "ADDRESS", "REVISION"];
     paragraphs([
         section(&plain(app.verdict()), facts),
@@ -72,7 +75,9 @@ fn overview(status: &Status) -> String {
 }
 
 fn node_row(node: &NodeStatus) -> Vec<Cell> {
-    let mut row = vec![cell(&node.name), member_state(node.state)];
+    let drain = node.drain.filter(|_| node.state == MemberState::Up);
+    let state = drain.map_or_else(|| member_state(node.state), |drain| cell(drain).fg(Color::Yellow));
+    let mut row = vec![cell(&node.name), state];
     if node.state == MemberState::Up {
         row.extend([
             cores(node.cpu_used.0, node.cpu.0),

@@ -4,21 +4,24 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bourse_control::{Cargo, Cluster, Error, Plan, Rollout, View, check_placeable, check_secrets, wait};
+use bourse_control::{Cargo, Cluster, Error, Plan, View, check_placeable, check_secrets, wait};
 use bourse_protocol::Manifest;
 
 use crate::options::{Contact, Deadline};
-use crate::output::{Progress, TransferBar, plain, print, print_json};
+use crate::output::{TransferBar, plain, print, print_json};
+use crate::rollout::{describe, dry_run, see_through};
 
 /// How long a node that has just started may take to appear.
 const JOINING: Duration = Duration::from_secs(3);
 
 /// Add or update the applications in a manifest, and wait until they are live
+///
+/// A new version is tried on one node first, and is rolled back if it never gets healthy or its errors jump.
 #[derive(clap::Args)]
 pub struct Args {
     /// A manifest, or - for standard input
     file: PathBuf,
-    /// Show what would change, and change nothing
+    /// Show what would change and who would lose capacity, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Return once the cluster has stored the change, even if no node can run it yet
@@ -51,7 +54,8 @@ impl Args {
 
         let plan = Plan::new(&manifest, &before).with_context(file)?;
         if self.dry_run {
-            return Ok(if self.json { print_json(&plan) } else { print(&(describe(&plan) + "Nothing was changed.")) }?);
+            let document = || serde_json::json!({ "steps": plan.steps, "losses": plan.losses(&before) });
+            return Ok(if self.json { print_json(&document()) } else { print(&dry_run(&plan, &before)) }?);
         }
         let bar = TransferBar::start();
         let shipped = cargo.ship(&cluster, &before.survey.roster, move |source, step| bar.show(source, step)).await?;
@@ -65,13 +69,7 @@ impl Args {
             return Ok(());
         }
 
-        let rollout = Rollout::new(&manifest.apps, &before);
-        let mut progress = Progress::start();
-        let live =
-            wait(&cluster, self.deadline.deadline, |view| rollout.pending(view), |what| progress.waiting_for(what));
-        let live = live.await;
-        drop(progress);
-        Ok(print(&outcome(&manifest, &live.context("the manifest is stored, but is not live")?))?)
+        see_through(&cluster, &manifest, &before, self.deadline).await
     }
 }
 
@@ -100,25 +98,4 @@ async fn await_nodes(cluster: &dyn Cluster, manifest: &Manifest) -> Result<View>
     let view = cluster.view().await?;
     check_placeable(manifest, &view).context("nothing was changed (--detach would store it regardless)")?;
     Ok(view)
-}
-
-fn describe(plan: &Plan) -> String {
-    let mut text = String::new();
-    for step in &plan.steps {
-        text += &format!("{}: {}\n", step.app, step.effect);
-        text.extend(step.differences.iter().chain(&step.notes).map(|line| format!("  {}\n", plain(line))));
-    }
-    text
-}
-
-fn outcome(manifest: &Manifest, view: &View) -> String {
-    let mut text = String::new();
-    for app in view.status.apps.iter().filter(|app| manifest.apps.contains_key(&app.name)) {
-        text += &format!("{} is live at {}\n", app.name, bourse_control::words::list(&app.hosts));
-        text.extend(app.why.is_some().then(|| format!("  {}\n", plain(app.verdict()))));
-    }
-    if view.survey.roster.dispatchers().is_empty() {
-        text += "No dispatcher is up, so no request can arrive yet. Start one with `bourse dispatcher`.";
-    }
-    text
 }

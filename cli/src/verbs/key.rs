@@ -25,9 +25,12 @@ enum Action {
         /// What history calls its holder
         #[arg(value_parser = key_name)]
         name: String,
-        /// Let it change priorities and nothing else, as a console needs
+        /// Let it change priorities and nothing else
         #[arg(long)]
         priorities_only: bool,
+        /// Let it change priorities, drains and freezes and nothing else, as a console needs
+        #[arg(long, conflicts_with = "priorities_only")]
+        operations_only: bool,
         /// Where to write it [default: NAME.key]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
@@ -53,8 +56,12 @@ enum Action {
 impl Args {
     pub async fn run(self) -> Result<()> {
         match self.action {
-            Action::Add { name, priorities_only, out, contact } => {
-                let power = if priorities_only { Power::Priorities } else { Power::Admin };
+            Action::Add { name, priorities_only, operations_only, out, contact } => {
+                let power = match (priorities_only, operations_only) {
+                    (true, _) => Power::Priorities,
+                    (_, true) => Power::Operations,
+                    _ => Power::Admin,
+                };
                 let out = out.unwrap_or_else(|| format!("{name}.key").into());
                 add(&contact.connect().await?, name, power, out).await
             }

@@ -7,10 +7,13 @@ mod console;
 mod demo;
 mod dispatcher;
 mod doctor;
+mod drain;
 mod evict;
 mod explain;
 mod export;
 mod forecast;
+mod freeze;
+mod history;
 mod init;
 mod key;
 mod logs;
@@ -20,9 +23,11 @@ mod priority;
 mod remove;
 mod reserve;
 mod restore;
+mod rollback;
 mod secret;
 mod simulate;
 mod status;
+mod undrain;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -35,7 +40,15 @@ pub enum Verb {
     Explain(explain::Args),
     Priority(priority::Args),
     Reserve(reserve::Args),
+    History(history::Args),
+    Rollback(rollback::Args),
     Remove(remove::Args),
+    Drain(drain::Args),
+    Undrain(undrain::Args),
+    /// Stop voluntary moves, for the cluster or one application. Failover and added capacity go on
+    Freeze(freeze::Args),
+    /// Lift a freeze
+    Unfreeze(freeze::Args),
     Logs(logs::Args),
     Secret(secret::Args),
     Export(export::Args),
@@ -70,7 +83,13 @@ impl Verb {
             Self::Doctor(args) => args.run().await,
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),
+            Self::History(args) => args.run().await,
+            Self::Rollback(args) => args.run().await,
             Self::Remove(args) => args.run().await,
+            Self::Drain(args) => args.run().await,
+            Self::Undrain(args) => args.run().await,
+            Self::Freeze(args) => args.run(true).await,
+            Self::Unfreeze(args) => args.run(false).await,
             Self::Logs(args) => args.run().await,
             Self::Secret(args) => args.run().await,
             Self::Export(args) => args.run().await,

@@ -16,7 +16,8 @@ const LAST_REQUESTS: Duration = Duration::from_secs(5);
 
 /// Run a node: trade for this server, and run the instances that it wins
 ///
-/// Ctrl-C stops the instances too. SIGTERM leaves them serving, and the next daemon on the same data folder adopts them.
+/// Ctrl-C hands their work to other nodes, for up to 30 s, and stops the instances. SIGTERM leaves them serving, and the
+/// next daemon on the same data folder adopts them.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -66,7 +67,15 @@ impl Args {
                 return Err(error);
             }
             ending = ending => match ending {
-                Ending::Interrupt => node.close().await,
+                Ending::Interrupt => {
+                    info!("handing over to other nodes; Ctrl-C again stops at once");
+                    let impatience = signals::ending()?;
+                    tokio::select! {
+                        () = node.hand_over() => {}
+                        _ = impatience => {}
+                    }
+                    node.close().await;
+                }
                 Ending::Terminate => info!("leaving the instances running, for the next daemon to adopt"),
             },
         }

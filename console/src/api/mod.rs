@@ -1,6 +1,7 @@
 //! `/api/v1`.
 
 mod operation;
+mod orders;
 
 use std::sync::Arc;
 
@@ -10,7 +11,9 @@ use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
-use bourse_control::{AppStatus, Event, Explanation, Shift, Status, explain, parse_priority, preview_priority};
+use bourse_control::{
+    AppStatus, AppVersion, Event, Explanation, LogLine, Shift, Status, explain, parse_priority, preview_priority,
+};
 use bourse_protocol::Priority;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -38,6 +41,11 @@ pub fn routes() -> Router<Arc<Console>> {
     api.add(Method::GET, "/apps/{name}/preview", "Who would gain and lose at another priority", preview)
         .query::<NewPriority>()
         .returns::<Vec<Shift>>();
+    api.add(Method::GET, "/apps/{name}/versions", "Its versions, the latest first", versions)
+        .returns::<Vec<AppVersion>>();
+    api.add(Method::GET, "/apps/{name}/logs", "The last 100 lines of each of its instances", logs)
+        .returns::<Vec<LogLine>>();
+    orders::add_to(&mut api);
     api.add(Method::GET, "/events", "What was changed and what happened, the latest first", events)
         .returns::<Vec<Event>>();
     api.add(Method::GET, "/history", "Figures over time", history).query::<Wanted>().returns::<Series>();
@@ -123,6 +131,14 @@ async fn preview(
 ) -> Reply<Vec<Shift>> {
     let view = console.watcher.view();
     Ok(Json(preview_priority(&view, view.app(&name)?.0, new?.checked()?)))
+}
+
+async fn versions(State(console): Shared, Path(name): Path<String>) -> Reply<Vec<AppVersion>> {
+    Ok(Json(console.watcher.versions(&name).await?))
+}
+
+async fn logs(State(console): Shared, Path(name): Path<String>) -> Reply<Vec<LogLine>> {
+    Ok(Json(console.watcher.logs(&name).await?))
 }
 
 async fn events(State(console): Shared) -> Json<Vec<Event>> {

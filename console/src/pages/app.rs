@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::chart::{self, Line, chart};
 use super::layout::Page;
 use super::parts::{app_state, card, figure, node_link, nothing, sentence, tone, trades};
-use super::{events, instances, priority};
+use super::{events, freeze, instances, priority};
 use crate::failure::Failure;
 use crate::history::{Series, Topic};
 
@@ -28,13 +28,7 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
     happened.retain(|event| event.app.as_ref() == Some(&app.name));
     happened.truncate(MAX_LINES);
     Ok(html! {
-        div.title {
-            h1 { (app.name) } (app_state(status.state))
-            p {
-                (words::list(&status.hosts)) " " (status.paths.join(" "))
-                " · " (status.runtime) " · revision " (format!("{:.8}", status.revision.to_string()))
-            }
-        }
+        (title(status, ""))
         (figures(status))
         div.pair {
             (card("How it is doing", diagnosis(status, &explanation)))
@@ -44,6 +38,7 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
             @if rows.is_empty() { (nothing("It has no instance now.")) }
             @else { (instances::table(&page.choices, "Node", &rows)) }
         }))
+        (card("Moves", freeze::form(page, Some(app))))
         (chart::heading(&series, &format!("app={}&", app.name)))
         (charts(&series))
         div.pair {
@@ -51,6 +46,24 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
             (card("Events", events::feed(page, &happened)))
         }
     })
+}
+
+/// `here` is what follows the application's own address.
+pub fn title(app: &AppStatus, here: &str) -> Markup {
+    html! {
+        div.title {
+            h1 { (app.name) } (app_state(app.state))
+            p {
+                (words::list(&app.hosts)) " " (app.paths.join(" "))
+                " · " (app.runtime) " · revision " (words::revision(app.revision))
+            }
+            nav.tabs aria-label="This application" {
+                @for (path, name) in [("", "Summary"), ("/versions", "Versions"), ("/logs", "Logs")] {
+                    a href={ "/apps/" (app.name) (path) } aria-current=[(path == here).then_some("true")] { (name) }
+                }
+            }
+        }
+    }
 }
 
 fn figures(app: &AppStatus) -> Markup {
@@ -79,6 +92,7 @@ fn diagnosis(app: &AppStatus, explanation: &Explanation) -> Markup {
         p.verdict.(tone(app.state.severity())) { (sentence(&explanation.verdict)) "." }
         p { (explanation.worth) "." }
         ul.points {
+            @if let Some(why) = &app.rolled_back { li.alarming { "Its last update was rolled back, as " (why) "." } }
             @for advice in &explanation.advice { li { (sentence(advice)) "." } }
             @for exclusion in &explanation.exclusions { li { "Excluded: " (exclusion) "." } }
             @for booked in &app.reservations { li { "Reserved: " (words::reservation(booked)) "." } }

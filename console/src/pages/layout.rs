@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use bourse_control::{View, words};
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
@@ -68,6 +68,15 @@ impl Page {
 
     pub fn render(&self, title: &str, content: Result<Markup, Failure>) -> Response {
         content.map_or_else(|failure| self.failure(failure), |content| self.frame(title, content).into_response())
+    }
+
+    pub fn may_change(&self) -> bool {
+        self.role == Role::Administrator && self.console.can_sign
+    }
+
+    /// Answers a form, with the address to go to if it worked.
+    pub fn then_go(&self, outcome: Result<String, Failure>) -> Response {
+        outcome.map_or_else(|failure| self.failure(failure), |address| Redirect::to(&address).into_response())
     }
 
     pub fn failure(&self, failure: Failure) -> Response {

@@ -6,6 +6,7 @@ use bourse_control::{OfferStatus, TradeStatus};
 use maud::{Markup, html};
 
 use super::chart::{self, Line, chart};
+use super::freeze;
 use super::layout::Page;
 use super::listing::{is_wanted, search_box};
 use super::parts::{card, figure, nothing, trades};
@@ -32,6 +33,7 @@ fn content(page: &Page) -> Result<Markup, Failure> {
             (figure("Price of a GiB", number(status.summary.gib_price), "value that one more would add"))
             (figure("Nodes that want CPU", short, format!("of {}", status.summary.nodes_up)))
         }
+        (card("Moves", freeze::form(&page, None)))
         div.pair {
             (card("Offers and bids", html! {
                 @if offers.is_empty() { (nothing("No offers lately. A node makes one when it is busy.")) }
@@ -42,6 +44,7 @@ fn content(page: &Page) -> Result<Markup, Failure> {
             (card("Awards", trades(page, status.trades.iter().filter(is_wanted_trade), MAX_LINES)))
         }
         (chart::heading(&series, ""))
+        (card("Moves", freeze::form(&page, None)))
         div.pair {
             (chart("Price of a core", &series, [Line::new(&series, "core_price", "a second", "accent area")]))
             (chart("Price of a GiB", &series, [Line::new(&series, "gib_price", "a second", "second area")]))

@@ -3,18 +3,22 @@
 mod app;
 mod apps;
 mod chart;
+mod drain;
 mod events;
+mod freeze;
 mod holdings;
 mod instances;
 mod layout;
 mod listing;
 mod login;
+mod logs;
 mod market;
 mod node;
 mod nodes;
 mod overview;
 mod parts;
 mod priority;
+mod versions;
 
 use std::sync::Arc;
 
@@ -34,8 +38,12 @@ pub fn private() -> Router<Arc<Console>> {
         .route("/apps", get(apps::show))
         .route("/apps/{name}", get(app::show))
         .route("/apps/{name}/priority", post(priority::set))
+        .route("/apps/{name}/versions", get(versions::show))
+        .route("/apps/{name}/logs", get(logs::show))
         .route("/nodes", get(nodes::show))
         .route("/nodes/{name}", get(node::show))
+        .route("/nodes/{name}/drain", post(drain::set))
+        .route("/freeze", post(freeze::set))
         .route("/market", get(market::show))
         .route("/events", get(events::show))
         .route("/{*rest}", get(missing))

@@ -8,8 +8,8 @@ use maud::{Markup, html};
 
 use super::layout::Page;
 use super::nodes::{labels, limits};
-use super::parts::{app_link, card, figure, member_state, nothing, trades};
-use super::{chart, holdings, instances};
+use super::parts::{app_link, card, figure, node_state, nothing, trades};
+use super::{chart, drain, holdings, instances};
 use crate::failure::Failure;
 use crate::history::Topic;
 
@@ -30,7 +30,7 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
     let runtimes: Vec<_> = node.runtimes.iter().map(ToString::to_string).collect();
     Ok(html! {
         div.title {
-            h1 { (node.name) } (member_state(node.state))
+            h1 { (node.name) } (node_state(node))
             p {
                 (node.address)
                 @for fact in [runtimes.join(", "), labels(node)] { @if !fact.is_empty() { " · " (fact) } }
@@ -46,10 +46,12 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
         @if node.state == MemberState::Up {
             (figures(node, value))
             (card("Instances", html! {
-                @if rows.is_empty() { (nothing("It holds nothing. It will bid when another node runs short.")) }
+                @if rows.is_empty() && node.drain.is_some() { (nothing("It holds nothing.")) }
+                @else if rows.is_empty() { (nothing("It holds nothing. It will bid when another node runs short.")) }
                 @else { (holdings::rows(status, &[node])) (instances::table(&page.choices, "Application", &rows)) }
             }))
         }
+        (card("Drain", drain::form(page, node)))
         (chart::heading(&series, &format!("node={}&", node.id)))
         div.pair {
             (chart::usage("Cores", &series, "cpu_granted", "cpu_used", Some("cpu")))

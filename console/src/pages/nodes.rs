@@ -7,11 +7,11 @@ use maud::{Markup, html};
 
 use super::layout::Page;
 use super::listing::{Column, is_wanted, plain_table, search_box, table};
-use super::parts::{card, member_state, meter, node_link, nothing};
+use super::parts::{card, member_state, meter, node_link, node_state, nothing};
 
 const NODES: &[Column<NodeStatus>] = &[
     Column::new("Name", "", |a, b| a.name.cmp(&b.name), |node| node_link(node.id, &node.name)),
-    Column::new("State", "", |a, b| a.state.cmp(&b.state), |node| member_state(node.state)),
+    Column::new("State", "", |a, b| a.state.cmp(&b.state), node_state),
     Column::new(
         "CPU used",
         "",

@@ -1,6 +1,6 @@
 //! Pieces that several pages use.
 
-use bourse_control::{AppState, MemberState, Severity, TradeStatus};
+use bourse_control::{AppState, DrainState, MemberState, NodeStatus, Severity, TradeStatus};
 use bourse_protocol::{AppName, InstanceState, MemberId};
 use maud::{Markup, Render, html};
 
@@ -31,6 +31,13 @@ pub fn member_state(state: MemberState) -> Markup {
         MemberState::Down => "bad",
     };
     html! { span.state.(tone) { (state) } }
+}
+
+pub fn node_state(node: &NodeStatus) -> Markup {
+    match node.drain.filter(|_| node.state == MemberState::Up) {
+        Some(drain) => html! { span.state.(if drain == DrainState::Draining { "busy" } else { "plain" }) { (drain) } },
+        None => member_state(node.state),
+    }
 }
 
 pub fn instance_state(state: InstanceState) -> Markup {

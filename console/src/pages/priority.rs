@@ -2,7 +2,7 @@
 
 use axum::Form;
 use axum::extract::Path;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::Response;
 use bourse_control::{AppStatus, parse_priority, preview_priority, words};
 use bourse_protocol::App;
 use maud::{Markup, html};
@@ -11,7 +11,6 @@ use serde::Deserialize;
 use super::layout::Page;
 use super::parts::{nothing, sentence};
 use crate::access::Role;
-use crate::failure::Failure;
 
 const MAX_SHIFTS: usize = 6;
 
@@ -25,14 +24,14 @@ pub async fn set(page: Page, Path(name): Path<String>, Form(submitted): Form<Sub
     let set = async {
         let priority = submitted.priority.as_deref().map(parse_priority).transpose()?;
         page.console.watcher.set_priority(&name, priority).await?;
-        Ok::<_, Failure>(Redirect::to(&format!("/apps/{}", page.view.app(&name)?.0.name)))
+        Ok(format!("/apps/{}", page.view.app(&name)?.0.name))
     };
-    set.await.map_or_else(|failure| page.failure(failure), IntoResponse::into_response)
+    page.then_go(set.await)
 }
 
 pub fn form(page: &Page, app: &App, status: &AppStatus) -> Markup {
     let action = format!("/apps/{}/priority", app.name);
-    let may_change = page.role == Role::Administrator && page.console.can_sign;
+    let may_change = page.may_change();
     html! {
         form.priority method="post" action=(action) data-live {
             output #priority { (words::number(status.priority.0)) }
@@ -50,7 +49,7 @@ pub fn form(page: &Page, app: &App, status: &AppStatus) -> Markup {
         } @else if page.role == Role::Viewer {
             (nothing("This login is read-only. To change a priority, log in with the administrator's password."))
         } @else if !may_change {
-            (nothing("This console has no key. Make one with `bourse key add NAME --priorities-only`."))
+            (nothing("This console has no key. Make one with `bourse key add NAME --operations-only`."))
         }
     }
 }

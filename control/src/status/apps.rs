@@ -56,6 +56,9 @@ fn status(view: &View, app: &App, seen: &Sightings) -> AppStatus {
         priority,
         priority_overridden: app.priority.is_some(),
         revision: app.revision,
+        on_trial: app.trial.is_some(),
+        rolled_back: app.rejection.as_ref().and_then(|verdict| Some(view.rollback(verdict.fault.as_ref()?))),
+        frozen: view.survey.catalogue.is_frozen(app),
         runtime: app.spec.program.runtime(),
         hosts: app.spec.hosts.clone(),
         paths: app.spec.paths.clone(),
@@ -77,7 +80,7 @@ fn status(view: &View, app: &App, seen: &Sightings) -> AppStatus {
     status
 }
 
-pub(super) fn cpu_seconds(measured_ms: Option<f64>) -> f64 {
+pub(crate) fn cpu_seconds(measured_ms: Option<f64>) -> f64 {
     measured_ms.unwrap_or(ASSUMED_CPU_MS) / 1000.0
 }
 
@@ -149,6 +152,7 @@ fn state(app: &AppStatus, failing: bool) -> AppState {
         0 => AppState::Idle,
         _ if app.unserved_rps > TRICKLE && app.unserved_fraction() > SHORT_FRACTION => AppState::Short,
         _ if below_minimum && starting => AppState::Starting,
+        _ if app.on_trial && !below_minimum => AppState::Updating,
         _ if below_minimum || failing || is_erring(app) => AppState::Degraded,
         _ if app.healthy_instances().any(|instance| instance.revision != app.revision) => AppState::Updating,
         _ => AppState::Serving,

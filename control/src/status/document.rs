@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
-use super::fraction;
+use super::{DrainState, Rollback, fraction};
 use crate::words;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -22,6 +22,8 @@ pub struct Status {
     pub summary: Summary,
     /// The gravest first.
     pub problems: Vec<Problem>,
+    /// Whether voluntary moves are stopped for the whole cluster.
+    pub frozen: bool,
     /// In order of name, as are dispatchers and applications.
     pub nodes: Vec<NodeStatus>,
     pub dispatchers: Vec<DispatcherStatus>,
@@ -91,6 +93,8 @@ pub struct NodeStatus {
     pub name: String,
     pub id: MemberId,
     pub state: MemberState,
+    /// Null unless it has been told to drain.
+    pub drain: Option<DrainState>,
     pub address: SocketAddr,
     /// What it may sell; 0 while it does not answer.
     pub cpu: Cores,
@@ -141,6 +145,12 @@ pub struct AppStatus {
     /// Whether an administrator's priority overrides the manifest.
     pub priority_overridden: bool,
     pub revision: Revision,
+    /// Whether that revision has yet to prove itself.
+    pub on_trial: bool,
+    /// Null unless its latest update failed.
+    pub rolled_back: Option<Rollback>,
+    /// Whether its voluntary moves are stopped, by its own freeze or the cluster's.
+    pub frozen: bool,
     pub runtime: RuntimeKind,
     pub hosts: Vec<String>,
     pub paths: Vec<String>,

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use bourse_mesh::Survey;
 use bourse_protocol::{Cores, Member, Mib, NodeReport, Offering, Report, Role, Rps};
 
-use super::{DispatcherStatus, MemberState, NodeStatus, OfferStatus, TradeStatus, View, total};
+use super::{DispatcherStatus, DrainState, MemberState, NodeStatus, OfferStatus, TradeStatus, View, total};
 use crate::words;
 
 const MAX_TRADES: usize = 1000;
@@ -27,18 +27,25 @@ fn members(survey: &Survey, role: Role) -> Vec<(&Member, MemberState, Option<&Re
 
 pub(super) fn nodes(survey: &Survey) -> Vec<NodeStatus> {
     let status = |(member, state, report): (_, _, Option<&Report>)| match report {
-        Some(Report::Node(report)) => node(member, state, report),
-        _ => node(member, state, &NodeReport::default()),
+        Some(Report::Node(report)) => node(survey, member, state, report),
+        _ => node(survey, member, state, &NodeReport::default()),
     };
     members(survey, Role::Node).into_iter().map(status).collect()
 }
 
-fn node(member: &Member, state: MemberState, report: &NodeReport) -> NodeStatus {
+fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeReport) -> NodeStatus {
     let instances = || report.instances.iter();
     NodeStatus {
         name: member.name.clone(),
         id: member.id,
         state,
+        drain: (survey.catalogue.drains.get(&member.id)).map(|_| {
+            if report.instances.is_empty() && state != MemberState::Silent {
+                DrainState::Drained
+            } else {
+                DrainState::Draining
+            }
+        }),
         address: member.address,
         cpu: report.capacity.cpu,
         cpu_granted: Cores(total(instances().map(|instance| instance.grant.cpu.0))),

@@ -3,14 +3,16 @@
 mod apps;
 mod document;
 mod members;
+mod orders;
 mod summary;
 
 use bourse_mesh::Survey;
 use bourse_protocol::{App, AppName, DispatcherReport, Member, NodeReport, Report, closest};
 use jiff::Timestamp;
 
-pub(crate) use apps::failures;
+pub(crate) use apps::{cpu_seconds, failures};
 pub use document::*;
+pub use orders::*;
 
 use crate::{Error, Result};
 
@@ -26,6 +28,7 @@ impl View {
             at,
             summary: Summary::default(),
             problems: Vec::new(),
+            frozen: survey.catalogue.frozen,
             nodes: members::nodes(&survey),
             dispatchers: members::dispatchers(&survey),
             apps: Vec::new(),
@@ -66,6 +69,11 @@ impl View {
             Report::Node(report) => Some((member, report)),
             _ => None,
         })
+    }
+
+    /// Those that are not drained.
+    pub(crate) fn open_nodes(&self) -> impl Iterator<Item = (&Member, &NodeReport)> {
+        self.node_reports().filter(|(member, _)| !self.survey.catalogue.drains.contains_key(&member.id))
     }
 
     pub(crate) fn dispatcher_reports(&self) -> impl Iterator<Item = (&Member, &DispatcherReport)> {

@@ -52,6 +52,8 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
         problems.push(general(Severity::Warning, format!("Dispatcher {} is {}", dispatcher.name, dispatcher.state)));
     }
 
+    problems.extend(super::orders::problems(status));
+
     let mut notices = BTreeMap::<_, Vec<_>>::new();
     for node in &status.nodes {
         let limits = ("CPU and memory limits are not enforced", &node.unenforced);
@@ -96,6 +98,7 @@ impl AppStatus {
             }
             AppState::Degraded => "is degraded".to_owned(),
             AppState::Starting => "is starting".to_owned(),
+            AppState::Updating if self.on_trial => "is trying a new revision on one node".to_owned(),
             AppState::Updating => "is moving to a new revision".to_owned(),
             AppState::Serving => format!("serves all its demand with {healthy}"),
             AppState::Idle => "is stopped until its next request".to_owned(),

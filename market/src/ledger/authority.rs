@@ -6,6 +6,9 @@ use super::{Ledger, MAX_RECORD_BYTES, Record};
 
 /// What history calls the key that `init` made.
 pub const ROOT_KEY_NAME: &str = "root";
+/// What it calls the nodes, which sign verdicts.
+const NODES_NAME: &str = "the cluster";
+const MAX_VERDICT_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -19,6 +22,8 @@ pub enum Refusal {
     Revoked(String),
     #[error("the admin key `{0}` may change only priorities")]
     OnlyPriorities(String),
+    #[error("the admin key `{0}` may change only priorities, drains and freezes")]
+    OnlyOperations(String),
     #[error("only the key that `bourse init` made may add or revoke keys, and this is `{0}`")]
     NotRoot(String),
 }
@@ -32,12 +37,18 @@ impl Ledger {
         if signed.signer() == self.root {
             return open();
         }
-        let key = self.named_key(signed.signer()).ok_or(Refusal::UnknownKey)?;
+        let Some(key) = self.named_key(signed.signer()) else {
+            // Only members can hand in a record, and any of them may judge a trial.
+            let verdict = (signed.size() <= MAX_VERDICT_BYTES).then(|| signed.open()).flatten();
+            return verdict.filter(Record::is_verdict).ok_or(Refusal::UnknownKey);
+        };
         let record = open()?;
         let mut subjects = record.edits.iter().map(|edit| &edit.subject);
         match key.power {
             _ if subjects.clone().any(Subject::is_key) => Err(Refusal::NotRoot(key.name.clone())),
             Power::Admin => Ok(record),
+            Power::Operations if subjects.clone().all(Subject::is_operation) => Ok(record),
+            Power::Operations => Err(Refusal::OnlyOperations(key.name.clone())),
             Power::Priorities if subjects.all(Subject::is_priority) => Ok(record),
             Power::Priorities => Err(Refusal::OnlyPriorities(key.name.clone())),
             Power::Revoked if key.honoured.contains(&signed.digest()) => Ok(record),
@@ -52,7 +63,7 @@ impl Ledger {
     }
 
     pub(super) fn author(&self, key: PublicKey) -> &str {
-        self.named_key(key).map_or(ROOT_KEY_NAME, |named| &named.name)
+        self.named_key(key).map_or(if key == self.root { ROOT_KEY_NAME } else { NODES_NAME }, |named| &named.name)
     }
 
     fn named_key(&self, key: PublicKey) -> Option<&NamedKey> {

@@ -8,12 +8,14 @@ mod record;
 mod revision;
 mod secrets;
 mod topic;
+mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Change, Digest, Edition, Eviction, Fate, Power, PublicKey, Signed, Subject, Version,
+    App, AppName, Catalogue, Change, Digest, Edition, Eviction, Fate, Power, PublicKey, Signed, Subject, Verdict,
+    Version,
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
@@ -113,16 +115,20 @@ impl Ledger {
         Basis { serial: self.serial, latest: latest.collect() }
     }
 
-    /// The changes that would give an empty ledger what this one has, but for its keys, evictions and history.
+    /// The changes that would give an empty ledger what this one has, but for its keys, members, trials and history.
     pub fn changes(&self) -> Vec<Change> {
         let sets_something = |change: &&Change| match change {
-            Change::Remove { .. } | Change::SetKey(_) | Change::Evict(_) => false,
+            Change::Apply { .. } | Change::Remove { .. } | Change::SetFallback { .. } | Change::Judge(_) => false,
+            Change::SetKey(_) | Change::Evict(_) | Change::SetDrain { .. } => false,
+            Change::SetFrozen { frozen, .. } => *frozen,
             Change::SetPriority { priority, .. } => priority.is_some(),
             Change::SetReservations { reservations, .. } => !reservations.is_empty(),
             Change::SetSecret { value, .. } => value.is_some(),
             _ => true,
         };
-        self.topics.keys().filter_map(|subject| self.in_force(subject)).filter(sets_something).cloned().collect()
+        let apply = |app: &App| Change::Apply { app: app.name.clone(), spec: Box::new(app.spec.clone()) };
+        let others = self.topics.keys().filter_map(|subject| self.in_force(subject)).filter(sets_something).cloned();
+        self.catalogue.apps.values().map(|app| apply(app.proven())).chain(others).collect()
     }
 
     /// Oldest first.
@@ -185,14 +191,24 @@ impl Ledger {
     fn insert(&mut self, signed: &Signed<Record>, record: Record, touched: &mut BTreeSet<AppName>) -> bool {
         let stamp = Stamp { serial: record.serial, record: signed.digest() };
         let (mut kept, mut revokes) = (false, false);
+        let by_administrator = !record.is_verdict();
         for edit in record.edits {
             let topic = self.topics.entry(edit.subject.clone()).or_default();
             if let Some(change) = topic.yields_to(stamp).then(|| edit.read()).flatten() {
                 match &change {
                     Change::Apply { app, .. }
                     | Change::Remove { app }
+                    | Change::SetFallback { app, .. }
+                    | Change::Judge(Verdict { app, .. })
+                    | Change::SetFrozen { app: Some(app), .. }
                     | Change::SetPriority { app, .. }
                     | Change::SetReservations { app, .. } => _ = touched.insert(app.clone()),
+                    Change::SetFrozen { app: None, frozen } => Arc::make_mut(&mut self.catalogue).frozen = *frozen,
+                    Change::SetDrain { node, drain, .. } => {
+                        let drains = &mut Arc::make_mut(&mut self.catalogue).drains;
+                        drains.remove(node);
+                        drains.extend(drain.map(|drain| (*node, drain)));
+                    }
                     Change::SetSecret { name, .. } => touched.extend(users_of(&self.catalogue, name)),
                     Change::SetKey(named) => revokes |= named.power == Power::Revoked,
                     Change::Evict(eviction) => _ = self.evictions.insert(stamp, eviction.clone()),
@@ -208,7 +224,9 @@ impl Ledger {
                 kept = true;
             }
         }
-        self.serial = self.serial.max(record.serial);
+        if by_administrator {
+            self.serial = self.serial.max(record.serial);
+        }
         if revokes {
             self.purge(touched);
         }
@@ -240,7 +258,8 @@ impl Ledger {
             .partition(|record| record.signer() == self.root || self.authorise(record).is_ok());
         if !void.is_empty() {
             touched.extend(self.catalogue.apps.keys().cloned());
-            *self = Self { catalogue: self.catalogue.clone(), ..Self::new(self.root) };
+            let catalogue = Arc::new(Catalogue { apps: self.catalogue.apps.clone(), ..Catalogue::default() });
+            *self = Self { catalogue, ..Self::new(self.root) };
             self.merge(valid);
         }
     }
@@ -260,6 +279,9 @@ impl Ledger {
         if let Some(Change::SetReservations { reservations, .. }) = self.in_force(&Subject::reservations(&name)) {
             app.reservations.clone_from(reservations);
         }
+        app.frozen =
+            matches!(self.in_force(&Subject::freeze(Some(&name))), Some(Change::SetFrozen { frozen: true, .. }));
+        let app = self.judged(app);
         if self.catalogue.apps.get(&name).is_none_or(|current| **current != app) {
             Arc::make_mut(&mut self.catalogue).apps.insert(name, Arc::new(app));
         }

@@ -16,6 +16,12 @@ pub struct Record {
     pub edits: Vec<Edit>,
 }
 
+impl Record {
+    pub(super) fn is_verdict(&self) -> bool {
+        matches!(&self.edits[..], [edit] if edit.subject.is_verdict())
+    }
+}
+
 impl Statement for Record {
     const PURPOSE: &str = "bourse record";
 }
@@ -52,6 +58,7 @@ impl Draft {
             Change::Remove { app } => vec![
                 Change::SetPriority { app: app.clone(), priority: None },
                 Change::SetReservations { app: app.clone(), reservations: Vec::new() },
+                Change::SetFrozen { app: Some(app.clone()), frozen: false },
                 change,
             ],
             _ => vec![change],

@@ -1,13 +1,16 @@
 //! Secrets are records like any other, but their values never enter the [`Catalogue`].
 
-use bourse_protocol::{AppName, AppSpec, Catalogue, Change, Revision, SecretInfo, SecretName, SecretValue, Subject};
+use bourse_protocol::{
+    App, AppName, AppSpec, Catalogue, Change, Revision, SecretInfo, SecretName, SecretValue, Subject,
+};
 
 use super::Ledger;
 use super::revision::{revision, with_secrets};
 
-/// The applications whose manifests name `secret`.
+/// The applications whose manifests, or their fallbacks on a trial, name `secret`.
 pub fn users_of(catalogue: &Catalogue, secret: &SecretName) -> Vec<AppName> {
-    let users = catalogue.apps.values().filter(|app| app.spec.secrets.values().any(|name| name == secret));
+    let names_it = |app: &App| app.spec.secrets.values().any(|name| name == secret);
+    let users = catalogue.apps.values().filter(|app| names_it(app) || names_it(app.proven()));
     users.map(|app| app.name.clone()).collect()
 }
 

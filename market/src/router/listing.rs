@@ -38,12 +38,13 @@ pub struct Holder {
     share: f64,
     spill: f64,
     completed: f64,
+    errors: f64,
     latency: Duration,
 }
 
 impl Holder {
     pub fn new(holding: Holding) -> Self {
-        Self { holding, share: 0.0, spill: 0.0, completed: 0.0, latency: Duration::ZERO }
+        Self { holding, share: 0.0, spill: 0.0, completed: 0.0, errors: 0.0, latency: Duration::ZERO }
     }
 
     fn healthy(&self) -> usize {
@@ -145,12 +146,16 @@ impl Listing {
             for counted in traffic.iter().flat_map(|traffic| &traffic.instances) {
                 if holder.holding.endpoints.iter().any(|endpoint| endpoint.instance == counted.instance) {
                     completed += counted.completed;
+                    holder.errors += counted.errors;
                     holder.latency += counted.latency;
                 }
             }
             // The first requests let the node measure their cost, which every decision waits for.
             let first = holder.completed == 0.0 && completed > 0.0;
             holder.completed += completed;
+            if completed > 0.0 && self.route.app.trial.is_some() {
+                wake(*node);
+            }
             let spill = ((completed - holder.share * arrived) / seconds).max(0.0);
             let spill = if spill > SPILL_NEWS * rate { spill } else { 0.0 };
             if first || (spill - holder.spill).abs() > SPILL_NEWS * rate || spill == 0.0 && holder.spill > 0.0 {
@@ -169,6 +174,7 @@ impl Listing {
             total_weight: self.total_weight,
             spill: Rps(holder.map_or(0.0, |holder| holder.spill)),
             completed: holder.map_or(0.0, |holder| holder.completed),
+            errors: holder.map_or(0.0, |holder| holder.errors),
             latency: holder.map_or(Duration::ZERO, |holder| holder.latency),
         })
     }

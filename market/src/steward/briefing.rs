@@ -5,7 +5,7 @@ use bourse_protocol::{AppName, Brief, Cost, MemberId, Message, Notice, Stake, St
 use super::ward::{Needs, Ward};
 use crate::context::Context;
 use crate::pacing::{differs, differs_if_known};
-use crate::tuning::PEERS_KNOWN;
+use crate::tuning::{PEERS_KNOWN, RESEND_PAUSE};
 
 impl Ward {
     pub fn brief_holders(&mut self, context: &mut Context, name: &AppName, needs: &Needs) {
@@ -18,6 +18,7 @@ impl Ward {
         let total_weight: f64 = self.holders().map(|(_, stake)| stake.weight).sum();
         let mut standings = self.standings(needs);
         standings.sort_by_key(|(node, ..)| *node);
+        let relief = self.expects_relief();
 
         for (node, claimant) in self.claims.iter_mut().filter(|(_, claimant)| claimant.live) {
             let brief = match (nodes.binary_search(node), &claimant.stake) {
@@ -25,13 +26,22 @@ impl Ward {
                     standing: standings[at].1,
                     peers: neighbours(&nodes, at),
                     may_add: standings[at].2,
+                    leave: self.rollout.leave_for(*node),
+                    relief: relief && stake.unfit,
                     others_weight: (total_weight - stake.weight).max(0.0),
                     cost: shared_cost,
                 },
                 _ => Brief::default(),
             };
             claimant.minimum = brief.standing == Standing::Minimum;
-            if claimant.told.as_ref().is_none_or(|told| is_news(told, &brief)) {
+            // A lost order would hold up an update or a drain, so it is repeated until a claim shows that it was obeyed.
+            let is_order = brief.leave.is_some() || brief.standing == Standing::Retired;
+            let repeats = is_order && context.reached(claimant.told_at + RESEND_PAUSE.0);
+            if repeats || claimant.told.as_ref().is_none_or(|told| is_news(told, &brief)) {
+                claimant.told_at = context.now;
+                if is_order {
+                    context.wake_at(context.now + RESEND_PAUSE.0);
+                }
                 claimant.told = Some(brief.clone());
                 let notice = Notice { app: name.clone(), heard: claimant.sequence, brief };
                 context.send(*node, Message::Notice(Box::new(notice)));
@@ -45,15 +55,18 @@ impl Ward {
         let most = needs.app.spec.max_instances.unwrap_or(u32::MAX);
         let fit = || ranked.iter().filter(|(_, stake)| !stake.unfit);
         let running: u32 = fit().map(|(_, stake)| stake.instances).sum();
-        let relieved =
-            fit().filter(|(_, stake)| stake.serving.is_some()).count() as u32 >= needs.minimum.instances.max(1);
+        let needed = needs.minimum.instances.max(u32::from(self.demand.0 > 0.0));
+        let relieved = fit().filter(|(_, stake)| stake.serving.is_some()).count() as u32 >= needed;
 
         // What is left below the maximum goes first to those who are short.
         let mut room = most.saturating_sub(running + self.tendering.awaited());
         let mut room_for_others = room.saturating_sub(ranked.iter().filter(|(_, stake)| stake.short).count() as u32);
         let mut kept = 0;
         let judge = |(place, (node, stake)): (usize, &(MemberId, &Stake))| {
-            let standing = if needs.dormant || (stake.unfit && relieved) || (!stake.unfit && kept >= most) {
+            let standing = if needs.dormant
+                || (stake.unfit && relieved && !stake.transition.laden)
+                || (!stake.unfit && kept >= most)
+            {
                 Standing::Retired
             } else if (place as u32) < needs.minimum.instances {
                 Standing::Minimum
@@ -110,6 +123,7 @@ fn is_news(told: &Brief, brief: &Brief) -> bool {
     standing
         || told.peers != brief.peers
         || told.may_add != brief.may_add
+        || (told.leave, told.relief) != (brief.leave, brief.relief)
         || differs(told.others_weight, brief.others_weight, 0.5)
         || differs_if_known(told.cost.map(|cost| cost.0), brief.cost.map(|cost| cost.0), 0.03)
 }

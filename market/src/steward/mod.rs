@@ -4,6 +4,7 @@
 
 mod briefing;
 mod ring;
+mod rollout;
 mod tendering;
 mod ward;
 

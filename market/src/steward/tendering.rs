@@ -115,9 +115,13 @@ impl Ward {
             None
         } else if count < needs.minimum.instances {
             want(Bidders::Newcomers, Standing::Minimum, true)
-        } else if count == 0 && self.demand.0 > 0.0 {
+        } else if count == 0 && self.demand.0 > 0.0 || self.rollout.wants_room {
             want(Bidders::Newcomers, Standing::Ordinary, true)
-        } else if (1..needs.minimum.instances as usize).contains(&self.zones().len()) {
+        } else if needs.app.trial.is_some() {
+            None
+        } else if !context.catalogue.is_frozen(&needs.app)
+            && (1..needs.minimum.instances as usize).contains(&self.zones().len())
+        {
             want(Bidders::NewZone, Standing::Minimum, false)
         } else {
             None

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bourse_protocol::{App, AppName, Brief, Claim, Cost, MemberId, Moment, Quote, Rps, Sequence, Stake};
 
+use super::rollout::Rollout;
 use super::tendering::Tendering;
 use crate::Minimum;
 use crate::context::Context;
@@ -17,6 +18,7 @@ pub struct Ward {
     pub app: Option<Arc<App>>,
     pub claims: BTreeMap<MemberId, Claimant>,
     pub tendering: Tendering,
+    pub rollout: Rollout,
     pub demand: Rps,
     /// The latest measure, which outlasts the holders that took it.
     pub cost: Option<Cost>,
@@ -34,6 +36,7 @@ pub struct Claimant {
     pub stake: Option<Stake>,
     /// What it was last told; `None` if it is owed a notice.
     pub told: Option<Brief>,
+    pub told_at: Moment,
     pub minimum: bool,
     pub live: bool,
     expires: Moment,
@@ -53,6 +56,7 @@ impl Ward {
             app: None,
             claims: BTreeMap::new(),
             tendering: Tendering::default(),
+            rollout: Rollout::default(),
             demand: Rps(0.0),
             cost: None,
             listen_until: now,
@@ -80,6 +84,7 @@ impl Ward {
     pub fn resign(&mut self) {
         self.app = None;
         self.tendering = Tendering::default();
+        self.rollout = Rollout::default();
     }
 
     pub fn handle_roster(&mut self, context: &Context) {
@@ -100,6 +105,7 @@ impl Ward {
         let claimant = Claimant {
             sequence: claim.sequence,
             told: None,
+            told_at: context.now,
             minimum: known.is_some_and(|known| known.minimum),
             // A node that has just joined may be heard before the roster lists it.
             live: context.roster.get(from).is_none_or(|member| member.up),
@@ -143,6 +149,7 @@ impl Ward {
             self.dormant =
                 minimum.instances == 0 && demand.0 == 0.0 && context.reached(self.last_request + self.idle_time);
             let needs = Needs { app, minimum, dormant: self.dormant };
+            self.pace_update(context, &needs.app);
             self.brief_holders(context, name, &needs);
             self.tender(context, &needs);
         }

@@ -147,7 +147,7 @@ impl Trader {
 
     /// The node's line for an application and the memory that it would need to start it, if it can take any on.
     fn terms_for(&self, app: &App, quote: &Quote) -> Option<(Line, Option<Mib>)> {
-        if self.stuck_runtimes.contains(&app.spec.program.runtime()) {
+        if self.is_vacating() || self.stuck_runtimes.contains(&app.spec.program.runtime()) {
             return None;
         }
         let footprint = self.config.footprint(app)?;

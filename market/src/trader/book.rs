@@ -66,6 +66,7 @@ impl Trader {
             _ if Some(&position.app.name) == except => false,
             (Standing::Minimum, Claimant::Minimum { priority }) => position.quote.priority.0 < priority,
             (Standing::Minimum, _) => false,
+            (_, Claimant::Ordinary) if position.frozen => position.booked() == 0.0,
             (_, Claimant::Modest) => position.booked() == 0.0 && position.outgoing == 0.0,
             _ => true,
         };
@@ -118,6 +119,7 @@ impl Trader {
             quote.guaranteed = self.context.minimum(&position.app).cpu;
             quote.saturation = position.app.spec.max_cpu.map(|cap| Cores(cap.0 * self.speed));
             position.unfit = self.config.footprint(&position.app).is_none();
+            position.frozen = self.context.catalogue.is_frozen(&position.app);
         }
     }
 

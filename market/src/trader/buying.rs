@@ -55,6 +55,7 @@ impl Trader {
 
             let mut position = Position::new(app.clone(), bid.quote, reason);
             position.brief.standing = bid.standing;
+            self.spare_the_trial(&mut position);
             position.instances = self.positions.remove(&app.name).map_or_else(Vec::new, |old| old.instances);
             self.positions.insert(app.name.clone(), position);
         }

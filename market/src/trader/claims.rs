@@ -75,6 +75,7 @@ impl Position {
             weight: if self.needs_weight { f64::MIN_POSITIVE } else { self.weight + self.incoming },
             instances: self.wanted,
             serving: self.healthy().last().map(|instance| instance.revision),
+            transition: self.transition(),
             unfit: self.unfit,
             short: self.app.spec.max_instances.is_some() && self.is_short(),
             zone: zone.cloned(),
@@ -91,6 +92,7 @@ impl Position {
 fn is_news(posted: Option<&Stake>, stake: Option<&Stake>) -> bool {
     let Some((old, new)) = posted.zip(stake) else { return posted.is_some() != stake.is_some() };
     (old.instances, old.serving, old.unfit, old.short) != (new.instances, new.serving, new.unfit, new.short)
+        || old.transition != new.transition
         || differs(old.weight, new.weight, 0.3)
         || differs_if_known(old.cost.map(|cost| cost.0), new.cost.map(|cost| cost.0), 0.05)
 }

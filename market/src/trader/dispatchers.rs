@@ -87,10 +87,15 @@ impl Trader {
             return;
         }
         let sane = |number: f64| number.is_finite() && number >= 0.0;
-        demand.apps.retain(|app| [app.rate.0, app.spill.0, app.total_weight, app.completed].into_iter().all(sane));
+        demand
+            .apps
+            .retain(|app| [app.rate.0, app.spill.0, app.total_weight, app.completed, app.errors].into_iter().all(sane));
         let span = link.demand.as_ref().map_or(Duration::ZERO, |(_, then)| now - *then);
         for entry in &demand.apps {
             let Some(position) = self.positions.get_mut(&entry.app) else { continue };
+            if let Some(before) = link.app(&entry.app).filter(|before| before.completed < entry.completed) {
+                position.count_replies(entry.completed - before.completed, (entry.errors - before.errors).max(0.0));
+            }
             match link.app(&entry.app).filter(|before| before.completed <= entry.completed) {
                 Some(before) => position.meter.add_requests(from, entry.completed - before.completed, span),
                 None => position.meter.interrupt(),

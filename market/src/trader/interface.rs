@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bourse_protocol::{App, Grant, InstanceId, Labels, MemberId, Message, Mib, Resources, RuntimeTerms, Usage};
+use bourse_protocol::{
+    App, Grant, InstanceId, Labels, MemberId, Message, Mib, Resources, RuntimeTerms, Usage, Verdict,
+};
 
 #[derive(Clone, Debug)]
 pub struct TraderConfig {
@@ -37,6 +39,8 @@ pub enum Action {
     Stop {
         instance: InstanceId,
     },
+    /// To be signed and added to the catalogue.
+    Pronounce(Verdict),
 }
 
 /// What the node saw an instance do.

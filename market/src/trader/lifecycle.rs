@@ -53,11 +53,12 @@ impl Trader {
                 let ended = position.instances.remove(at);
                 position.meter.interrupt();
                 if ended.is_active() && ended.revision == position.app.revision {
+                    position.note_failure(now, &ended, &detail);
                     let (name, revision) = (position.app.name.clone(), ended.revision);
                     let mut pause = self.failures.get(&name).map_or_else(Backoff::default, |earlier| earlier.pause);
                     pause.pause(now, FAILURE_PAUSE);
                     self.failures.insert(name, Failures { revision, detail, pause });
-                    if !position.instances.iter().any(Instance::is_active) {
+                    if !position.instances.iter().any(Instance::is_active) && !position.sees_update_through() {
                         position.leave();
                     }
                 }
@@ -77,6 +78,7 @@ impl Trader {
         for name in &names {
             self.add_instance(name);
         }
+        let memory_is_wanted = self.held().any(|position| incomplete(&position));
         for position in self.positions.values_mut() {
             if position.brief.standing == Standing::Retired || position.unfit && !position.is_serving() {
                 position.leave();
@@ -85,7 +87,11 @@ impl Trader {
             let sticky = position.app.spec.sticky && self.context.catalogue.apps.contains_key(&position.app.name);
             // Sessions are waited for only while nothing else waits for the memory.
             let patience = if sticky && names.is_empty() { STICKY_DRAIN_TIME } else { DRAIN_TIME };
+            let standby = position.standby().filter(|_| !memory_is_wanted);
             for instance in position.instances.iter_mut().filter(|instance| instance.phase == Phase::Draining) {
+                if instance.address.is_some() && Some(instance.revision) == standby {
+                    continue;
+                }
                 if instance.address.is_none()
                     || self.dispatchers.have_released(instance.id)
                     || self.context.reached(instance.since + patience)

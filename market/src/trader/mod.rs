@@ -8,6 +8,7 @@ mod claims;
 mod dispatchers;
 mod instance;
 mod interface;
+mod leaving;
 mod lifecycle;
 mod meter;
 mod offerings;
@@ -15,6 +16,8 @@ mod position;
 mod report;
 mod selling;
 mod sizing;
+mod trial;
+mod updating;
 
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
@@ -56,6 +59,7 @@ pub struct Trader {
     started: Moment,
     /// Until the catalogue is known, nothing can be said to be missing from it.
     has_catalogue: bool,
+    closing: bool,
     stuck_runtimes: Vec<RuntimeKind>,
 }
 
@@ -76,6 +80,7 @@ impl Trader {
             stock: BTreeSet::new(),
             started: now,
             has_catalogue: false,
+            closing: false,
             stuck_runtimes: Vec::new(),
         }
     }
@@ -171,6 +176,9 @@ impl Trader {
         }
         self.dispatchers.expire(&mut self.context);
         self.requote();
+        self.follow_updates();
+        self.judge_trials();
+        self.vacate();
         self.tend_instances();
         self.settle_purchases();
         self.sell();

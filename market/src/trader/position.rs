@@ -8,7 +8,9 @@ use bourse_protocol::{App, Brief, Cores, Lot, MemberId, Mib, Moment, Priority, Q
 use super::TraderConfig;
 use super::allotment::Allotment;
 use super::instance::{Instance, Phase};
+use super::leaving::Leaving;
 use super::meter::Meter;
+use super::updating::Updating;
 use crate::valuation::Line;
 
 /// A share smaller than this is rounding error.
@@ -38,6 +40,10 @@ pub struct Position {
     pub unfit: bool,
     /// Its weight was lost with the last daemon, and it waits for the steward to suggest one.
     pub needs_weight: bool,
+    /// Whether it may sell only what it cannot serve.
+    pub frozen: bool,
+    pub updating: Updating,
+    pub leaving: Leaving,
 }
 
 impl Position {
@@ -58,6 +64,9 @@ impl Position {
             start_time: None,
             unfit: false,
             needs_weight: false,
+            frozen: false,
+            updating: Updating::default(),
+            leaving: Leaving::default(),
         }
     }
 
@@ -73,13 +82,6 @@ impl Position {
         let mut position = Self { needs_weight: true, ..Self::new(app, quote, Reason::Adopted) };
         position.brief.standing = Standing::Minimum;
         position
-    }
-
-    pub fn revise(&mut self, app: &Arc<App>) {
-        if app.revision != self.app.revision {
-            self.reason = Reason::Update;
-        }
-        self.app = app.clone();
     }
 
     /// Gives the application up. The other holders' shares grow to cover its weight.
@@ -132,6 +134,8 @@ impl Position {
         let spread = self.app.spec.min_instances;
         let stays = spread > 1 && self.brief.standing == Standing::Minimum && !self.unfit;
         let kept = if stays { 0.02 * self.quote.total_weight / f64::from(spread) } else { 0.0 };
+        let served = if self.is_short() { self.allotment.given / self.allotment.wanted } else { 1.0 };
+        let kept = if self.frozen && !self.unfit { kept.max(served * self.weight) } else { kept };
         Lot {
             app: self.app.name.clone(),
             quote: self.quote,

@@ -1,5 +1,7 @@
 //! Real traders and routers, on a virtual clock.
 
+mod leaving;
 mod lifecycle;
 mod rig;
 mod trading;
+mod updates;

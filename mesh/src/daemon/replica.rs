@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_market::ledger::{Ledger, Record, Refusal};
-use bourse_protocol::{Catalogue, Digest, MemberId, PublicKey, Signed};
+use bourse_protocol::{Catalogue, Digest, MemberId, PublicKey, Signed, Verdict};
 use futures::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
@@ -115,6 +116,15 @@ impl Daemon {
             .await
             .map_err(|error| Error::Refused(format!("the change was made, but may not last: {error}")))?;
         Ok(1 + usize::from(tokio::time::timeout(SECOND_COPY_TIMEOUT, second_copy).await == Ok(true)))
+    }
+
+    pub(crate) fn pronounce(self: &Arc<Self>, verdict: Verdict) {
+        let Some(record) = self.replica.ledger.lock().verdict_record(verdict, Timestamp::now()) else { return };
+        let (daemon, records) = (self.clone(), vec![self.key.sign(&record)]);
+        if let Some(refusal) = self.merge(Batch { records, token: None }, &self.neighbours()) {
+            warn!("cannot record a verdict: {refusal}");
+        }
+        self.spawn(async move { daemon.persist().await });
     }
 
     /// Stores what a neighbour pushed.

@@ -2,6 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
@@ -93,6 +94,15 @@ impl<'a> Value<'a> {
             Some(memory) if memory <= MAX_MEMORY => Ok(memory),
             _ => Err(self.not("a number and a unit, from 1MiB to 64TiB", "\"512MiB\"")),
         }
+    }
+
+    /// From `least` seconds to a day.
+    pub fn duration(self, least: u64) -> Result<Duration> {
+        let signed =
+            self.scalar().ok().and_then(|text| text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok());
+        (signed.and_then(|signed| Duration::try_from(signed).ok()))
+            .filter(|duration| (least..=86_400).contains(&duration.as_secs()))
+            .ok_or_else(|| self.not(&format!("a number and a unit, from {least}s to 24h"), "\"90s\""))
     }
 
     /// One of `choices`, in any letter case.

@@ -174,7 +174,10 @@ fn two_applications_cannot_claim_one_host_and_path() {
 #[test]
 fn a_live_application_keeps_its_host_unless_the_manifest_moves_it() {
     let name: AppName = "shop".parse().unwrap();
-    let catalogue = Catalogue { apps: [(name.clone(), App::new(name, Revision(1), only_app(SHOP)).into())].into() };
+    let catalogue = Catalogue {
+        apps: [(name.clone(), App::new(name, Revision(1), only_app(SHOP)).into())].into(),
+        ..Catalogue::default()
+    };
     let check = |text: &str| parse(text).unwrap().check_against(&catalogue);
     let twin = SHOP.replace("app.shop", "app.cart");
 

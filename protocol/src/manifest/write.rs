@@ -77,6 +77,8 @@ mod tests {
             protocol = "http2"
             sticky = true
             health = "/up?x=1"
+            start_timeout = "90 Seconds"
+            trial = "0s"
             priority = 2.5
             memory = "1.5GiB"
             max_memory = "2GiB"

@@ -75,9 +75,10 @@ impl Machine {
     pub fn advance(&mut self, now: Moment, workloads: &BTreeMap<AppName, Workload>) {
         self.guests.retain(|id, guest| {
             let workload = &workloads[&guest.app.name];
-            let booted = now - guest.started >= workload.start_time;
+            let booted = now - guest.started >= workload.start_time && workload.hangs != Some(guest.app.revision);
+            let overdue = !booted && guest.app.spec.start_timeout.is_some_and(|limit| now - guest.started > limit);
             let broken = self.crashes.as_ref() == Some(&guest.app.name) || workload.broken == Some(guest.app.revision);
-            if guest.stopping || booted && broken {
+            if guest.stopping || overdue || booted && broken {
                 self.trader.handle_instance(now, *id, InstanceEvent::Ended { detail: "exit status 1".into() });
                 return false;
             }
@@ -107,7 +108,7 @@ impl Machine {
                 let guest = self.guests.get_mut(&instance).unwrap();
                 (guest.stopping, guest.healthy) = (true, false);
             }
-            Action::Send { .. } => unreachable!("the rig carries messages"),
+            Action::Send { .. } | Action::Pronounce(_) => unreachable!("the rig carries messages and verdicts"),
         }
         let overhead = self.config.runtimes[0].overhead;
         let held: Mib =

@@ -1,6 +1,7 @@
 //! A small cluster in virtual time, with fluid traffic and a network that can be made to misbehave.
 
 mod machine;
+mod orders;
 mod traffic;
 mod view;
 
@@ -188,12 +189,13 @@ impl Rig {
     }
 
     fn drive(&mut self) {
-        let mut sent = Vec::new();
+        let (mut sent, mut verdicts) = (Vec::new(), Vec::new());
         for node in self.nodes.iter_mut().filter(|node| node.up) {
             node.advance(self.now, &self.workloads);
             while let Some(action) = node.trader.poll_action() {
                 match action {
                     Action::Send { to, message } => sent.push((node.config.id, to, message)),
+                    Action::Pronounce(verdict) => verdicts.push(verdict),
                     other => node.perform(self.now, other),
                 }
             }
@@ -212,6 +214,7 @@ impl Rig {
                 }
             }
         }
+        verdicts.into_iter().for_each(|verdict| self.record(verdict));
         sent.into_iter().for_each(|(from, to, message)| self.transmit(from, to, message));
     }
 

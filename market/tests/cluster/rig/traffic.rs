@@ -25,6 +25,11 @@ pub struct Workload {
     /// Memory that an instance will not give back.
     pub clings_to: Mib,
     pub broken: Option<Revision>,
+    /// It never gets healthy.
+    pub hangs: Option<Revision>,
+    /// The part of each revision's replies that are errors, and how many there have been.
+    pub error_rates: BTreeMap<Revision, f64>,
+    pub errors: f64,
     /// Requests for each second that were served in the last period.
     pub served: f64,
     /// Requests that were sent to an instance that was gone.
@@ -46,6 +51,9 @@ impl Default for Workload {
             working_set: Mib(10),
             clings_to: Mib(0),
             broken: None,
+            hangs: None,
+            error_rates: BTreeMap::new(),
+            errors: 0.0,
             served: 0.0,
             failed: 0.0,
             refused: 0.0,
@@ -108,7 +116,10 @@ impl Rig {
                 // An instance that cannot keep up has a queue.
                 let wait = workload.cost * if *part < 0.999 { 30.0 } else { 1.0 };
                 let latency = Duration::from_secs_f64(completed * wait);
-                instances.push(InstanceTraffic { instance, completed, errors: 0.0, latency, in_use: rate > 0.0 });
+                let revision = self.nodes.iter().find_map(|node| node.guests.get(&instance)).unwrap().app.revision;
+                let errors = completed * workload.error_rates.get(&revision).unwrap_or(&0.0);
+                workload.errors += errors;
+                instances.push(InstanceTraffic { instance, completed, errors, latency, in_use: rate > 0.0 });
             }
             counts[dispatcher].push(AppTraffic { app, arrived: arrived * seconds, refused, waiting: 0.0, instances });
         }

@@ -1,0 +1,54 @@
+//! What `apply` and `rollback` share: telling of a plan, and seeing it through.
+
+use anyhow::{Context, Result};
+use bourse_control::{Cluster, Error, Plan, Rollout, View, wait, words};
+use bourse_protocol::Manifest;
+
+use crate::options::Deadline;
+use crate::output::{Progress, paragraphs, plain, print, section};
+
+const LAST_LINES: usize = 10;
+
+pub fn describe(plan: &Plan) -> String {
+    let mut text = String::new();
+    for step in &plan.steps {
+        text += &format!("{}: {}\n", step.app, step.effect);
+        text.extend(step.differences.iter().chain(&step.notes).map(|line| format!("  {}\n", plain(line))));
+    }
+    text
+}
+
+pub fn dry_run(plan: &Plan, view: &View) -> String {
+    let losses = section("At today's demand, roughly", plan.losses(view));
+    let losses = losses.unwrap_or_else(|| "At today's demand, nobody would lose capacity.".to_owned());
+    paragraphs([describe(plan).trim_end().to_owned(), losses, "Nothing was changed.".to_owned()].map(Some))
+}
+
+/// Waits until a manifest that was published after `before` is live.
+pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &View, patience: Deadline) -> Result<()> {
+    let (rollout, mut progress) = (Rollout::new(&manifest.apps, before), Progress::start());
+    let live = wait(cluster, patience.deadline, |view| rollout.pending(view), |what| progress.waiting_for(what)).await;
+    drop(progress);
+    if let Err(Error::RolledBack { app, mut why }) = live {
+        // An instance that was still running at its verdict has more to say.
+        let lines = cluster.logs(&app, LAST_LINES).await.unwrap_or_default().into_iter();
+        let lines: Vec<_> = lines.filter(|line| Some(line.instance) == why.instance).map(|line| line.text).collect();
+        if !lines.is_empty() {
+            why.last_lines = lines;
+        }
+        return Err(Error::RolledBack { app, why }.into());
+    }
+    Ok(print(&outcome(manifest, &live.context("the manifest is stored, but is not live")?))?)
+}
+
+fn outcome(manifest: &Manifest, view: &View) -> String {
+    let mut text = String::new();
+    for app in view.status.apps.iter().filter(|app| manifest.apps.contains_key(&app.name)) {
+        text += &format!("{} is live at {}\n", app.name, words::list(&app.hosts));
+        text.extend(app.why.is_some().then(|| format!("  {}\n", plain(app.verdict()))));
+    }
+    if view.survey.roster.dispatchers().is_empty() {
+        text += "No dispatcher is up, so no request can arrive yet. Start one with `bourse dispatcher`.";
+    }
+    text
+}

@@ -1,0 +1,42 @@
+use anyhow::Result;
+use bourse_control::{Cluster, Error, Plan, check_secrets, earlier_version, versions};
+
+use crate::options::{Contact, Deadline};
+use crate::output::print;
+use crate::rollout::{describe, dry_run, see_through};
+
+/// Go back to an application's previous version, and wait until it is live
+#[derive(clap::Args)]
+pub struct Args {
+    app: String,
+    /// A version that `bourse history` lists [default: the last good one before the present]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<String>,
+    /// Show what would change and who would lose capacity, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    deadline: Deadline,
+    #[command(flatten)]
+    contact: Contact,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let cluster = if self.dry_run { self.contact.observe().await? } else { self.contact.administer().await? };
+        let before = cluster.view().await?;
+        let (app, _) = before.app(&self.app)?;
+        let manifest = earlier_version(app, &versions(&cluster, &before, &self.app).await?, self.to.as_deref())?;
+        check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?)?;
+        let plan = Plan::new(&manifest, &before)?.keeping_priorities();
+        if self.dry_run {
+            return Ok(print(&dry_run(&plan, &before))?);
+        }
+        let description = describe(&plan);
+        if !plan.changes.is_empty() {
+            cluster.publish(plan.changes).await?;
+        }
+        print(&description).ok();
+        see_through(&cluster, &manifest, &before, self.deadline).await
+    }
+}
