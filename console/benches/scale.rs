@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use axum::body::{Body, to_bytes};
@@ -21,13 +21,14 @@ use bourse_protocol::{
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
+use nix::time::{ClockId, clock_gettime};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 const NODES: usize = 1000;
 const APPS: usize = 5000;
 const INSTANCES_EACH: usize = 3;
-const ROUNDS: usize = 9;
+const ROUNDS: u32 = 3;
 const PATHS: [&str; 10] = [
     "/",
     "/apps",
@@ -143,14 +144,12 @@ impl Cluster for MadeUp {
 
 async fn time<T>(what: &str, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let mut outcome = work().await?;
-    let mut times = Vec::new();
+    let cpu_time = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
+    let (began, cpu_before) = (Instant::now(), cpu_time()?);
     for _ in 0..ROUNDS {
-        let began = Instant::now();
         outcome = work().await?;
-        times.push(began.elapsed());
     }
-    times.sort();
-    println!("{what:<32} median {:>8.1?}  least {:>8.1?}", times[ROUNDS / 2], times[0]);
+    println!("{what:<32} {:>8.1?}, {:>8.1?} of CPU", began.elapsed() / ROUNDS, (cpu_time()? - cpu_before) / ROUNDS);
     Ok(outcome)
 }
 

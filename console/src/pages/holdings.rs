@@ -12,7 +12,7 @@ use super::parts::{css_percent, member_state, node_link};
 const MAX_ROWS: usize = 16;
 const BUSIEST_ROWS: usize = 6;
 /// A node's smaller instances are drawn as one.
-const MAX_BLOCKS: usize = 20;
+const MAX_BLOCKS: usize = 12;
 const COLOURS: usize = 10;
 
 struct Holding<'a> {

@@ -179,7 +179,7 @@ fn why(view: &View, app: &App, status: &AppStatus) -> String {
     } else if app.spec.max_instances.is_some_and(|most| healthy >= most as usize) {
         "it has reached `max_instances`".to_owned()
     } else if status.state == AppState::Short {
-        "its instances are not keeping up, though no node is full".to_owned()
+        "its instances are not keeping up, though no node reports a shortage".to_owned()
     } else {
         "no node has bid for it yet".to_owned()
     }
