@@ -3,10 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
+use bourse_node::runtime::Runtime;
 use bourse_protocol::Mib;
+use tokio::time::{sleep, timeout};
 
 use super::rig::*;
 use crate::harness::*;
@@ -96,7 +98,12 @@ async fn a_debian_image_is_configured_resized_and_resumed() -> Result<()> {
 
     for (how, manifest) in [("boot", &booting), ("boot and save", &manifest), ("resume", &manifest)] {
         let began = Instant::now();
-        let mut vm = Running::serving(&rig.runtime, launch(rig.private.path(), manifest, |_| {})?).await?;
+        let launch = launch(rig.private.path(), manifest, |_| {})?;
+        let mut vm = Running { instance: rig.runtime.start(&launch).await?, launch };
+        while !matches!(timeout(Duration::from_secs(2), vm.get("/")).await, Ok(Ok(_))) {
+            ensure!(began.elapsed() < Duration::from_secs(900), vm.log());
+            sleep(Duration::from_millis(50)).await;
+        }
         println!("{how}: first reply after {:.1?}", began.elapsed());
         assert!(vm.get("/").await?.contains("Configured by cloud-init"));
 

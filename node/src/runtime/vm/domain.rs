@@ -126,12 +126,14 @@ impl Description<'_> {
             return Ok(String::new());
         }
         let (disk, seed) = (self.file(DISK)?, self.file(SEED)?);
-        // The overlay does not outlive the guest, so flushing it would protect nothing.
+        // The overlay does not outlive the guest, so flushing it would protect nothing. Some images' boot loaders
+        // fail without a screen.
         Ok(format!(
             "<disk type='file'>
       <driver type='qcow2' cache='unsafe' discard='unmap'/><source file='{disk}'/><target dev='vda' bus='virtio'/>
     </disk>
-    <disk type='file'><driver type='raw'/><source file='{seed}'/><target dev='vdb' bus='virtio'/><readonly/></disk>"
+    <disk type='file'><driver type='raw'/><source file='{seed}'/><target dev='vdb' bus='virtio'/><readonly/></disk>
+    <video><model type='vga' vram='4096'/></video>"
         ))
     }
 
