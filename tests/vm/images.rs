@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
-use bourse_node::runtime::Runtime;
+use bourse_node::runtime::{Launch, Runtime};
 use bourse_protocol::Mib;
 use tokio::time::{sleep, timeout};
 
@@ -67,26 +67,6 @@ async fn a_saved_guest_that_is_damaged_is_dropped_for_a_boot() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-#[ignore = "needs the image that examples/guest/build-debian makes, in $DEBIAN_IMAGE"]
-async fn a_debian_guests_services_are_given_its_variables_and_secrets() -> Result<()> {
-    let rig = Rig::new().await?;
-    let image = std::env::var("DEBIAN_IMAGE").context("DEBIAN_IMAGE")?;
-    let manifest = format!(
-        r##"app.wiki = {{ hosts = ["wiki"], memory = "384MiB", vm = {{ image = "{image}", port = 80, env = {{ MODE = "live" }}, user_data = "#!/bin/sh\n(printenv MODE KEY; unset KEY; . /run/bourse.env; printenv KEY) >/var/www/html/env" }} }}"##
-    );
-    let mut launch = rig.launch_of(&manifest, grant(1.0, 384))?;
-    launch.secret_env.0.insert("KEY".to_owned(), "it's\n$é".to_owned());
-    let vm = rig.start(launch).await?;
-    wait_for("its environment", async || {
-        let seen = vm.get("/env").await?;
-        ensure!(seen == "live\nit's\n$é\nit's\n$é\n", "{seen}");
-        Ok(())
-    })
-    .await?;
-    vm.instance.stop().await
-}
-
 /// Also prints the times that `docs/vms.md` gives.
 #[tokio::test]
 #[ignore = "needs the image that examples/guest/build-debian makes, in $DEBIAN_IMAGE"]
@@ -94,11 +74,13 @@ async fn a_debian_image_is_configured_resized_and_resumed() -> Result<()> {
     let rig = Rig::new().await?;
     let image = std::env::var("DEBIAN_IMAGE").context("DEBIAN_IMAGE")?;
     let manifest = include_str!("../../examples/guest/debian.toml").replace("./debian.qcow2", &image);
-    let booting = manifest.replace("resume = true", "");
+    let script = "runcmd: ['(printenv MODE KEY; unset KEY; . /run/bourse.env; printenv KEY) >/var/www/html/env']";
+    let manifest = manifest.replace("write_files:", &format!("{script}\nwrite_files:")) + "env.MODE = 'live'";
+    let secret = |launch: &mut Launch| launch.secret_env.0.extend([("KEY".into(), "it's\n$é".into())]);
 
-    for (how, manifest) in [("boot", &booting), ("boot and save", &manifest), ("resume", &manifest)] {
+    for how in ["boot, save and resume", "resume"] {
         let began = Instant::now();
-        let launch = launch(rig.private.path(), manifest, |_| {})?;
+        let launch = launch(rig.private.path(), &manifest, secret)?;
         let mut vm = Running { instance: rig.runtime.start(&launch).await?, launch };
         while !matches!(timeout(Duration::from_secs(2), vm.get("/")).await, Ok(Ok(_))) {
             ensure!(began.elapsed() < Duration::from_secs(900), vm.log());
@@ -117,6 +99,12 @@ async fn a_debian_image_is_configured_resized_and_resumed() -> Result<()> {
             })
             .await?;
         }
+        wait_for("its environment", async || {
+            let seen = vm.get("/env").await?;
+            ensure!(seen == "live\nit's\n$é\nit's\n$é\n", "{seen}");
+            Ok(())
+        })
+        .await?;
         println!("{how}: {:?}", vm.usage().await?);
         println!("{}", rig.libvirtd.virsh(&["dommemstat", &domain(&vm)]).await?);
         vm.instance.stop().await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bourse_protocol::{Program, VmSpec};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 use virt::connect::Connect;
 use virt::domain::Domain;
@@ -78,7 +78,10 @@ impl Launcher {
         let files = self.store.furnish(&self.launch, &self.vm)?;
         let versions = (connect.get_lib_version()?, connect.get_hyp_version()?);
         let limits = (app.spec.max_memory, app.spec.max_cpu);
-        Ok(format!("{:?}", (&app.name, app.revision, &self.vm, files, limits, self.host, versions)))
+        Ok(format!(
+            "{:?}",
+            (&app.name, app.revision, &self.vm, &self.launch.secret_env.0, files, limits, self.host, versions)
+        ))
     }
 
     fn boot(&self, connect: &Connect) -> Result<()> {
@@ -91,8 +94,10 @@ impl Launcher {
             Some(entry) => entry,
             // No dispatcher knows of it yet, so what is saved has served nobody.
             None => {
+                let began = Instant::now();
                 self.step(link, Self::boot).await?;
                 tokio::time::timeout(PATIENCE, self.healthy(link)).await.context("it never became healthy")??;
+                info!(app = %self.launch.app.name, "booted in {:.1?}; saving it to resume from", began.elapsed());
                 self.step(link, move |this, connect| this.save(connect, &key)).await?
             }
         };
@@ -113,9 +118,7 @@ impl Launcher {
 
     fn save(&self, connect: &Connect, key: &str) -> Result<PathBuf> {
         let (domain, folder) = (self.domain(connect)?, self.store.folder(self.launch.id));
-        let entry = self.store.cache(key, |entry| saved::save(&domain, &folder, &self.particulars, entry))?;
-        info!(app = %self.launch.app.name, "saved a booted guest, for later instances to resume");
-        Ok(entry)
+        self.store.cache(key, |entry| saved::save(&domain, &folder, &self.particulars, entry))
     }
 
     fn domain(&self, connect: &Connect) -> Result<Domain> {
