@@ -31,7 +31,7 @@ pub fn reserve(view: &View, name: &str, booking: Reservation) -> Result<Change> 
     }
 
     let booked = App { reservations, ..app.clone() };
-    let nodes: Vec<_> = view.node_reports().map(|(_, node)| node).collect();
+    let nodes: Vec<_> = view.open_nodes().map(|(_, node)| node).collect();
     match check_fit(&nodes, &view.survey.catalogue, &booked, period.clone()) {
         Ok(()) => Ok(Change::SetReservations { app: booked.name, reservations: booked.reservations }),
         Err(Misfit { at, app: loser, wanted, room }) => refuse(format!(
