@@ -20,7 +20,9 @@ mod logs;
 mod market;
 mod process;
 mod secrets;
+mod services;
 mod shipping;
+mod singletons;
 mod updates;
 #[cfg(feature = "vm")]
 mod vm;

@@ -111,6 +111,10 @@ async fn an_instance_past_its_memory_limit_is_killed_and_replaced() -> Result<()
     assert!(Browser::new(first).get("shop.localhost", "/hold/400").await.is_err());
     cluster.daemon("n1").word_after("ran out of memory").await?;
     cluster.until("another", |status| status.ready("shop").iter().any(|i| i.address != Some(first))).await?;
+    for args in [&["status"][..], &["status", "shop"]] {
+        let status = cluster.run(args).await?;
+        assert!(status.contains("shop ran out of memory on n1 once, at a limit of 64"), "{status}");
+    }
     wait_for("a reply", async || {
         ensure!(Browser::new(dispatcher).get("shop.localhost", "/").await?.status.is_success());
         Ok(())
@@ -127,6 +131,23 @@ async fn instances_together_get_no_more_cpu_than_the_node_sells() -> Result<()> 
     let began = std::time::Instant::now();
     instance.get("shop.localhost", "/").await?;
     assert!(began.elapsed().as_secs_f64() > 0.5 / 0.2 * 0.9, "half a core-second took {:?}", began.elapsed());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_burst_far_beyond_the_grant_is_not_throttled_on_an_idle_node() -> Result<()> {
+    let (cluster, dispatcher) = Cluster::of(1, 2.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 500.0, "memory = '64MiB'"), &[]).await?;
+    assert!(cluster.status().await?.ready("shop")[0].cpu < 0.1);
+    let greeting = Browser::new(dispatcher).get("shop.localhost", "/").await?.body;
+
+    let group = format!("*/shop-{}/cpu.stat", greeting.split_whitespace().last().unwrap());
+    let found = std::process::Command::new("find").args(["/sys/fs/cgroup", "-path", &group]).output()?.stdout;
+    let own = Path::new(str::from_utf8(&found)?.trim());
+    for stat in [own.to_owned(), own.parent().unwrap().with_file_name("cpu.stat")] {
+        let stat = fs::read_to_string(stat)?;
+        assert!(stat.contains("nr_throttled 0\n"), "{stat}");
+    }
     Ok(())
 }
 

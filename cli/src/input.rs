@@ -1,7 +1,7 @@
-//! Reads the files that users name.
+//! Reads the files that users name, and their answers.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{IsTerminal, Read, stdin};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -18,4 +18,14 @@ where
         parse(str::from_utf8(&bytes).context("it is not UTF-8 text; save it as that")?).map_err(Into::into)
     };
     read().with_context(|| path.display().to_string())
+}
+
+/// Fails unless the user says yes. `deed` completes "pass --yes to".
+pub fn confirm(question: &str, deed: &str) -> Result<()> {
+    ensure!(stdin().is_terminal(), "there is no terminal to ask on; pass --yes to {deed}");
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    Ok(())
 }

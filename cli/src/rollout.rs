@@ -27,7 +27,8 @@ pub fn dry_run(plan: &Plan, view: &View) -> String {
 /// Waits until a manifest that was published after `before` is live.
 pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &View, patience: Deadline) -> Result<()> {
     let (rollout, mut progress) = (Rollout::new(&manifest.apps, before), Progress::start());
-    let live = wait(cluster, patience.deadline, |view| rollout.pending(view), |what| progress.waiting_for(what)).await;
+    let pending = |view: &View| Ok(view.services_pending(&manifest.services)?.or(rollout.pending(view)?));
+    let live = wait(cluster, patience.deadline, pending, |what| progress.waiting_for(what)).await;
     drop(progress);
     if let Err(Error::RolledBack { app, mut why }) = live {
         // An instance that was still running at its verdict has more to say.

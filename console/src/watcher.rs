@@ -60,20 +60,20 @@ impl Watcher {
 
     pub async fn set_priority(&self, app: &str, priority: Option<Priority>) -> bourse_control::Result<()> {
         let app = self.view().app(app)?.0.name.clone();
-        self.change(Change::SetPriority { app, priority }).await
+        self.change(vec![Change::SetPriority { app, priority }]).await
     }
 
     /// For one application, or else for the cluster.
     pub async fn set_frozen(&self, app: Option<&str>, frozen: bool) -> bourse_control::Result<()> {
         let view = self.view();
         let app = app.map(|name| view.app(name)).transpose()?.map(|(app, _)| app.name.clone());
-        self.change(Change::SetFrozen { app, frozen }).await
+        self.change(vec![Change::SetFrozen { app, frozen }]).await
     }
 
     pub async fn set_drain(&self, node: &str, order: Option<Drain>) -> bourse_control::Result<()> {
         let view = self.view();
         let node = view.node(node)?;
-        self.change(order.map_or_else(|| Ok(undrain(node)), |order| drain(&view, node, order.force))?).await
+        self.change(order.map_or_else(|| Ok(vec![undrain(node)]), |order| drain(&view, node, order.force))?).await
     }
 
     pub async fn versions(&self, app: &str) -> bourse_control::Result<Vec<AppVersion>> {
@@ -85,8 +85,8 @@ impl Watcher {
     }
 
     /// Returns once the pages show it.
-    async fn change(&self, change: Change) -> bourse_control::Result<()> {
-        self.cluster.publish(vec![change]).await?;
+    async fn change(&self, changes: Vec<Change>) -> bourse_control::Result<()> {
+        self.cluster.publish(changes).await?;
         self.refresh(true).await;
         Ok(())
     }

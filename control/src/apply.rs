@@ -41,8 +41,9 @@ impl Plan {
         let catalogue = &view.survey.catalogue;
         manifest.check_against(catalogue)?;
         let mut plan = Self { steps: Vec::new(), changes: Vec::new() };
-        for (name, spec) in &manifest.apps {
-            plan.add(name, spec, catalogue.apps.get(name).map(|live| &**live));
+        for (name, spec) in manifest.all() {
+            plan.add(name, spec, catalogue.get(name).map(|live| &**live));
+            plan.changes.extend(view.settle(name, spec, &plan.changes));
             plan.changes.extend(fallback(view, name, spec));
         }
         Ok(plan)
@@ -60,7 +61,7 @@ impl Plan {
             let resized = live.spec.memory != spec.memory || live.spec.requires != spec.requires;
             Some((App { priority, reservations: live.reservations.clone(), ..app }, resized))
         });
-        let mut applied: Vec<_> = applied.collect();
+        let mut applied: Vec<_> = applied.filter(|(app, _)| app.spec.service.is_none()).collect();
         applied.sort_by(|(a, _), (b, _)| view.priority_of(b).0.total_cmp(&view.priority_of(a).0));
 
         let (mut seating, mut pool, mut losses) = (view.seating(None), Pool::of(view), Vec::new());
@@ -108,7 +109,8 @@ fn fallback(view: &View, name: &AppName, spec: &AppSpec) -> Option<Change> {
     let (live, status) = view.app(name.as_str()).ok()?;
     let proven = &live.proven().spec;
     let works = status.on_trial || status.state == AppState::Idle || status.healthy_instances().next().is_some();
-    (works && live.spec != *spec && revision(proven) != revision(spec))
+    // Going back to being a singleton would take a new charter.
+    (works && proven.singleton == spec.singleton && live.spec != *spec && revision(proven) != revision(spec))
         .then(|| Change::SetFallback { app: name.clone(), spec: Box::new(proven.clone()) })
 }
 
@@ -119,11 +121,11 @@ pub(crate) fn compare(old: &AppSpec, new: &AppSpec) -> Vec<String> {
     found
 }
 
-/// Checks that each application has a node that could run it.
+/// Checks that each application and service has a node that could run it.
 pub fn check_placeable(manifest: &Manifest, view: &View) -> Result<()> {
     let unplaceable =
         |(app, spec): (&AppName, _)| Some(Error::Unplaceable { why: view.unplaceable(spec)?, app: app.clone() });
-    manifest.apps.iter().find_map(unplaceable).map_or(Ok(()), Err)
+    manifest.all().find_map(unplaceable).map_or(Ok(()), Err)
 }
 
 /// A spec under the names that a manifest uses. Going through JSON means that a new setting needs no code here.

@@ -29,7 +29,7 @@ struct Saved {
 /// The live manifests, with their files named by hash.
 pub fn export(catalogue: &Catalogue) -> Result<String> {
     let mut text = String::new();
-    for app in catalogue.apps.values() {
+    for app in catalogue.all() {
         text.extend(app.priority.map(|set| format!("# Overridden by `bourse priority {} {set}`.\n", app.name)));
         text += &(Manifest::write(&app.name, &app.spec)? + "\n");
     }

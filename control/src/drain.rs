@@ -29,12 +29,13 @@ pub fn drain_misfits(view: &View, node: &NodeStatus) -> Vec<String> {
 }
 
 /// Unless it is forced, it is refused if anything would be lost.
-pub fn drain(view: &View, node: &NodeStatus, force: bool) -> Result<Change> {
+pub fn drain(view: &View, node: &NodeStatus, force: bool) -> Result<Vec<Change>> {
     let misfits = if force || node.drain.is_some() { Vec::new() } else { drain_misfits(view, node) };
     if !misfits.is_empty() {
         return Err(Error::WouldNotFit { node: node.name.clone(), misfits });
     }
-    Ok(Change::SetDrain { node: node.id, name: node.name.clone(), drain: Some(Drain { force }) })
+    let order = Change::SetDrain { node: node.id, name: node.name.clone(), drain: Some(Drain { force }) };
+    Ok([order].into_iter().chain(view.rehome(node.id)).collect())
 }
 
 pub fn undrain(node: &NodeStatus) -> Change {
@@ -55,7 +56,9 @@ pub fn drain_pending(view: &View, node: MemberId) -> Result<Option<String>> {
         all.filter(|(_, it)| it.node_id == node.id).map(|(app, it)| delay(view, app, it)).collect();
     awaited.dedup();
     Ok(match awaited.as_slice() {
-        [] => (node.instances > 0).then(|| "the instances of a removed application to stop".to_owned()),
+        [] => (node.instances > 0)
+            .then(|| "the instances of a removed application to stop".to_owned())
+            .or_else(|| view.handover_pending(node.id)),
         _ => Some(words::list(&awaited)),
     })
 }
@@ -70,6 +73,9 @@ fn delay(view: &View, app: &AppStatus, instance: &InstanceStatus) -> String {
         (InstanceState::Draining, _) => format!("{name} to finish its requests"),
         (InstanceState::Stopping, _) => format!("{name} to stop"),
         (_, Some(other)) => format!("{name} to start on {}", other.node),
+        _ if app.home.as_ref() == Some(&instance.node) => {
+            format!("a new home for {name}; drain again once there is one")
+        }
         _ if !app.obstacles.is_empty() => format!("a node to take {name} on ({})", Finding::join(&app.obstacles)),
         _ if elsewhere().count() < app.min_instances.max(1) as usize => format!("a node with room for {name}"),
         _ => format!("other nodes to buy {} of {name}", words::percent(instance.share)),

@@ -52,6 +52,10 @@ pub enum Error {
     WouldNotFit { node: String, misfits: Vec<String> },
     #[error("someone has undrained {0} meanwhile")]
     Undrained(String),
+    #[error("the service {name} is needed by {users}; take it out of their `needs`, or remove them first")]
+    ServiceInUse { name: AppName, users: String },
+    #[error("{app} needs no release: {why}")]
+    NotStuck { app: AppName, why: String },
     #[error("someone else changed or removed {0} meanwhile")]
     Superseded(AppName),
     #[error("gave up after {}s, still waiting for {waiting_for}", after.as_secs())]

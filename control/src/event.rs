@@ -1,6 +1,6 @@
 //! What was changed, and what happened.
 
-use bourse_protocol::{AppName, Change, Edition, MemberId, Power, Verdict};
+use bourse_protocol::{AppName, Change, Edition, MemberId, Power, Subject, Verdict};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ impl From<Edition> for Event {
             Change::SetPriority { app, .. } | Change::SetReservations { app, .. } => !removed(app),
             Change::SetFrozen { app: Some(app), .. } => !removed(app),
             Change::SetFallback { .. } => false,
+            Change::SetHome { app, .. } => !changes.iter().any(|it| it.subject() == Some(Subject::charter(app))),
             _ => true,
         });
         let (apps, mut deeds): (Vec<_>, Vec<_>) = told.map(deed).unzip();
@@ -66,6 +67,8 @@ fn deed(change: &Change) -> (Option<&AppName>, String) {
         Change::SetDrain { name, drain, .. } => {
             (None, format!("{} {name}", if drain.is_some() { "drained" } else { "undrained" }))
         }
+        Change::SetCharter { app, .. } => (Some(app), format!("gave the singleton {app} a home")),
+        Change::SetHome { app, .. } => (Some(app), format!("moved the singleton {app}")),
         Change::SetKey(key) if key.power == Power::Revoked => (None, format!("revoked the key {}", key.name)),
         Change::SetKey(key) => (None, format!("added the key {} ({})", key.name, key.power)),
         Change::Evict(eviction) => (None, format!("evicted the member {:.8}", eviction.member.to_string())),

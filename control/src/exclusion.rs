@@ -2,25 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use bourse_market::{Exclusion, footprint};
+use bourse_market::{Exclusion, whole_footprint};
 use bourse_protocol::{AppSpec, NodeReport};
 
 use crate::{Finding, View};
 
-fn exclusion<'a>(spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> {
-    footprint(spec, &node.runtimes, &node.labels, node.capacity.memory).err()
-}
-
 impl View {
+    fn exclusion<'a>(&'a self, spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> {
+        whole_footprint(spec, &self.survey.catalogue, &node.runtimes, &node.labels, node.capacity.memory).err()
+    }
+
+    pub(crate) fn can_run(&self, spec: &AppSpec, node: &NodeReport) -> bool {
+        self.exclusion(spec, node).is_none()
+    }
+
     /// How many nodes could run `spec`, counting no further than `enough`.
     pub(crate) fn eligible_nodes(&self, spec: &AppSpec, enough: usize) -> usize {
-        self.open_nodes().filter(|(_, node)| exclusion(spec, node).is_none()).take(enough).count()
+        self.open_nodes().filter(|(_, node)| self.can_run(spec, node)).take(enough).count()
     }
 
     pub(crate) fn exclusions(&self, spec: &AppSpec) -> Vec<Finding> {
         let mut excluded = BTreeMap::<_, Vec<_>>::new();
         for (member, node) in self.node_reports() {
-            if let Some(exclusion) = exclusion(spec, node) {
+            if let Some(exclusion) = self.exclusion(spec, node) {
                 excluded.entry(exclusion).or_default().push(member.name.clone());
             }
         }
@@ -28,6 +32,7 @@ impl View {
             let what = match exclusion {
                 Exclusion::Runtime => format!("no {} runtime", spec.program.runtime()),
                 Exclusion::Label(key, value) => format!("no label {key}={value}"),
+                Exclusion::Service(name) => format!("no runtime, mount or room for its service {name}"),
                 Exclusion::Memory => format!("too little memory for an instance of {}", spec.memory),
             };
             Finding::new(what, nodes)

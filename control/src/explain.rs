@@ -68,6 +68,9 @@ fn placement(instance: &InstanceStatus) -> String {
 }
 
 fn advice(view: &View, app: &App, status: &AppStatus) -> Vec<String> {
+    if app.spec.singleton && status.instances.is_empty() && view.singleton_wait(app).is_some() {
+        return vec!["A singleton never moves on a timeout: a node that seems dead may only be cut off".to_owned()];
+    }
     if view.unplaceable(&app.spec).is_some() {
         return vec!["Add a node that can run it, or ask for less in its manifest".to_owned()];
     }

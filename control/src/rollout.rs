@@ -144,7 +144,10 @@ fn failures_by_app(view: &View) -> HashMap<&AppName, Failed<'_>> {
 
 /// What is still awaited after `app` was removed.
 pub fn removal_pending(app: &AppName, view: &View) -> Option<String> {
-    let holders = view.node_reports().filter(|(_, node)| node.instances.iter().any(|instance| instance.app == *app));
+    let holders = view.node_reports().filter(|(_, node)| {
+        node.instances.iter().any(|instance| instance.app == *app)
+            || node.services.iter().any(|service| service.name == *app && service.state.is_some())
+    });
     let holders: Vec<_> = holders.map(|(member, _)| &member.name).collect();
     if !holders.is_empty() {
         return Some(format!("{app} to stop on {}", words::list(&holders)));

@@ -19,7 +19,7 @@ pub fn remove_secret(name: SecretName, known: &[SecretInfo], catalogue: &Catalog
 }
 
 pub fn check_secrets(manifest: &Manifest, known: &[SecretInfo]) -> Result<()> {
-    manifest.apps.values().flat_map(|spec| spec.secrets.values()).try_for_each(|name| check_secret(name, known))
+    manifest.all().flat_map(|(_, spec)| spec.secrets.values()).try_for_each(|name| check_secret(name, known))
 }
 
 fn check_secret(name: &SecretName, known: &[SecretInfo]) -> Result<()> {

@@ -24,7 +24,7 @@ impl Cargo {
     /// Reads each local path in `manifest`, and puts its hash in its place. This blocks.
     pub fn gather(manifest: &mut Manifest, progress: impl Fn(&Path, Transfer)) -> Result<Self> {
         let mut cargo = Self::default();
-        for spec in manifest.apps.values_mut() {
+        for spec in manifest.apps.values_mut().chain(manifest.services.values_mut()) {
             let folder = Shape::Folder { include: std::mem::take(&mut spec.include) };
             let images = spec.program.images_mut().into_iter().map(|image| (image, Shape::File));
             for (source, shape) in images.chain(spec.files.as_mut().map(|files| (files, folder))) {

@@ -19,6 +19,8 @@ pub enum Exclusion<'a> {
     Runtime,
     Label(&'a str, &'a str),
     Memory,
+    /// It could run an instance, but not this service beside it.
+    Service(&'a AppName),
 }
 
 /// The memory that a new instance of `spec` takes on a node.
@@ -33,6 +35,21 @@ pub fn footprint<'a>(
         return Err(Exclusion::Label(key, value));
     }
     Some(spec.memory + runtime.overhead).filter(|footprint| *footprint <= memory).ok_or(Exclusion::Memory)
+}
+
+/// The same, with every service that it needs and that `catalogue` has.
+pub fn whole_footprint<'a>(
+    spec: &'a AppSpec,
+    catalogue: &'a Catalogue,
+    runtimes: &[RuntimeTerms],
+    labels: &Labels,
+    memory: Mib,
+) -> Result<Mib, Exclusion<'a>> {
+    let own = footprint(spec, runtimes, labels, memory)?;
+    catalogue.services_for(spec).into_iter().try_fold(own, |total, (name, service)| {
+        let added = footprint(&service.spec, runtimes, labels, memory.saturating_sub(total));
+        Ok(total + added.map_err(|_| Exclusion::Service(name))?)
+    })
 }
 
 /// A guarantee that could not be kept.

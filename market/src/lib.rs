@@ -12,6 +12,7 @@ mod pacing;
 mod router;
 mod seating;
 mod steward;
+mod title;
 mod trader;
 mod tuning;
 mod valuation;

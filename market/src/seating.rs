@@ -124,6 +124,7 @@ impl<'a> Node<'a> {
     fn leavers_for(&self, memory: Mib, rank: (Tenure, Priority)) -> Option<usize> {
         let kept = |leavers: usize| self.seats[leavers..].iter().map(|seat| seat.memory).sum::<Mib>();
         let lower = self.seats.partition_point(|seat| seat.rank < rank);
-        (0..=lower).find(|leavers| kept(*leavers) + memory <= self.report.capacity.memory)
+        let services: Mib = self.report.services.iter().map(|service| service.memory).sum();
+        (0..=lower).find(|leavers| kept(*leavers) + services + memory <= self.report.capacity.memory)
     }
 }

@@ -22,6 +22,21 @@ pub fn default_memory(adopted: Mib) -> Result<Mib> {
         total = total.min(container.total_memory);
         free = free.min(total.saturating_sub(container.rss));
     }
-    let reserve = Mib::from_bytes((total as f64 * RESERVE) as u64).max(LEAST_MEMORY_RESERVE);
-    Ok((Mib::from_bytes(free) + adopted).min(Mib::from_bytes(total)).saturating_sub(reserve))
+    Ok(less_reserve(Mib::from_bytes(free) + adopted, Mib::from_bytes(total)))
+}
+
+fn less_reserve(available: Mib, total: Mib) -> Mib {
+    available.min(total).saturating_sub(Mib((total.0 as f64 * RESERVE) as u64).max(LEAST_MEMORY_RESERVE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hosts_reserve_and_what_others_hold_are_not_for_sale() {
+        let sold = |available, total| less_reserve(Mib(available), Mib(total)).0;
+        assert_eq!([sold(20_000, 20_000), sold(8000, 20_000), sold(30_000, 20_000)], [19_000, 7000, 19_000]);
+        assert_eq!([sold(1000, 1000), sold(100, 1000)], [744, 0]);
+    }
 }

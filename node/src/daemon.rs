@@ -19,16 +19,18 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep_until, timeout};
 use tracing::{info, warn};
 
+use crate::capacity;
+use crate::deeds::Deeds;
 use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
 use crate::logs::Logs;
 use crate::metrics::Metrics;
+use crate::ports::Ports;
 use crate::runtime::budget::Budget;
 use crate::runtime::container::Containers;
 use crate::runtime::process::Processes;
 use crate::runtime::{Launch, Runtime};
 use crate::supplies::Supplies;
-use crate::{capacity, ports};
 
 const WALL_CLOCK_EVERY: Duration = Duration::from_secs(10);
 const METRICS_EVERY: Duration = Duration::from_secs(2);
@@ -63,12 +65,6 @@ impl NodeConfig {
     }
 }
 
-/// The daemon's end of a keeper.
-struct Kept {
-    address: SocketAddr,
-    orders: watch::Sender<Order>,
-}
-
 /// A running node. Dropping it leaves its instances running, for the next daemon to adopt.
 pub struct Node {
     trader: Trader,
@@ -83,7 +79,10 @@ pub struct Node {
     /// They answer calls for files and logs, until this is dropped.
     _services: JoinSet<()>,
     metrics: Option<Metrics>,
-    kept: BTreeMap<InstanceId, Kept>,
+    ports: Ports,
+    deeds: Deeds,
+    /// The daemon's end of each keeper.
+    kept: BTreeMap<InstanceId, watch::Sender<Order>>,
     instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
     keepers_sender: mpsc::Sender<(InstanceId, InstanceEvent)>,
 }
@@ -102,6 +101,7 @@ impl Node {
             Some(address) => Some(Metrics::serve(address).await?),
             None => None,
         };
+        let deeds = Deeds::open(&data_dir)?;
         let launches = Launches::open(&data_dir)?;
         let inherited = launches.recover()?;
         let adopted = inherited.iter().map(|launch| launch.grant.memory).sum();
@@ -150,15 +150,22 @@ impl Node {
             logs,
             _services: services,
             metrics,
+            ports: Ports::default(),
+            deeds,
             kept: BTreeMap::new(),
             instance_events,
             keepers_sender,
         };
+        for (app, deed) in node.deeds.all() {
+            node.trader.handle_stored(node.now(), app, deed);
+        }
         for launch in inherited {
             let (id, app, grant) = (launch.id, launch.app.clone(), launch.grant);
-            match node.keep(launch, Origin::Inherited) {
-                Ok(()) => node.trader.adopt(node.now(), id, app, grant),
-                Err(error) => warn!(instance = %id, "leaving an instance alone: {error:#}"),
+            let kept = node.keep(launch, Origin::Inherited);
+            let kept = kept.inspect_err(|error| warn!(instance = %id, "leaving an instance alone: {error:#}"));
+            // A singleton that is out of reach may be running, so its title must stay here.
+            if kept.is_ok() || app.spec.singleton {
+                node.trader.adopt(node.now(), id, app, grant);
             }
         }
         node.trader.handle_wall_clock(node.now(), Timestamp::now());
@@ -208,8 +215,8 @@ impl Node {
     /// Leaves the cluster and stops every instance.
     pub async fn close(mut self) {
         self.mesh.leave().await;
-        for kept in self.kept.values() {
-            kept.orders.send_replace(Order::Stop);
+        for orders in self.kept.values() {
+            orders.send_replace(Order::Stop);
         }
         drop(self.keepers_sender);
         while self.instance_events.recv().await.is_some() {}
@@ -246,6 +253,7 @@ impl Node {
     fn observe(&mut self, instance: InstanceId, event: InstanceEvent) {
         if matches!(event, InstanceEvent::Ended { .. }) {
             self.kept.remove(&instance);
+            self.ports.release(instance);
         }
         self.trader.handle_instance(self.now(), instance, event);
     }
@@ -261,22 +269,30 @@ impl Node {
             Action::Resize { instance, grant } => self.order(instance, Order::Run(grant)),
             Action::Stop { instance } => self.order(instance, Order::Stop),
             Action::Pronounce(verdict) => self.mesh.pronounce(verdict),
+            Action::Store { app, deed } => match self.deeds.store(app.clone(), deed) {
+                Ok(()) => self.trader.handle_stored(self.now(), app, deed),
+                Err(error) => warn!(%app, "this singleton must wait: {error:#}"),
+            },
         }
     }
 
     fn order(&self, instance: InstanceId, order: Order) {
-        if let Some(kept) = self.kept.get(&instance) {
-            kept.orders.send_replace(order);
+        if let Some(orders) = self.kept.get(&instance) {
+            orders.send_replace(order);
         }
     }
 
     fn launch(&mut self, id: InstanceId, app: Arc<App>, grant: Grant) -> Result<()> {
-        let promised = |address| self.kept.values().any(|kept| kept.address == address);
-        let address = ports::free_address(self.mesh.member().address.ip(), promised)?;
+        let address = self.ports.choose(&app, self.mesh.member().address.ip())?;
         let mut launch = Launch::new(id, app.clone(), grant, address, self.launches.dir(id));
         for name in app.spec.program.mounts() {
             let folder = self.mounts.get(name).with_context(|| format!("this node has no `--mount {name}=PATH`"))?;
             launch.mounts.insert(name.clone(), folder.clone());
+        }
+        for name in &app.spec.needs {
+            let address =
+                self.ports.of_service(name).with_context(|| format!("its service `{name}` is not running"))?;
+            launch.services.insert(name.clone(), address);
         }
         self.keep(launch, Origin::New)
     }
@@ -285,7 +301,8 @@ impl Node {
         let kind = launch.app.spec.program.runtime();
         let runtime = self.runtimes.get(&kind).with_context(|| format!("this node has no {kind} runtime"))?.clone();
         let (orders, keepers_orders) = watch::channel(Order::Run(launch.grant));
-        self.kept.insert(launch.id, Kept { address: launch.address, orders });
+        self.kept.insert(launch.id, orders);
+        self.ports.promise(&launch);
         let supplies = Supplies::reserve(&self.mesh, &self.depot, &mut launch);
         let keeper = Keeper { launch, runtime, supplies, logs: self.logs.clone(), events: self.keepers_sender.clone() };
         tokio::spawn(keeper.run(origin, keepers_orders));

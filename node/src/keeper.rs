@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use crate::health::{self, Health};
 use crate::launches;
 use crate::logs::Logs;
-use crate::runtime::{Instance, Launch, Observation, Runtime};
+use crate::runtime::{Ending, Instance, Launch, Observation, Runtime};
 use crate::supplies::Supplies;
 
 const MEASURE_EVERY: Duration = Duration::from_millis(250);
@@ -58,6 +58,9 @@ impl Keeper {
         let (app, id) = (&self.launch.app.name, self.launch.id);
         self.logs.begin(&self.launch, self.supplies.mask.clone());
         let outcome = self.keep(origin, orders).await;
+        if self.launch.app.spec.singleton {
+            self.make_sure_it_is_gone().await;
+        }
         let last_words = self.logs.end(id).await;
         let detail = match outcome {
             Ok(()) => {
@@ -65,6 +68,9 @@ impl Keeper {
                 "it was stopped".to_owned()
             }
             Err(error) => {
+                if let Some(&Ending::OutOfMemory { limit }) = error.downcast_ref() {
+                    self.tell(InstanceEvent::OutOfMemory { limit }).await;
+                }
                 let detail = self.supplies.mask.text(&format!("{error:#}")) + &last_words;
                 warn!(%app, instance = %id, "failed: {detail}");
                 detail
@@ -99,6 +105,19 @@ impl Keeper {
             warn!(instance = %self.launch.id, "cannot stop it cleanly: {error:#}");
         }
         outcome
+    }
+
+    /// A start or a stop that failed may have left it running. Only the runtime's word that it has not will do.
+    async fn make_sure_it_is_gone(&self) {
+        let launch = self.supplies.locate(&self.launch);
+        let remove = async || match self.runtime.adopt(&launch).await? {
+            Some(left) => left.stop().await,
+            None => Ok(()),
+        };
+        while let Err(error) = remove().await {
+            warn!(instance = %launch.id, "this singleton may still be running: {error:#}");
+            sleep(CHECK_EVERY).await;
+        }
     }
 
     /// Resizes and measures the instance until it is told to stop or ends by itself.
@@ -151,7 +170,7 @@ impl Keeper {
         info!(app = %app.name, instance = %id, %address, "ready after {:.2?}", began.elapsed());
         self.tell(InstanceEvent::Ready { address: *address }).await;
 
-        if app.spec.health.is_none() {
+        if app.spec.health.is_none() && app.spec.service.is_none() {
             return std::future::pending().await;
         }
         let mut last_fit = Instant::now();

@@ -4,6 +4,7 @@
 
 mod capacity;
 mod daemon;
+mod deeds;
 mod health;
 mod keeper;
 pub mod launches;

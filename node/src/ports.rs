@@ -1,18 +1,67 @@
 //! Addresses for new instances.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+use bourse_protocol::{App, AppName, InstanceId, Listen};
+
+use crate::runtime::Launch;
 
 /// Below the kernel's ephemeral range, so that no outgoing connection takes a port while its instance starts.
 const PORTS: Range<u16> = 20000..32000;
 const TRIES: usize = 200;
+const BRIDGE: &str = "docker0";
 
-/// An address on `host` that nothing listens on and that is not `promised` to an instance.
-pub fn free_address(host: IpAddr, promised: impl Fn(SocketAddr) -> bool) -> Result<SocketAddr> {
-    std::iter::repeat_with(|| SocketAddr::new(host, rand::random_range(PORTS)))
-        .take(TRIES)
-        .find(|&address| !promised(address) && TcpListener::bind(address).is_ok())
-        .with_context(|| format!("{host} has no free port from {} to {}", PORTS.start, PORTS.end - 1))
+/// The addresses that are spoken for. A service keeps its own for as long as any instance has been told it.
+#[derive(Default)]
+pub struct Ports(BTreeMap<InstanceId, Promise>);
+
+struct Promise {
+    own: SocketAddr,
+    /// Those that it needs, and itself if it is one.
+    services: BTreeMap<AppName, SocketAddr>,
+}
+
+impl Ports {
+    pub fn promise(&mut self, launch: &Launch) {
+        let mut services = launch.services.clone();
+        services.extend(launch.app.spec.service.map(|_| (launch.app.name.clone(), launch.address)));
+        self.0.insert(launch.id, Promise { own: launch.address, services });
+    }
+
+    pub fn release(&mut self, instance: InstanceId) {
+        self.0.remove(&instance);
+    }
+
+    /// Where a new instance of `app` should listen, on a node whose own address is `node`.
+    pub fn choose(&self, app: &App, node: IpAddr) -> Result<SocketAddr> {
+        match (app.spec.service, self.of_service(&app.name)) {
+            (None, _) => self.free_address(node),
+            (Some(_), Some(known)) => Ok(known),
+            (Some(Listen::Loopback), None) => self.free_address(Ipv4Addr::LOCALHOST.into()),
+            (Some(Listen::Bridge), None) => self.free_address(bridge()?),
+        }
+    }
+
+    pub fn of_service(&self, name: &AppName) -> Option<SocketAddr> {
+        self.0.values().find_map(|promise| promise.services.get(name)).copied()
+    }
+
+    fn free_address(&self, host: IpAddr) -> Result<SocketAddr> {
+        let promised = |address| {
+            self.0.values().any(|promise| promise.own == address || promise.services.values().any(|it| *it == address))
+        };
+        std::iter::repeat_with(|| SocketAddr::new(host, rand::random_range(PORTS)))
+            .take(TRIES)
+            .find(|&address| !promised(address) && TcpListener::bind(address).is_ok())
+            .with_context(|| format!("{host} has no free port from {} to {}", PORTS.start, PORTS.end - 1))
+    }
+}
+
+fn bridge() -> Result<IpAddr> {
+    let addresses = nix::ifaddrs::getifaddrs()?.filter(|interface| interface.interface_name == BRIDGE);
+    let first = addresses.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip())).next();
+    first.map(IpAddr::V4).with_context(|| format!("it is to listen on Docker's bridge, and this node has no {BRIDGE}"))
 }

@@ -9,7 +9,7 @@ use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cores, Mib, SecretName};
+use crate::{AppName, Cores, Listen, Mib, SecretName};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -84,6 +84,15 @@ pub struct AppSpec {
     pub max_instances: Option<u32>,
     /// Labels that a node must have.
     pub requires: Labels,
+    /// Whether it must never run twice.
+    #[serde(default)]
+    pub singleton: bool,
+    /// The services that must be running on an instance's node before it starts.
+    #[serde(default)]
+    pub needs: BTreeSet<AppName>,
+    /// Set if this describes a service, which has no hosts or share.
+    #[serde(default)]
+    pub service: Option<Listen>,
 
     pub program: Program,
     /// The working folder. Once it is shipped, this is a [`crate::ContentId`].
@@ -121,6 +130,9 @@ impl AppSpec {
             min_instances: 1,
             max_instances: None,
             requires: Labels::new(),
+            singleton: false,
+            needs: BTreeSet::new(),
+            service: None,
             program,
             files: None,
             include: Vec::new(),

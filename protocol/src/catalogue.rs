@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, AppSpec, Cores, Digest, Drain, MemberId, Priority, PublicKey, Revision, SecretName, SecretValue, Trial,
-    Verdict, Worth,
+    AppName, AppSpec, Charter, Cores, Custody, Digest, Drain, MemberId, Priority, PublicKey, Revision, SecretName,
+    SecretValue, Trial, Verdict, Worth,
 };
 
 /// The catalogue as it stands, with every change merged.
@@ -19,6 +19,8 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
     pub apps: BTreeMap<AppName, Arc<App>>,
+    #[serde(default)]
+    pub services: BTreeMap<AppName, Arc<App>>,
     /// The nodes that are to be empty.
     #[serde(default)]
     pub drains: BTreeMap<MemberId, Drain>,
@@ -49,6 +51,9 @@ pub struct App {
     /// Why its latest manifest is not in force. `spec` is then that manifest's fallback.
     #[serde(default)]
     pub rejection: Option<Arc<Verdict>>,
+    /// Set if it is or was a singleton.
+    #[serde(default)]
+    pub custody: Option<Custody>,
 }
 
 impl App {
@@ -62,6 +67,7 @@ impl App {
             frozen: false,
             trial: None,
             rejection: None,
+            custody: None,
         }
     }
 
@@ -125,6 +131,16 @@ pub enum Change {
         name: String,
         drain: Option<Drain>,
     },
+    /// Creates a singleton's title anew.
+    SetCharter {
+        app: AppName,
+        charter: Charter,
+    },
+    /// Says which node should have it.
+    SetHome {
+        app: AppName,
+        node: MemberId,
+    },
     /// `None` removes it. History shows every value as `None`.
     SetSecret {
         name: SecretName,
@@ -149,6 +165,8 @@ impl Change {
             Self::Judge(verdict) => Subject::verdict(&verdict.app),
             Self::SetFrozen { app, .. } => Subject::freeze(app.as_ref()),
             Self::SetDrain { node, .. } => Subject(format!("drain/{node}")),
+            Self::SetCharter { app, .. } => Subject::charter(app),
+            Self::SetHome { app, .. } => Subject::home(app),
             Self::SetSecret { name, .. } => Subject::secret(name),
             Self::SetKey(named) => Subject::key(named.key),
             Self::Evict(eviction) => Subject(format!("eviction/{}", eviction.member)),
@@ -188,6 +206,14 @@ impl Subject {
         Self(format!("freeze/{}", app.map_or("*", AppName::as_str)))
     }
 
+    pub fn charter(app: &AppName) -> Self {
+        Self(format!("charter/{app}"))
+    }
+
+    pub fn home(app: &AppName) -> Self {
+        Self(format!("home/{app}"))
+    }
+
     pub fn secret(name: &SecretName) -> Self {
         Self(format!("secret/{name}"))
     }
@@ -206,7 +232,7 @@ impl Subject {
 
     /// Whether it is about where applications run, and not what they run.
     pub fn is_operation(&self) -> bool {
-        self.is_priority() || self.0.starts_with("drain/") || self.0.starts_with("freeze/")
+        self.is_priority() || ["drain/", "home/", "freeze/"].iter().any(|kind| self.0.starts_with(kind))
     }
 
     pub fn is_verdict(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AcmeMessage, Award, Bid, Claim, Demand, Holdings, Notice, Offer, Receipt, Tender};
+use crate::{AcmeMessage, Award, Bid, Claim, Demand, Holdings, Notice, Offer, Receipt, Tender, TitleMessage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "message", rename_all = "snake_case")]
@@ -24,6 +24,7 @@ pub enum Message {
     Bid(Box<Bid>),
     Award(Award),
     Receipt(Receipt),
+    Title(TitleMessage),
     /// Between dispatchers.
     Acme(AcmeMessage),
     #[serde(other)]

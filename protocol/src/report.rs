@@ -1,5 +1,6 @@
 //! What each member says of itself when an administrator asks.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
@@ -7,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, Cores, Grant, InstanceId, InstanceState, Labels, MemberId, Mib, Resources, Revision, Rps, RuntimeTerms,
+    AppName, Cores, Deed, Grant, InstanceId, InstanceState, Labels, MemberId, Mib, Resources, Revision, Rps,
+    RuntimeTerms, ServiceReport,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +35,23 @@ pub struct NodeReport {
     /// The latest lots that this node awarded, oldest first.
     pub trades: Vec<Trade>,
     pub obstacles: Vec<Obstacle>,
+    #[serde(default)]
+    pub services: Vec<ServiceReport>,
+    #[serde(default)]
+    pub deeds: BTreeMap<AppName, Deed>,
+    /// Those of the last hour.
+    #[serde(default)]
+    pub memory_kills: Vec<MemoryKill>,
+}
+
+/// The latest time that an instance of one application or service was killed on a node for lack of memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryKill {
+    pub app: AppName,
+    pub at: Timestamp,
+    pub limit: Mib,
+    /// Counting those that came before it with less than an hour between.
+    pub times: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -80,6 +80,20 @@ async fn guests_on_two_nodes_serve_and_grow_and_shrink_with_the_load() -> Result
 }
 
 #[tokio::test]
+async fn a_node_whose_libvirtd_hangs_stays_a_member_and_offers_only_other_runtimes() -> Result<()> {
+    let mut cluster = Cluster::empty().await?;
+    cluster.vm_node("n1", 1.0, "1GiB").await?;
+    let offers_vms = |status: &Status| status.json["nodes"][0]["runtimes"].to_string().contains("vm");
+    assert!(offers_vms(&cluster.status().await?));
+
+    cluster.libvirtd("n1").signal(Signal::SIGSTOP)?;
+    cluster.until("it to offer no VMs", |status| status.is_up("n1") && !offers_vms(status)).await?;
+    cluster.apply(&cluster.sample("blog", 1.0, "memory = '64MiB'"), &[]).await?;
+    cluster.libvirtd("n1").signal(Signal::SIGCONT)?;
+    cluster.until("it to offer them again", offers_vms).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_node_with_no_libvirtd_says_why_it_offers_no_vms() -> Result<()> {
     let mut cluster = Cluster::empty().await?;
     cluster.node("n1", 1.0, "1GiB").await?;

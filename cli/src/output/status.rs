@@ -1,10 +1,11 @@
 //! The status document, for a terminal.
 
 use bourse_control::words::{self, number, percent};
-use bourse_control::{AppState, AppStatus, InstanceStatus, MemberState, NodeStatus, Severity, Status};
+use bourse_control::{AppState, AppStatus, InstanceStatus, MemberState, NodeStatus, ServiceStatus, Severity, Status};
 use bourse_protocol::{AppName, Mib};
 use comfy_table::{Cell, Color};
 use console::style;
+use jiff::Timestamp;
 
 use super::{cell, paragraphs, plain, section, table};
 
@@ -26,6 +27,8 @@ pub fn cluster(status: &Status) -> String {
             [] => "No applications yet. Add one with `bourse apply FILE`.".to_owned(),
             apps => table(&app_headings, apps.iter().map(app_row)),
         }),
+        (!status.services.is_empty())
+            .then(|| table(&["SERVICE", "RUNTIME", "NEEDED BY", "RUNS ON"], status.services.iter().map(service_row))),
         trades(status, None),
     ])
 }
@@ -40,10 +43,16 @@ pub fn app(status: &Status, app: &AppStatus) -> String {
     let frozen = app.frozen.then(|| "moves     frozen".to_owned());
     let rolled_back = app.rolled_back.as_ref().map(|why| format!("update    rolled back, as {why}"));
     let facts = facts.into_iter().chain(frozen).chain(rolled_back);
+    let needs: Vec<_> = app.needs.iter().map(AppName::as_str).collect();
+    let facts = facts
+        .chain((!needs.is_empty()).then(|| format!("needs     {}", needs.join(" "))))
+        .chain(app.home.iter().map(|home| format!("home      {home} (singleton)")));
+    let kills = status.memory_kills.iter().filter(|kill| kill.app == app.name);
     let headings = ["NODE", "STATE", ">SHARE", ">CORES USED", ">MEMORY USED", "ADDRESS", "REVISION"];
     paragraphs([
         section(&plain(app.verdict()), facts),
         (!app.instances.is_empty()).then(|| table(&headings, app.instances.iter().map(instance_row))),
+        section("Out of memory", kills.map(|kill| format!("{:>10}  {kill}", age(status, kill.at)))),
         section("Reservations", app.reservations.iter().map(words::reservation)),
         trades(status, Some(&app.name)),
     ])
@@ -108,6 +117,16 @@ fn app_row(app: &AppStatus) -> [Cell; 7] {
     ]
 }
 
+fn service_row(service: &ServiceStatus) -> [Cell; 4] {
+    let users: Vec<_> = service.needed_by.iter().map(AppName::as_str).collect();
+    let nodes: Vec<_> = service.instances.iter().map(|instance| &instance.node).collect();
+    [cell(&service.name), cell(service.runtime), cell(words::list(&users)), cell(words::list(&nodes))]
+}
+
+fn age(status: &Status, at: Timestamp) -> String {
+    words::age(status.at.duration_since(at).as_secs())
+}
+
 fn instance_row(instance: &InstanceStatus) -> [Cell; 7] {
     [
         cell(&instance.node),
@@ -122,8 +141,7 @@ fn instance_row(instance: &InstanceStatus) -> [Cell; 7] {
 
 fn trades(status: &Status, app: Option<&AppName>) -> Option<String> {
     let trades = status.trades.iter().filter(|trade| app.is_none_or(|app| trade.app == *app)).take(MAX_TRADES);
-    let age = |at| words::age(status.at.duration_since(at).as_secs());
-    section("Latest trades", trades.map(|trade| format!("{:>10}  {trade}", age(trade.at))))
+    section("Latest trades", trades.map(|trade| format!("{:>10}  {trade}", age(status, trade.at))))
 }
 
 fn member_state(state: MemberState) -> Cell {

@@ -26,9 +26,9 @@ impl Args {
         let cluster = self.contact.administer().await?;
         let view = cluster.view().await?;
         let node = view.node(self.node.trim())?;
-        let change =
+        let changes =
             drain(&view, node, self.force).context("nothing was changed (--force would drain it regardless)")?;
-        cluster.publish(vec![change]).await?;
+        cluster.publish(changes).await?;
 
         let (name, mut progress) = (plain(&node.name), Progress::start());
         let empty =

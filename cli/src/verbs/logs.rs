@@ -29,7 +29,11 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let cluster = self.contact.observe().await?;
-        let app = cluster.view().await?.app(&self.app)?.0.name.clone();
+        let view = cluster.view().await?;
+        let app = match view.service(&self.app) {
+            Some(service) => service.name.clone(),
+            None => view.app(&self.app)?.0.name.clone(),
+        };
         let (events, received) = mpsc::channel(QUEUED_BATCHES);
         let gather = async { Ok(logs(&cluster.client, &app, self.tail, self.follow, events).await?) };
         // On a thread of its own, so that a pager which has stopped reading is not taken for a silent node.

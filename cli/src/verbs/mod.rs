@@ -20,6 +20,7 @@ mod logs;
 mod man;
 mod node;
 mod priority;
+mod release;
 mod remove;
 mod reserve;
 mod restore;
@@ -49,6 +50,7 @@ pub enum Verb {
     Freeze(freeze::Args),
     /// Lift a freeze
     Unfreeze(freeze::Args),
+    Release(release::Args),
     Logs(logs::Args),
     Secret(secret::Args),
     Export(export::Args),
@@ -85,6 +87,7 @@ impl Verb {
             Self::Man(args) => args.run(),
             Self::History(args) => args.run().await,
             Self::Rollback(args) => args.run().await,
+            Self::Release(args) => args.run().await,
             Self::Remove(args) => args.run().await,
             Self::Drain(args) => args.run().await,
             Self::Undrain(args) => args.run().await,

@@ -1,13 +1,12 @@
-use std::io::{IsTerminal, stdin};
-
-use anyhow::{Context, Result, ensure};
-use bourse_control::{AppStatus, Cluster, removal_pending, wait, words};
+use anyhow::{Context, Result};
+use bourse_control::{Cluster, removal_pending, remove_service, wait, words};
 use bourse_protocol::Change;
 
+use crate::input::confirm;
 use crate::options::{Contact, Deadline};
 use crate::output::{Progress, print};
 
-/// Remove an application, and wait until its instances are gone
+/// Remove an application or a service that nothing needs, and wait until its instances are gone
 #[derive(clap::Args)]
 pub struct Args {
     app: String,
@@ -24,27 +23,26 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let cluster = self.contact.administer().await?;
         let view = cluster.view().await?;
-        let (_, app) = view.app(&self.app)?;
-        if !self.yes {
-            confirm(app)?;
-        }
-        cluster.publish(vec![Change::Remove { app: app.name.clone() }]).await?;
+        let (name, change) = match view.service(&self.app) {
+            Some(service) => (&service.name, remove_service(service)?),
+            None => {
+                let (_, app) = view.app(&self.app)?;
+                let (instances, rate) =
+                    (words::count(app.instances.len(), "instance"), words::number(app.demand_rps.0));
+                if !self.yes {
+                    let question = format!("{} has {instances} and {rate} requests a second. Remove it?", app.name);
+                    confirm(&question, &format!("remove {}", app.name))?;
+                }
+                (&app.name, Change::Remove { app: app.name.clone() })
+            }
+        };
+        cluster.publish(vec![change]).await?;
 
         let mut progress = Progress::start();
-        let pending = |view: &_| Ok(removal_pending(&app.name, view));
+        let pending = |view: &_| Ok(removal_pending(name, view));
         let gone = wait(&cluster, self.deadline.deadline, pending, |what| progress.waiting_for(what)).await;
         drop(progress);
         gone.context("it is out of the catalogue, but has not stopped")?;
-        Ok(print(&format!("{} is removed.", app.name))?)
+        Ok(print(&format!("{name} is removed."))?)
     }
-}
-
-fn confirm(app: &AppStatus) -> Result<()> {
-    ensure!(stdin().is_terminal(), "there is no terminal to ask on; pass --yes to remove {}", app.name);
-    let (instances, rate) = (words::count(app.instances.len(), "instance"), words::number(app.demand_rps.0));
-    eprint!("{} has {instances} and {rate} requests a second. Remove it? [y/N] ", app.name);
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was removed");
-    Ok(())
 }

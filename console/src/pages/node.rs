@@ -3,12 +3,12 @@
 use axum::extract::Path;
 use axum::response::Response;
 use bourse_control::words::{self, number, percent};
-use bourse_control::{MemberState, NodeStatus, total};
+use bourse_control::{MemberState, NodeStatus, Status, total};
 use maud::{Markup, html};
 
 use super::layout::Page;
 use super::nodes::{labels, limits};
-use super::parts::{app_link, card, figure, node_state, nothing, trades};
+use super::parts::{app_link, card, figure, instance_state, node_state, nothing, trades};
 use super::{chart, drain, holdings, instances};
 use crate::failure::Failure;
 use crate::history::Topic;
@@ -50,6 +50,7 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
                 @else if rows.is_empty() { (nothing("It holds nothing. It will bid when another node runs short.")) }
                 @else { (holdings::rows(status, &[node])) (instances::table(&page.choices, "Application", &rows)) }
             }))
+            (services(status, node))
         }
         (card("Drain", drain::form(page, node)))
         (chart::heading(&series, &format!("node={}&", node.id)))
@@ -59,6 +60,29 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
         }
         (card("Trades", trades(page, traded, MAX_TRADES)))
     })
+}
+
+fn services(status: &Status, node: &NodeStatus) -> Markup {
+    let all = status.services.iter().flat_map(|service| service.instances.iter().map(move |it| (&service.name, it)));
+    let running: Vec<_> = all.filter(|(_, instance)| instance.node_id == node.id).collect();
+    html! {
+        @if !running.is_empty() {
+            (card("Services", html! { div.scroll { table {
+                thead { tr {
+                    th { "Service" } th { "State" } th { "Used by" } th.number.wide { "Memory used" } th.wide { "Address" }
+                } }
+                tbody { @for (name, instance) in running {
+                    tr {
+                        td { (name) }
+                        td { (instance_state(instance.state)) }
+                        td { (words::list(&instance.users.iter().map(|user| user.as_str()).collect::<Vec<_>>())) }
+                        td.number.wide { (instance.memory_used_mib) " of " (instance.memory_mib) }
+                        td.wide.quiet { @if let Some(address) = instance.address { (address) } }
+                    }
+                } }
+            } } }))
+        }
+    }
 }
 
 fn figures(node: &NodeStatus, value: f64) -> Markup {

@@ -63,6 +63,8 @@ fn status(view: &View, app: &App, seen: &Sightings) -> AppStatus {
         hosts: app.spec.hosts.clone(),
         paths: app.spec.paths.clone(),
         min_instances: app.spec.min_instances,
+        home: app.custody.as_ref().filter(|_| app.spec.singleton).map(|it| words::member(&view.survey.roster, it.home)),
+        needs: app.spec.needs.iter().cloned().collect(),
         demand_rps: Rps(demand),
         unserved_rps: Rps(unserved),
         replies: replies(seen),
@@ -166,7 +168,7 @@ fn is_erring(app: &AppStatus) -> bool {
 fn why(view: &View, app: &App, status: &AppStatus) -> String {
     let minimum = app.spec.min_instances as usize;
     let healthy = status.healthy_instances().count();
-    if let Some(why) = view.unplaceable(&app.spec) {
+    if let Some(why) = view.singleton_wait(app).filter(|_| healthy == 0).or_else(|| view.unplaceable(&app.spec)) {
         why
     } else if status.state == AppState::Degraded && is_erring(status) {
         format!("{} of its replies are errors", words::percent(status.error_fraction()))
@@ -176,6 +178,8 @@ fn why(view: &View, app: &App, status: &AppStatus) -> String {
         "another instance is starting".to_owned()
     } else if healthy < minimum && view.eligible_nodes(&app.spec, minimum) < minimum {
         format!("only {} can run it", words::count(view.eligible_nodes(&app.spec, minimum), "node"))
+    } else if let Some(home) = status.home.as_ref().filter(|_| healthy == 0) {
+        format!("its home, {home}, has not started it, and may have no room; draining {home} would move it")
     } else if app.spec.max_instances.is_some_and(|most| healthy >= most as usize) {
         "it has reached `max_instances`".to_owned()
     } else if status.state == AppState::Short {

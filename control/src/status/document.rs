@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
 use super::{DrainState, Rollback, fraction};
-use crate::words;
+use crate::{ServiceStatus, words};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {
@@ -28,6 +28,9 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub dispatchers: Vec<DispatcherStatus>,
     pub apps: Vec<AppStatus>,
+    pub services: Vec<ServiceStatus>,
+    /// Those of the last hour, the latest first.
+    pub memory_kills: Vec<MemoryKillStatus>,
     /// The latest first.
     pub trades: Vec<TradeStatus>,
     /// The latest first.
@@ -155,6 +158,9 @@ pub struct AppStatus {
     pub hosts: Vec<String>,
     pub paths: Vec<String>,
     pub min_instances: u32,
+    /// The node that it belongs on, if it is a singleton.
+    pub home: Option<String>,
+    pub needs: Vec<AppName>,
     pub demand_rps: Rps,
     pub unserved_rps: Rps,
     /// Null while it is idle.
@@ -267,6 +273,26 @@ impl fmt::Display for TradeStatus {
             (true, false) => write!(f, "{buyer} bought {} of {app} from {seller}", words::percent(self.share))?,
         }
         write!(f, ", because {reason}")
+    }
+}
+
+/// The latest time that an application or service ran out of memory on one node.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct MemoryKillStatus {
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub app: AppName,
+    pub node: String,
+    pub node_id: MemberId,
+    pub limit_mib: Mib,
+    pub times: u32,
+}
+
+impl fmt::Display for MemoryKillStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { app, node, limit_mib, .. } = self;
+        let times = if self.times == 1 { "once".to_owned() } else { format!("{} times", self.times) };
+        write!(f, "{app} ran out of memory on {node} {times}, at a limit of {limit_mib}")
     }
 }
 

@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use bourse_mesh::Survey;
 use bourse_protocol::{Cores, Member, Mib, NodeReport, Offering, Report, Role, Rps};
 
-use super::{DispatcherStatus, DrainState, MemberState, NodeStatus, OfferStatus, TradeStatus, View, total};
+use super::{
+    DispatcherStatus, DrainState, MemberState, MemoryKillStatus, NodeStatus, OfferStatus, TradeStatus, View, total,
+};
 use crate::words;
 
 const MAX_TRADES: usize = 1000;
@@ -35,6 +37,7 @@ pub(super) fn nodes(survey: &Survey) -> Vec<NodeStatus> {
 
 fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeReport) -> NodeStatus {
     let instances = || report.instances.iter();
+    let services = || report.services.iter();
     NodeStatus {
         name: member.name.clone(),
         id: member.id,
@@ -51,8 +54,14 @@ fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeRepor
         cpu_granted: Cores(total(instances().map(|instance| instance.grant.cpu.0))),
         cpu_used: Cores(total(instances().map(|instance| instance.cpu_used.0))),
         memory_mib: report.capacity.memory,
-        memory_granted_mib: instances().map(|instance| instance.grant.memory).sum::<Mib>(),
-        memory_used_mib: instances().map(|instance| instance.working_set).sum::<Mib>(),
+        memory_granted_mib: instances()
+            .map(|instance| instance.grant.memory)
+            .chain(services().map(|it| it.memory))
+            .sum::<Mib>(),
+        memory_used_mib: instances()
+            .map(|instance| instance.working_set)
+            .chain(services().map(|it| it.working_set))
+            .sum::<Mib>(),
         instances: report.instances.len(),
         labels: report.labels.clone(),
         runtimes: report.runtimes.iter().map(|runtime| runtime.kind).collect(),
@@ -72,6 +81,22 @@ pub(super) fn dispatchers(survey: &Survey) -> Vec<DispatcherStatus> {
         DispatcherStatus { name: member.name.clone(), id: member.id, state, http, demand_rps: Rps(demand) }
     };
     members(survey, Role::Dispatcher).into_iter().map(status).collect()
+}
+
+pub(super) fn memory_kills(view: &View) -> Vec<MemoryKillStatus> {
+    let kills = view.node_reports().flat_map(|(member, node)| {
+        node.memory_kills.iter().map(|kill| MemoryKillStatus {
+            at: kill.at,
+            app: kill.app.clone(),
+            node: member.name.clone(),
+            node_id: member.id,
+            limit_mib: kill.limit,
+            times: kill.times,
+        })
+    });
+    let mut kills: Vec<_> = kills.filter(|kill| view.survey.catalogue.get(&kill.app).is_some()).collect();
+    kills.sort_by_key(|kill| Reverse(kill.at));
+    kills
 }
 
 pub(super) fn trades(view: &View) -> Vec<TradeStatus> {

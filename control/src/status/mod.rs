@@ -7,7 +7,7 @@ mod orders;
 mod summary;
 
 use bourse_mesh::Survey;
-use bourse_protocol::{App, AppName, DispatcherReport, Member, NodeReport, Report, closest};
+use bourse_protocol::{App, AppName, DispatcherReport, Member, MemberId, NodeReport, Report, closest};
 use jiff::Timestamp;
 
 pub(crate) use apps::{cpu_seconds, failures};
@@ -32,11 +32,15 @@ impl View {
             nodes: members::nodes(&survey),
             dispatchers: members::dispatchers(&survey),
             apps: Vec::new(),
+            services: Vec::new(),
+            memory_kills: Vec::new(),
             trades: Vec::new(),
             offers: Vec::new(),
         };
         let mut view = Self { survey, status };
         view.status.apps = apps::apps(&view);
+        view.status.services = view.services();
+        view.status.memory_kills = members::memory_kills(&view);
         view.status.trades = members::trades(&view);
         view.status.offers = members::offers(&view);
         view.status.summary = summary::summary(&view.status);
@@ -74,6 +78,13 @@ impl View {
     /// Those that are not drained.
     pub(crate) fn open_nodes(&self) -> impl Iterator<Item = (&Member, &NodeReport)> {
         self.node_reports().filter(|(member, _)| !self.survey.catalogue.drains.contains_key(&member.id))
+    }
+
+    pub(crate) fn report_of(&self, node: MemberId) -> Option<&NodeReport> {
+        match self.survey.reports.get(&node)? {
+            Report::Node(report) => Some(report),
+            _ => None,
+        }
     }
 
     pub(crate) fn dispatcher_reports(&self) -> impl Iterator<Item = (&Member, &DispatcherReport)> {

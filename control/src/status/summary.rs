@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bourse_protocol::{Cores, Rps};
 
 use super::{AppState, AppStatus, MemberState, NodeStatus, Problem, Severity, Status, Summary, fraction, total};
-use crate::words;
+use crate::{ServiceStatus, words};
 
 pub(super) fn summary(status: &Status) -> Summary {
     let up: Vec<_> = status.nodes.iter().filter(|node| node.state == MemberState::Up).collect();
@@ -42,6 +42,14 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
     apps.sort_by(|a, b| a.state.cmp(&b.state).then(lost(b).total_cmp(&lost(a))));
     problems.extend(apps.into_iter().filter_map(|app| {
         Some(Problem { severity: app.state.severity()?, app: Some(app.name.clone()), node: None, text: app.verdict() })
+    }));
+
+    problems.extend(status.services.iter().filter_map(ServiceStatus::problem));
+    problems.extend(status.memory_kills.iter().map(|kill| Problem {
+        severity: Severity::Warning,
+        app: status.apps.iter().any(|app| app.name == kill.app).then(|| kill.app.clone()),
+        node: Some(kill.node_id),
+        text: kill.to_string(),
     }));
 
     for node in status.nodes.iter().filter(|node| node.state != MemberState::Up) {

@@ -10,7 +10,7 @@ use super::Record;
 pub fn contents_in(records: &[Signed<Record>], catalogue: &Catalogue) -> BTreeSet<ContentId> {
     let edits = records.iter().filter_map(Signed::open).flat_map(|record| record.edits);
     let contents = edits.filter_map(|edit| match edit.read()? {
-        Change::Apply { app, spec } | Change::SetFallback { app, spec } if catalogue.apps.contains_key(&app) => {
+        Change::Apply { app, spec } | Change::SetFallback { app, spec } if catalogue.get(&app).is_some() => {
             Some(spec.contents())
         }
         _ => None,

@@ -14,8 +14,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Change, Digest, Edition, Eviction, Fate, Power, PublicKey, Signed, Subject, Verdict,
-    Version,
+    App, AppName, Catalogue, Change, CharterId, Custody, Digest, Edition, Eviction, Fate, Power, PublicKey, Signed,
+    Subject, Verdict, Version,
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
@@ -128,7 +128,7 @@ impl Ledger {
         };
         let apply = |app: &App| Change::Apply { app: app.name.clone(), spec: Box::new(app.spec.clone()) };
         let others = self.topics.keys().filter_map(|subject| self.in_force(subject)).filter(sets_something).cloned();
-        self.catalogue.apps.values().map(|app| apply(app.proven())).chain(others).collect()
+        self.catalogue.all().map(|app| apply(app.proven())).chain(others).collect()
     }
 
     /// Oldest first.
@@ -202,6 +202,8 @@ impl Ledger {
                     | Change::Judge(Verdict { app, .. })
                     | Change::SetFrozen { app: Some(app), .. }
                     | Change::SetPriority { app, .. }
+                    | Change::SetCharter { app, .. }
+                    | Change::SetHome { app, .. }
                     | Change::SetReservations { app, .. } => _ = touched.insert(app.clone()),
                     Change::SetFrozen { app: None, frozen } => Arc::make_mut(&mut self.catalogue).frozen = *frozen,
                     Change::SetDrain { node, drain, .. } => {
@@ -257,20 +259,20 @@ impl Ledger {
             .into_iter()
             .partition(|record| record.signer() == self.root || self.authorise(record).is_ok());
         if !void.is_empty() {
-            touched.extend(self.catalogue.apps.keys().cloned());
-            let catalogue = Arc::new(Catalogue { apps: self.catalogue.apps.clone(), ..Catalogue::default() });
-            *self = Self { catalogue, ..Self::new(self.root) };
+            touched.extend(self.catalogue.all().map(|app| app.name.clone()));
+            let Catalogue { apps, services, .. } = Catalogue::clone(&self.catalogue);
+            *self = Self {
+                catalogue: Arc::new(Catalogue { apps, services, ..Catalogue::default() }),
+                ..Self::new(self.root)
+            };
             self.merge(valid);
         }
     }
 
-    /// Brings one application of the catalogue up to date.
+    /// Brings one application or service of the catalogue up to date.
     fn compose(&mut self, name: AppName) {
         let Some(Change::Apply { spec, .. }) = self.in_force(&Subject::manifest(&name)) else {
-            if self.catalogue.apps.contains_key(&name) {
-                Arc::make_mut(&mut self.catalogue).apps.remove(&name);
-            }
-            return;
+            return self.unlist(&name);
         };
         let mut app = App::new(name.clone(), self.revision_of(spec), (**spec).clone());
         if let Some(Change::SetPriority { priority, .. }) = self.in_force(&Subject::priority(&name)) {
@@ -281,9 +283,31 @@ impl Ledger {
         }
         app.frozen =
             matches!(self.in_force(&Subject::freeze(Some(&name))), Some(Change::SetFrozen { frozen: true, .. }));
+        app.custody = self.custody(&name);
         let app = self.judged(app);
-        if self.catalogue.apps.get(&name).is_none_or(|current| **current != app) {
-            Arc::make_mut(&mut self.catalogue).apps.insert(name, Arc::new(app));
+        if self.catalogue.get(&name).is_none_or(|current| **current != app) {
+            self.unlist(&name);
+            let Catalogue { apps, services, .. } = Arc::make_mut(&mut self.catalogue);
+            if app.spec.service.is_some() { services } else { apps }.insert(name, Arc::new(app));
         }
+    }
+
+    fn unlist(&mut self, name: &AppName) {
+        if self.catalogue.get(name).is_some() {
+            let Catalogue { apps, services, .. } = Arc::make_mut(&mut self.catalogue);
+            apps.remove(name);
+            services.remove(name);
+        }
+    }
+
+    fn custody(&self, app: &AppName) -> Option<Custody> {
+        let InForce { stamp, change, .. } = self.topics.get(&Subject::charter(app))?.in_force.as_ref()?;
+        let Change::SetCharter { charter, .. } = change else { return None };
+        let home = match self.in_force(&Subject::home(app)) {
+            Some(Change::SetHome { node, .. }) => *node,
+            _ => charter.first,
+        };
+        let id = CharterId(stamp.serial, u64::from_be_bytes(stamp.record.prefix()));
+        Some(Custody { id, charter: charter.clone(), home })
     }
 }

@@ -7,10 +7,10 @@ use bourse_protocol::{
 use super::Ledger;
 use super::revision::{revision, with_secrets};
 
-/// The applications whose manifests, or their fallbacks on a trial, name `secret`.
+/// The applications and services whose manifests, or their fallbacks on a trial, name `secret`.
 pub fn users_of(catalogue: &Catalogue, secret: &SecretName) -> Vec<AppName> {
     let names_it = |app: &App| app.spec.secrets.values().any(|name| name == secret);
-    let users = catalogue.apps.values().filter(|app| names_it(app) || names_it(app.proven()));
+    let users = catalogue.all().filter(|app| names_it(app) || names_it(app.proven()));
     users.map(|app| app.name.clone()).collect()
 }
 

@@ -107,7 +107,7 @@ impl Ward {
             && needs.app.spec.max_instances.is_none_or(|most| running < most);
         let want = |bidders, standing, urgent| Some(Want { bidders, weight: even_weight, standing, urgent });
 
-        if needs.dormant {
+        if needs.dormant || needs.app.spec.singleton {
             None
         } else if count > 0 && weight == 0.0 {
             want(Bidders::Holders, Standing::Ordinary, true)

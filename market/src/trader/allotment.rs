@@ -42,7 +42,7 @@ impl Trader {
 
         // What instances use without any request is not there to give, but cannot take the whole node.
         let baseline: f64 = positions.iter().map(|position| position.meter.idle() * speed).sum();
-        let mut idle = capacity - baseline.min(capacity / 2.0);
+        let mut idle = capacity - (baseline + self.services.cpu_used() * speed).min(capacity / 2.0);
         for equals in portions.chunk_by_mut(|a, b| a.rank == b.rank) {
             let wanted: f64 = equals.iter().map(|portion| portion.load).sum();
             let served = (idle / wanted).min(1.0);

@@ -147,10 +147,10 @@ impl Trader {
 
     /// The node's line for an application and the memory that it would need to start it, if it can take any on.
     fn terms_for(&self, app: &App, quote: &Quote) -> Option<(Line, Option<Mib>)> {
-        if self.is_vacating() || self.stuck_runtimes.contains(&app.spec.program.runtime()) {
+        if app.spec.singleton || self.is_vacating() || self.stuck_runtimes.contains(&app.spec.program.runtime()) {
             return None;
         }
-        let footprint = self.config.footprint(app)?;
+        let footprint = self.footprint_with_services(app)?;
         match self.position(&app.name) {
             Some(position) => Some((Line { priority: quote.priority.0, ..position.line() }, None)),
             None if self.is_backing_off(&app.name) => None,
@@ -212,7 +212,16 @@ impl Trader {
         let mut curve = outlook.curve.clone();
         curve.add(&prospect.line, prospect.line.growth(prospect.weight * load_per_weight(&prospect.quote)));
         let claimant = Claimant::of(prospect.standing, prospect.quote.priority);
-        Some(self.clearance(&curve, self.shortfall(prospect, outlook), (claimant, None), scale, limit)?.loss)
+        Some(
+            self.clearance(
+                &curve,
+                self.shortfall(prospect, outlook),
+                (claimant, Some(&prospect.app.name)),
+                scale,
+                limit,
+            )?
+            .loss,
+        )
     }
 
     fn bid_for(&mut self, auction: AuctionId, prospect: &Prospect, loss: f64, outlook: &Outlook, scale: Scale) -> Bid {

@@ -6,7 +6,7 @@ use super::Trader;
 use super::position::Position;
 use crate::pacing::differs;
 use crate::tuning::ASSUMED_COST;
-use crate::valuation::{Curve, Item, Scale, make_room};
+use crate::valuation::{Curve, Item, Scale};
 
 /// What could be unloaded to make room, and what that would lose.
 #[derive(Default)]
@@ -41,13 +41,14 @@ impl Trader {
 
     /// The memory that will be in use once every start and stop is complete.
     pub(super) fn booked_memory(&self) -> Mib {
-        self.held().map(|position| position.memory(&self.config)).sum()
+        self.held().map(|position| position.memory(&self.config)).sum::<Mib>() + self.booked_for_services()
     }
 
     /// The memory that no instance holds now.
     pub(super) fn free_memory(&self) -> Mib {
         let instances = self.positions.values().flat_map(|position| &position.instances);
-        self.config.capacity.memory.saturating_sub(instances.map(|instance| instance.footprint()).sum())
+        let held: Mib = instances.map(|instance| instance.footprint()).sum();
+        self.config.capacity.memory.saturating_sub(held + self.services.footprint())
     }
 
     /// The cheapest way to free `needed` from applications other than `except`, if it loses less than `limit`.
@@ -63,7 +64,7 @@ impl Trader {
             return Some(Clearance::default());
         }
         let yields = |position: &&Position| match (position.brief.standing, claimant) {
-            _ if Some(&position.app.name) == except => false,
+            _ if Some(&position.app.name) == except || position.app.spec.singleton => false,
             (Standing::Minimum, Claimant::Minimum { priority }) => position.quote.priority.0 < priority,
             (Standing::Minimum, _) => false,
             (_, Claimant::Ordinary) if position.frozen => position.booked() == 0.0,
@@ -81,7 +82,7 @@ impl Trader {
             } + 1e-4 * scale.unit * curve.capacity,
         };
         let items: Vec<_> = candidates.iter().map(item).collect();
-        let room = make_room(curve, &items, needed, scale.premium, limit)?;
+        let room = self.make_room_among((&candidates, &items), except, (curve, scale.premium), needed, limit)?;
         let unload = room.unload.into_iter().map(|index| candidates[index].app.name.clone()).collect();
         Some(Clearance { unload, loss: room.loss })
     }
@@ -118,7 +119,7 @@ impl Trader {
             quote.priority = position.app.worth().priority(quote.cost.unwrap_or(ASSUMED_COST).0);
             quote.guaranteed = self.context.minimum(&position.app).cpu;
             quote.saturation = position.app.spec.max_cpu.map(|cap| Cores(cap.0 * self.speed));
-            position.unfit = self.config.footprint(&position.app).is_none();
+            position.unfit = !self.config.could_run(&position.app, &self.context.catalogue);
             position.frozen = self.context.catalogue.is_frozen(&position.app);
         }
     }

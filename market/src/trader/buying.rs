@@ -44,13 +44,13 @@ impl Trader {
     fn take_on(&mut self, bid: &OpenBid, weight: f64, reason: Reason) -> Option<()> {
         let app = self.context.catalogue.apps.get(&bid.app.name)?.clone();
         if self.position(&app.name).is_none() {
-            let footprint = self.config.footprint(&app).filter(|_| bid.memory.0 > 0)?;
+            let footprint = self.footprint_with_services(&app).filter(|_| bid.memory.0 > 0)?;
             let needed = (self.booked_memory() + footprint).saturating_sub(self.config.capacity.memory);
             let (mut curve, line) = (self.curve(), Line::new(&bid.quote, weight, None));
             curve.add(&line, line.load);
             let limit = if bid.standing == Standing::Minimum { f64::INFINITY } else { bid.loss };
             let claimant = Claimant::of(bid.standing, bid.quote.priority);
-            let clearance = self.clearance(&curve, needed, (claimant, None), curve.scale, limit)?;
+            let clearance = self.clearance(&curve, needed, (claimant, Some(&app.name)), curve.scale, limit)?;
             self.unload(&clearance);
 
             let mut position = Position::new(app.clone(), bid.quote, reason);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, Grant, InstanceId, Labels, MemberId, Message, Mib, Resources, RuntimeTerms, Usage, Verdict,
+    App, AppName, Deed, Grant, InstanceId, Labels, MemberId, Message, Mib, Resources, RuntimeTerms, Usage, Verdict,
 };
 
 #[derive(Clone, Debug)]
@@ -41,6 +41,11 @@ pub enum Action {
     },
     /// To be signed and added to the catalogue.
     Pronounce(Verdict),
+    /// Answered by `Trader::handle_stored`, once it would survive a power cut. It is repeated until then.
+    Store {
+        app: AppName,
+        deed: Deed,
+    },
 }
 
 /// What the node saw an instance do.
@@ -50,6 +55,8 @@ pub enum InstanceEvent {
     Ready { address: SocketAddr },
     /// Sent a few times a second.
     Measured(Usage),
+    /// It was killed for lack of memory. `Ended` follows.
+    OutOfMemory { limit: Mib },
     /// It is gone. Unless the trader stopped it, that is a failure, and `detail` says how.
     Ended { detail: String },
 }

@@ -48,23 +48,28 @@ impl Trader {
                 instance.address = Some(address);
                 instance.enter(Phase::Healthy, now);
             }
-            InstanceEvent::Ready { .. } => return false,
+            InstanceEvent::Ready { .. } | InstanceEvent::OutOfMemory { .. } => return false,
             InstanceEvent::Ended { detail } => {
                 let ended = position.instances.remove(at);
                 position.meter.interrupt();
                 if ended.is_active() && ended.revision == position.app.revision {
                     position.note_failure(now, &ended, &detail);
-                    let (name, revision) = (position.app.name.clone(), ended.revision);
-                    let mut pause = self.failures.get(&name).map_or_else(Backoff::default, |earlier| earlier.pause);
-                    pause.pause(now, FAILURE_PAUSE);
-                    self.failures.insert(name, Failures { revision, detail, pause });
-                    if !position.instances.iter().any(Instance::is_active) && !position.sees_update_through() {
-                        position.leave();
-                    }
+                    let name = position.app.name.clone();
+                    self.note_failure(&name, detail);
                 }
             }
         }
         true
+    }
+
+    pub(super) fn note_failure(&mut self, name: &AppName, detail: String) {
+        let Some(position) = self.positions.get_mut(name) else { return };
+        let mut pause = self.failures.get(name).map_or_else(Backoff::default, |earlier| earlier.pause);
+        pause.pause(self.context.now, FAILURE_PAUSE);
+        self.failures.insert(name.clone(), Failures { revision: position.app.revision, detail, pause });
+        if !position.instances.iter().any(Instance::is_active) && !position.sees_update_through() {
+            position.leave();
+        }
     }
 
     pub(super) fn is_backing_off(&self, app: &AppName) -> bool {
@@ -126,8 +131,11 @@ impl Trader {
         if self.failures.get(name).is_some_and(|failures| !self.context.reached(failures.pause.due())) {
             return;
         }
-        if footprint > self.free_memory() {
-            return self.make_way(name, footprint);
+        if footprint + self.unstarted_services(&app) > self.free_memory() {
+            return self.make_way(name, footprint + self.services_left_behind(name));
+        }
+        if !self.services.are_ready_for(&app) || !self.may_start(&app) {
+            return;
         }
         let Some(position) = self.positions.get_mut(name) else { return };
         let id = InstanceId(self.context.rng.random());
@@ -135,6 +143,7 @@ impl Trader {
         let overhead = footprint.saturating_sub(grant.memory);
         let reason = position.reason.clone();
         position.instances.push(Instance::new(id, app.revision, grant, overhead, reason, self.context.now));
+        self.services.note_user(id, &app);
         self.context.actions.push_back(Action::Start { instance: id, app, grant });
         self.note_change(self.context.now);
     }

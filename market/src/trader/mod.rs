@@ -8,6 +8,7 @@ mod claims;
 mod dispatchers;
 mod instance;
 mod interface;
+mod kills;
 mod leaving;
 mod lifecycle;
 mod meter;
@@ -15,6 +16,8 @@ mod offerings;
 mod position;
 mod report;
 mod selling;
+mod services;
+mod singletons;
 mod sizing;
 mod trial;
 mod updating;
@@ -24,7 +27,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, ContentId, Grant, InstanceId, MemberId, Message, Moment, Reason, Roster, RuntimeKind,
+    App, AppName, Catalogue, ContentId, Grant, InstanceId, MemberId, MemoryKill, Message, Moment, Reason, Roster,
+    RuntimeKind,
 };
 use jiff::Timestamp;
 
@@ -37,8 +41,10 @@ pub use self::interface::{Action, InstanceEvent, TraderConfig};
 use self::lifecycle::Failures;
 use self::position::Position;
 use self::selling::Selling;
+use self::services::Services;
 use crate::context::Context;
 use crate::steward::Steward;
+use crate::title::Titles;
 use crate::tuning::{ADOPTION_GRACE, BATCH, CLAIM_REFRESH, STEWARD_GRACE};
 
 pub struct Trader {
@@ -52,6 +58,11 @@ pub struct Trader {
     bids: Vec<OpenBid>,
     purchases: Vec<Purchase>,
     selling: Selling,
+    services: Services,
+    /// Those in the catalogue.
+    singletons: Vec<Arc<App>>,
+    titles: Titles,
+    memory_kills: Vec<MemoryKill>,
     /// How many standard cores one of this node's is worth.
     speed: f64,
     /// The shipped files that the node has.
@@ -76,6 +87,10 @@ impl Trader {
             bids: Vec::new(),
             purchases: Vec::new(),
             selling: Selling::default(),
+            services: Services::default(),
+            singletons: Vec::new(),
+            titles: Titles::default(),
+            memory_kills: Vec::new(),
             speed: 1.0,
             stock: BTreeSet::new(),
             started: now,
@@ -88,6 +103,10 @@ impl Trader {
     /// Takes on an instance that outlived the last daemon, before any other input. `Ready` or `Ended` follows.
     pub fn adopt(&mut self, now: Moment, instance: InstanceId, app: Arc<App>, grant: Grant) {
         self.note_change(now);
+        self.services.note_user(instance, &app);
+        if app.spec.service.is_some() {
+            return self.adopt_service(instance, app, grant);
+        }
         let overhead = self.config.overhead(&app).unwrap_or_default();
         let position = self.positions.entry(app.name.clone()).or_insert_with(|| Position::adopted(app.clone()));
         position.instances.push(Instance::new(instance, app.revision, grant, overhead, Reason::Adopted, now));
@@ -120,6 +139,7 @@ impl Trader {
         self.context.roster = roster;
         self.steward.handle_roster(&self.context);
         self.dispatchers.handle_roster(&self.context);
+        self.titles.hurry(now);
         self.selling.hurry(now);
     }
 
@@ -135,6 +155,7 @@ impl Trader {
         // A node's first applications may have been running for long, and their holders have yet to hear of it.
         let first = self.context.catalogue.apps.is_empty() && self.context.roster.nodes().len() > 1;
         let listen_until = if first { now + STEWARD_GRACE } else { now.max(self.started + STEWARD_GRACE) };
+        self.singletons = catalogue.apps.values().filter(|app| app.spec.singleton).cloned().collect();
         self.context.catalogue = catalogue;
         self.has_catalogue = true;
         self.steward.appoint(&self.context, listen_until);
@@ -153,6 +174,7 @@ impl Trader {
             Message::Claim(claim) => self.steward.handle_claim(&self.context, from, *claim),
             Message::Notice(notice) => self.handle_notice(from, *notice),
             Message::Award(award) => self.handle_award(from, award),
+            Message::Title(message) => self.handle_title(from, message),
             Message::Receipt(receipt) => {
                 self.steward.handle_receipt(from, receipt);
                 self.handle_receipt(from, receipt);
@@ -163,7 +185,10 @@ impl Trader {
 
     pub fn handle_instance(&mut self, now: Moment, instance: InstanceId, event: InstanceEvent) {
         self.context.now = now;
-        if self.observe(instance, event) {
+        if let InstanceEvent::OutOfMemory { limit } = event {
+            self.note_memory_kill(instance, limit);
+        }
+        if self.observe_services(instance, &event) || self.observe(instance, event) {
             self.note_change(now);
         }
     }
@@ -179,7 +204,9 @@ impl Trader {
         self.follow_updates();
         self.judge_trials();
         self.vacate();
+        self.tend_singletons();
         self.tend_instances();
+        self.tend_services();
         self.settle_purchases();
         self.sell();
         self.allot();

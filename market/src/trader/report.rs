@@ -31,6 +31,9 @@ impl Trader {
             prices: Prices { core: self.curve().price() * self.speed, gib: 0.0 },
             offerings: self.selling.offerings.report(),
             trades: self.selling.trades.iter().cloned().collect(),
+            services: self.services.report(),
+            deeds: self.titles.deeds().map(|(app, deed)| (app.clone(), deed)).collect(),
+            memory_kills: self.memory_kills(),
             obstacles: failing.chain(short).collect(),
         }
     }

@@ -101,7 +101,11 @@ impl Position {
 
     /// The revision whose drained instances are kept until the verdict, so that going back takes no start.
     pub fn standby(&self) -> Option<Revision> {
-        self.app.trial.as_ref().filter(|_| !self.is_leaving()).map(|trial| trial.fallback.revision)
+        self.app
+            .trial
+            .as_ref()
+            .filter(|_| !self.is_leaving() && !self.app.spec.singleton)
+            .map(|trial| trial.fallback.revision)
     }
 
     pub fn recall_standby(&mut self, revision: Revision) {

@@ -24,7 +24,7 @@ impl Trader {
     pub(super) fn follow_updates(&mut self) {
         let waiting: Vec<_> = self.held().filter_map(|position| position.updating.next.clone()).collect();
         for next in waiting {
-            let footprint = self.config.footprint(&next);
+            let footprint = self.footprint_of_update(&next);
             let cramped =
                 footprint.is_none_or(|footprint| self.booked_memory() + footprint > self.config.capacity.memory);
             let fits = footprint.is_some_and(|footprint| self.could_replace(&next.name, footprint));
@@ -74,6 +74,7 @@ impl Position {
             || self.instances.iter().filter(|it| it.is_healthy() || it.is_active() && it.reason == Reason::Adopted);
         let rejected = app.rejection.as_ref().and_then(|verdict| verdict.fault.as_ref()).map(|fault| fault.revision);
         let moves = app.revision == self.app.revision
+            || app.spec.singleton
             || running().any(|instance| instance.revision == app.revision)
             || running().next().is_none() && app.proven().revision != self.app.revision
             || rejected == Some(self.app.revision)

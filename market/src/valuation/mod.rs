@@ -7,7 +7,7 @@ mod knapsack;
 use bourse_protocol::{Lot, Mib, Quote};
 pub use curve::{Curve, Scale};
 pub use deal::{Party, balance_gain, best_size, is_worthwhile};
-pub use knapsack::{Item, make_room};
+pub use knapsack::{Item, Room, make_room};
 
 use crate::tuning::{ASSUMED_COST, ASSUMED_LOAD};
 

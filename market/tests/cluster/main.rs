@@ -3,5 +3,7 @@
 mod leaving;
 mod lifecycle;
 mod rig;
+mod services;
+mod singletons;
 mod trading;
 mod updates;

@@ -1,7 +1,7 @@
 //! The variables that an instance is started with.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use super::Launch;
@@ -23,12 +23,28 @@ impl Environment {
         ];
         let mounts =
             mounts.iter().map(|(name, at)| (format!("BOURSE_MOUNT_{}", name.to_uppercase()), at.display().to_string()));
-        Self(fixed.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(mounts).collect())
+        let Self(mut all) = Self::of_services(launch, |host| host);
+        all.extend(fixed.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(mounts));
+        Self(all)
+    }
+
+    /// Only where its services are. `seen_as` gives the address by which the instance reaches one of its node's.
+    pub fn of_services(launch: &Launch, seen_as: impl Fn(IpAddr) -> IpAddr) -> Self {
+        let variables = launch.services.iter().flat_map(|(name, address)| {
+            let name = name.as_str().to_uppercase().replace('-', "_");
+            let address = SocketAddr::new(seen_as(address.ip()), address.port());
+            [("HOST", address.ip().to_string()), ("PORT", address.port().to_string()), ("ADDRESS", address.to_string())]
+                .map(|(part, value)| (format!("BOURSE_SERVICE_{name}_{part}"), value))
+        });
+        Self(variables.collect())
     }
 
     /// Every variable. `base` is the runtime's own defaults, which the manifest and then the secrets override.
     pub fn variables(&self, base: Variables, manifest: &Variables, launch: &Launch) -> Variables {
-        let mut all = Variables::from(["HOME", "TMPDIR"].map(|name| (name.to_owned(), self.0[SCRATCH].clone())));
+        let mut all = Variables::new();
+        all.extend(
+            self.0.get(SCRATCH).into_iter().flat_map(|at| ["HOME", "TMPDIR"].map(|it| (it.to_owned(), at.clone()))),
+        );
         all.extend(base);
         all.extend(manifest.iter().map(|(name, value)| (name.clone(), self.expand(value))));
         all.extend(launch.secret_env.0.clone());

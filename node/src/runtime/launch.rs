@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bourse_protocol::{App, Grant, InstanceId};
+use bourse_protocol::{App, AppName, Grant, InstanceId};
 use serde::{Deserialize, Serialize};
 
 use crate::mask::Mask;
@@ -25,6 +25,9 @@ pub struct Launch {
     pub files: Option<PathBuf>,
     /// Where this node has each shared storage that the application names.
     pub mounts: BTreeMap<String, PathBuf>,
+    /// The address, on this node, of each service that it needs.
+    #[serde(default)]
+    pub services: BTreeMap<AppName, SocketAddr>,
     /// Never stored, so an adopted instance has the values that are set now.
     #[serde(skip)]
     pub secret_env: SecretEnv,
@@ -32,7 +35,17 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(id: InstanceId, app: Arc<App>, grant: Grant, address: SocketAddr, dir: PathBuf) -> Self {
-        Self { id, app, grant, address, dir, files: None, mounts: BTreeMap::new(), secret_env: SecretEnv::default() }
+        Self {
+            id,
+            app,
+            grant,
+            address,
+            dir,
+            files: None,
+            mounts: BTreeMap::new(),
+            services: BTreeMap::new(),
+            secret_env: SecretEnv::default(),
+        }
     }
 
     /// Where its output goes.

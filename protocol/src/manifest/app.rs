@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use super::needs::Needs;
 use super::program;
 use super::reader::{Result, Table, Value};
 use super::routes::{self, Claims};
@@ -25,6 +26,8 @@ pub(super) const KEYS: &[&str] = &[
     "min_instances",
     "max_instances",
     "requires",
+    "singleton",
+    "needs",
     "process",
     "container",
     "vm",
@@ -48,7 +51,13 @@ pub(super) fn name(entry: Value) -> Result<AppName> {
     })
 }
 
-pub(super) fn read(entry: Value, name: &AppName, folder: &Path, claims: &mut Claims) -> Result<AppSpec> {
+pub(super) fn read(
+    entry: Value,
+    name: &AppName,
+    folder: &Path,
+    claims: &mut Claims,
+    needs: &mut Needs,
+) -> Result<AppSpec> {
     let table = entry.table(KEYS)?;
     let default = program::read(&table, folder)?;
     let paths = table.read("paths", routes::paths)?.unwrap_or_default();
@@ -72,9 +81,15 @@ pub(super) fn read(entry: Value, name: &AppName, folder: &Path, claims: &mut Cla
             .map_or(default.min_instances, u32::from),
         max_instances: table.read("max_instances", |value| value.whole(1..=MAX_INSTANCES))?.map(u32::from),
         requires: table.read("requires", labels)?.unwrap_or_default(),
+        singleton: table.read("singleton", Value::flag)?.unwrap_or(default.singleton),
+        needs: needs.read(entry, name, table.get("needs"))?,
         ..default
     };
     spec.requires.extend(spec.program.mounts().into_iter().map(|name| mount_label(name)));
+    if spec.singleton {
+        check_singleton(&table, &spec)?;
+        spec.max_instances = Some(1);
+    }
     check_bounds(&table, &spec)?;
     Ok(spec)
 }
@@ -89,6 +104,18 @@ fn worth(table: &Table) -> Result<Option<Worth>> {
 
 fn labels(value: Value) -> Result<Labels> {
     value.entries(MAX_LABELS)?.into_iter().map(|label| Ok((label.key().to_owned(), label.scalar()?))).collect()
+}
+
+fn check_singleton(table: &Table, spec: &AppSpec) -> Result<()> {
+    let conflicts = [
+        ("min_instances", spec.min_instances != 1),
+        ("max_instances", spec.max_instances.is_some_and(|most| most != 1)),
+        ("sticky", spec.sticky),
+    ];
+    match conflicts.into_iter().find_map(|(key, conflicts)| table.get(key).filter(|_| conflicts)) {
+        Some(value) => Err(value.wrong("a singleton has exactly one instance", format!("remove `{}`", value.key()))),
+        None => Ok(()),
+    }
 }
 
 fn check_bounds(table: &Table, spec: &AppSpec) -> Result<()> {

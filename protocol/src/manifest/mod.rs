@@ -4,9 +4,11 @@
 
 mod app;
 mod error;
+mod needs;
 mod program;
 mod reader;
 mod routes;
+mod service;
 mod storage;
 mod supplies;
 #[cfg(test)]
@@ -20,6 +22,7 @@ use toml::de::DeTable;
 
 pub use error::ManifestError;
 use error::Mistake;
+use needs::Needs;
 use reader::Table;
 use routes::Claims;
 pub use write::Unwritable;
@@ -29,13 +32,16 @@ use crate::{AppName, AppSpec, Catalogue};
 #[derive(Debug)]
 pub struct Manifest {
     pub apps: BTreeMap<AppName, AppSpec>,
+    pub services: BTreeMap<AppName, AppSpec>,
     claims: Claims,
+    needs: Needs,
     text: String,
 }
 
 impl Manifest {
     pub const MAX_BYTES: usize = 8 << 20;
     pub const MAX_APPS: usize = 10_000;
+    pub const MAX_SERVICES: usize = 1000;
 
     /// Relative paths in `text` start from `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, ManifestError> {
@@ -43,10 +49,19 @@ impl Manifest {
         Self::read(text, folder).map_err(|mistake| mistake.locate(text))
     }
 
-    /// Checks that no application outside the manifest has a host and path that one inside it claims.
+    /// Services, then applications.
+    pub fn all(&self) -> impl Iterator<Item = (&AppName, &AppSpec)> {
+        self.services.iter().chain(&self.apps)
+    }
+
+    /// Checks that no application outside the manifest has a host and path that one inside it claims, and that the
+    /// services which it needs are in one or the other.
     pub fn check_against(&self, catalogue: &Catalogue) -> Result<(), ManifestError> {
         let mut others = catalogue.apps.values().filter(|app| !self.apps.contains_key(&app.name));
-        others.try_for_each(|app| self.claims.check_against(app)).map_err(|mistake| mistake.locate(&self.text))
+        let claims = others.try_for_each(|app| self.claims.check_against(app));
+        claims
+            .and_then(|()| self.needs.check(self.all().collect(), catalogue))
+            .map_err(|mistake| mistake.locate(&self.text))
     }
 
     fn read(text: &str, folder: &Path) -> Result<Self, Mistake> {
@@ -55,18 +70,24 @@ impl Manifest {
             return Err(Mistake::new(0..0, cause, "split it into several files"));
         }
         let document = DeTable::parse(text).map_err(|error| Mistake::syntax(&error, text))?;
-        let root = Table::root(document.get_ref(), &["app"])?;
+        let root = Table::root(document.get_ref(), &["app", "service"])?;
 
         let mut apps = BTreeMap::new();
-        let mut claims = Claims::default();
+        let (mut claims, mut needs) = (Claims::default(), Needs::default());
         for entry in root.read("app", |value| value.entries(Self::MAX_APPS))?.unwrap_or_default() {
             let name = app::name(entry)?;
-            let spec = app::read(entry, &name, folder, &mut claims)?;
+            let spec = app::read(entry, &name, folder, &mut claims, &mut needs)?;
             apps.insert(name, spec);
         }
-        if apps.is_empty() {
+        let mut services = BTreeMap::new();
+        for entry in root.read("service", |value| value.entries(Self::MAX_SERVICES))?.unwrap_or_default() {
+            let name = service::name(entry)?;
+            let spec = service::read(entry, &name, folder, &mut needs)?;
+            services.insert(name, spec);
+        }
+        if apps.is_empty() && services.is_empty() {
             return Err(Mistake::new(0..0, "the manifest has no application", "start one with `[app.NAME]`"));
         }
-        Ok(Self { apps, claims, text: text.to_owned() })
+        Ok(Self { apps, services, claims, needs, text: text.to_owned() })
     }
 }

@@ -37,7 +37,7 @@ const MAX_IMAGE_NAME: usize = 512;
 pub(super) fn read(app: &Table, folder: &Path) -> Result<AppSpec> {
     app.at_most_one(RUNTIMES.iter().map(|runtime| runtime.name))?;
     let (runtime, value) =
-        RUNTIMES.iter().find_map(|runtime| Some((runtime, app.get(runtime.name)?))).ok_or_else(|| {
+        RUNTIMES.iter().find_map(|runtime| Some((runtime, app.get_if_known(runtime.name)?))).ok_or_else(|| {
             app.lacks(
                 "something to run",
                 "add a line like `process = { command = [\"./server\"] }`, or a `container` or `vm`",

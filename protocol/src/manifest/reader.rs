@@ -32,6 +32,10 @@ impl<'a> Value<'a> {
         self.value.span()
     }
 
+    pub fn key_span(self) -> Range<usize> {
+        self.key.span()
+    }
+
     pub fn wrong(self, cause: impl Into<String>, fix: impl Into<String>) -> Mistake {
         Mistake::new(self.span(), cause, fix)
     }
@@ -137,6 +141,10 @@ impl<'a> Value<'a> {
         self.value.get_ref().is_array()
     }
 
+    pub fn is_empty_list(self) -> bool {
+        self.value.get_ref().as_array().is_some_and(|items| items.is_empty())
+    }
+
     pub fn is_table(self) -> bool {
         self.value.get_ref().is_table()
     }
@@ -227,7 +235,7 @@ impl<'a> Table<'a> {
 
     /// The one of `keys` that is set, if any is.
     pub fn at_most_one<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Result<Option<Value<'a>>> {
-        let mut set = keys.into_iter().filter_map(|key| self.get(key));
+        let mut set = keys.into_iter().filter_map(|key| self.get_if_known(key));
         match (set.next(), set.next()) {
             (Some(first), Some(second)) => {
                 let cause = format!("`{}` and `{}` cannot both be set", first.key(), second.key());

@@ -212,3 +212,61 @@ fn a_cloud_image_takes_user_data_with_any_line_ends() {
     assert_refused(&vm(r#"image = "i", user_data = "./cloud.yaml""#), 4, "would ignore", "#cloud-config");
     assert_refused(&vm(r#"kernel = "k", disk = "1GiB""#), 4, "needs an `image`", "add one");
 }
+
+fn service(name: &str, settings: &str) -> String {
+    format!("[service.{name}]\n{settings}\nmemory = '32MiB'\nprocess.command = ['{name}']\n")
+}
+
+/// Checks `text` against a cluster to which `live` was applied.
+fn check(text: &str, live: &str) -> Result<(), ManifestError> {
+    let listed = |specs: BTreeMap<AppName, AppSpec>| {
+        specs.into_iter().map(|(name, spec)| (name.clone(), App::new(name, Revision(1), spec).into())).collect()
+    };
+    let live = parse(live).unwrap();
+    parse(text)?.check_against(&Catalogue {
+        apps: listed(live.apps),
+        services: listed(live.services),
+        ..Catalogue::default()
+    })
+}
+
+#[test]
+fn needs_may_name_services_of_the_manifest_or_of_the_cluster() {
+    let text = format!("{SHOP}needs = ['Proxy', ' cache ']\n{}", service("proxy", "needs = 'cache'"));
+    check(&text, &service("cache", "needs = []")).unwrap();
+    for (name, spec) in parse(&text).unwrap().all() {
+        Manifest::write(name, spec).unwrap();
+    }
+}
+
+#[test]
+fn a_need_that_cannot_be_met_is_refused_at_its_line() {
+    let live = format!("{SHOP}{}{}", service("cache", ""), service("proxy", "needs = ['cache']"));
+    let container = "[service.web]\nneeds = ['cache']\nmemory = '32MiB'\ncontainer = { image = 'a', port = 1 }";
+    for (text, line, cause, fix) in [
+        (service("a", "needs = ['cach']"), 2, "`cach`, which is not a service", "did you mean `cache`"),
+        (service("a", "needs = ['queue']"), 2, "`queue`, which is not a service", "[service.queue]"),
+        (service("a", "needs = ['shop']"), 2, "is an application", "dispatcher"),
+        (service("a", "needs = ['a']"), 2, "a → a", "remove"),
+        (service("a", "needs = ['b']") + &service("b", "needs = ['a']"), 6, "a → b → a", "remove"),
+        (service("cache", "needs = ['proxy']"), 2, "cache → proxy → cache", "remove"),
+        (container.to_owned(), 2, "out of a container's reach", "listen = \"bridge\""),
+        (service("cache", "listen = 'bridge'"), 1, "cannot change its `listen`", "another name"),
+        (service("shop", ""), 1, "is an application", "bourse remove shop"),
+        (format!("{SHOP}{}", service("shop", "")), 5, "both an application and a service", "rename"),
+        (service("a_b", ""), 1, "cannot have `_`", "`a-b`"),
+        (service("a", "hosts = ['a']"), 2, "only for applications", "remove it"),
+    ] {
+        let error = check(&text, &live).unwrap_err();
+        assert!(error.line == line && error.cause.contains(cause) && error.fix.contains(fix), "{error}");
+    }
+}
+
+#[test]
+fn a_singleton_has_exactly_one_instance() {
+    let spec = only_app(&format!("{SHOP}singleton = true"));
+    assert_eq!((spec.singleton, spec.min_instances, spec.max_instances), (true, 1, Some(1)));
+    for setting in ["min_instances = 0", "min_instances = 2", "max_instances = 2"] {
+        assert_refused(&format!("{SHOP}singleton = true\n{setting}"), 6, "exactly one", "remove `m");
+    }
+}

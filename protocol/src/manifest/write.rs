@@ -17,9 +17,11 @@ pub struct Unwritable(AppName);
 impl Manifest {
     /// One application's tables, which have been checked to read back as `spec`.
     pub fn write(name: &AppName, spec: &AppSpec) -> Result<String, Unwritable> {
-        let document = |settings| BTreeMap::from([("app", BTreeMap::from([(name.as_str(), settings)]))]);
+        let kind = if spec.service.is_some() { "service" } else { "app" };
+        let document = |settings| BTreeMap::from([(kind, BTreeMap::from([(name.as_str(), settings)]))]);
         let text = settings(spec).and_then(|settings| toml::to_string(&document(settings)).ok());
-        let faithful = |text: &String| Self::parse(text, Path::new("/")).is_ok_and(|read| read.apps[name] == *spec);
+        let faithful =
+            |text: &String| Self::parse(text, Path::new("/")).is_ok_and(|read| read.all().eq([(name, spec)]));
         text.filter(faithful).ok_or_else(|| Unwritable(name.clone()))
     }
 }
@@ -36,6 +38,10 @@ fn settings(spec: &AppSpec) -> Option<Table> {
             Worth::Priority(priority) => app.insert("priority".to_owned(), priority.0.into()),
             Worth::PerRequest(value) => app.insert("value_per_request".to_owned(), value.into()),
         };
+    }
+    if let Some(listen) = app.remove("service") {
+        app.insert("listen".to_owned(), listen);
+        app.remove("requires");
     }
     app.remove("secrets");
     for (variable, secret) in &spec.secrets {

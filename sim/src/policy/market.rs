@@ -174,7 +174,7 @@ impl Cluster {
                 }
                 Action::Resize { instance, grant } => world.reweigh(instance, grant.cpu_weight),
                 Action::Stop { instance } => world.stop(instance),
-                Action::Pronounce(_) => unreachable!("a scenario has no updates"),
+                Action::Pronounce(_) | Action::Store { .. } => unreachable!("a scenario has no updates or singletons"),
             }
         }
         let node = &mut self.nodes[index];

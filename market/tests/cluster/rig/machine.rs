@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
 use bourse_protocol::{
-    App, AppName, Cores, Grant, InstanceId, Labels, MemberId, Mib, Moment, Resources, RuntimeKind, RuntimeTerms, Usage,
+    App, AppName, Catalogue, Cores, Deed, Grant, InstanceId, Labels, MemberId, Mib, Moment, Resources, RuntimeKind,
+    RuntimeTerms, Usage,
 };
 use rand::{Rng, RngExt};
 
@@ -21,6 +22,11 @@ pub struct Machine {
     /// An application whose instances crash here.
     pub crashes: Option<AppName>,
     pub guests: BTreeMap<InstanceId, Guest>,
+    /// What its daemon has stored.
+    deeds: BTreeMap<AppName, Deed>,
+    pub disk_full: bool,
+    /// The catalogue that it is stuck with, while it hears of no changes.
+    pub stale: Option<Arc<Catalogue>>,
     pub starts: u32,
     pub stops: u32,
 }
@@ -32,7 +38,8 @@ pub struct Guest {
     pub healthy: bool,
     /// Whether the trader knows that it is healthy.
     announced: bool,
-    stopping: bool,
+    /// Since when.
+    stopping: Option<Moment>,
     started: Moment,
 }
 
@@ -52,7 +59,19 @@ impl Machine {
             seed: rng.random(),
         };
         let trader = Trader::new(Moment::default(), config.clone());
-        Self { config, trader, up: true, speed: 1.0, crashes: None, guests: BTreeMap::new(), starts: 0, stops: 0 }
+        Self {
+            config,
+            trader,
+            up: true,
+            speed: 1.0,
+            crashes: None,
+            guests: BTreeMap::new(),
+            deeds: BTreeMap::new(),
+            disk_full: false,
+            stale: None,
+            starts: 0,
+            stops: 0,
+        }
     }
 
     pub fn kill(&mut self) {
@@ -65,7 +84,8 @@ impl Machine {
         self.config.boot += 1;
         self.config.seed += 1;
         self.trader = Trader::new(now, self.config.clone());
-        self.guests.retain(|_, guest| !guest.stopping);
+        self.guests.retain(|_, guest| guest.stopping.is_none());
+        self.deeds.iter().for_each(|(app, deed)| self.trader.handle_stored(now, app.clone(), *deed));
         for (id, guest) in &mut self.guests {
             guest.announced = false;
             self.trader.adopt(now, *id, guest.app.clone(), guest.grant);
@@ -78,11 +98,11 @@ impl Machine {
             let booted = now - guest.started >= workload.start_time && workload.hangs != Some(guest.app.revision);
             let overdue = !booted && guest.app.spec.start_timeout.is_some_and(|limit| now - guest.started > limit);
             let broken = self.crashes.as_ref() == Some(&guest.app.name) || workload.broken == Some(guest.app.revision);
-            if guest.stopping || overdue || booted && broken {
+            if guest.stopping.is_some_and(|since| now - since >= workload.stop_time) || overdue || booted && broken {
                 self.trader.handle_instance(now, *id, InstanceEvent::Ended { detail: "exit status 1".into() });
                 return false;
             }
-            if booted && !guest.announced {
+            if booted && !guest.announced && guest.stopping.is_none() {
                 (guest.healthy, guest.announced) = (true, true);
                 self.trader.handle_instance(now, *id, InstanceEvent::Ready { address: ([127, 0, 0, 1], 80).into() });
             }
@@ -97,16 +117,23 @@ impl Machine {
         match action {
             Action::Start { instance, app, grant } => {
                 self.starts += 1;
+                let is_ready =
+                    |service: &AppName| self.guests.values().any(|guest| guest.app.name == *service && guest.healthy);
+                assert!(app.spec.needs.iter().all(is_ready), "{} starts before its services", app.name);
                 let usage = Usage { memory_held: grant.memory, ..Usage::default() };
-                let guest =
-                    Guest { app, grant, usage, healthy: false, announced: false, stopping: false, started: now };
+                let guest = Guest { app, grant, usage, healthy: false, announced: false, stopping: None, started: now };
                 self.guests.insert(instance, guest);
             }
             Action::Resize { instance, grant } => self.guests.get_mut(&instance).unwrap().grant = grant,
             Action::Stop { instance } => {
                 self.stops += 1;
                 let guest = self.guests.get_mut(&instance).unwrap();
-                (guest.stopping, guest.healthy) = (true, false);
+                (guest.stopping, guest.healthy) = (Some(now), false);
+            }
+            Action::Store { .. } if self.disk_full => {}
+            Action::Store { app, deed } => {
+                self.deeds.insert(app.clone(), deed);
+                self.trader.handle_stored(now, app, deed);
             }
             Action::Send { .. } | Action::Pronounce(_) => unreachable!("the rig carries messages and verdicts"),
         }

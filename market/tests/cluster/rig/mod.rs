@@ -30,7 +30,7 @@ pub struct Rig {
     pub network: Network,
     pub messages: u64,
     pub rng: Xoshiro256PlusPlus,
-    catalogue: Arc<Catalogue>,
+    pub catalogue: Arc<Catalogue>,
     in_flight: BTreeMap<(Moment, u64), (MemberId, MemberId, Message)>,
 }
 
@@ -91,13 +91,14 @@ impl Rig {
     /// Applies a manifest. A new application's requests take 10 ms each, and it starts in a second.
     pub fn apply(&mut self, app: App) -> &mut Workload {
         let name = app.name.clone();
-        Arc::make_mut(&mut self.catalogue).apps.insert(name.clone(), Arc::new(app));
+        let Catalogue { apps, services, .. } = Arc::make_mut(&mut self.catalogue);
+        if app.spec.service.is_some() { services } else { apps }.insert(name.clone(), Arc::new(app));
         self.spread_catalogue();
         self.workloads.entry(name).or_default()
     }
 
     pub fn edit(&mut self, app: &str, change: impl FnOnce(&mut App)) {
-        let mut app = App::clone(&self.catalogue.apps[&name(app)]);
+        let mut app = App::clone(self.catalogue.get(&name(app)).unwrap());
         change(&mut app);
         self.apply(app);
     }
@@ -155,6 +156,7 @@ impl Rig {
             self.now = self.now + TICK;
             self.deliver();
             self.drive();
+            self.check_singletons();
             if self.now.0.as_millis().is_multiple_of(Router::PERIOD.as_millis()) {
                 self.serve();
                 self.drive();
@@ -172,8 +174,18 @@ impl Rig {
         }
     }
 
+    fn check_singletons(&self) {
+        let guests = self.nodes.iter().flat_map(|node| node.guests.values());
+        let mut running = BTreeSet::new();
+        for guest in guests.filter(|guest| guest.app.spec.singleton) {
+            assert!(running.insert(&guest.app.name), "{} runs twice:\n{}", guest.app.name, self.describe());
+        }
+    }
+
     fn spread_catalogue(&mut self) {
-        self.nodes.iter_mut().for_each(|node| node.trader.handle_catalogue(self.now, self.catalogue.clone()));
+        for node in &mut self.nodes {
+            node.trader.handle_catalogue(self.now, node.stale.as_ref().unwrap_or(&self.catalogue).clone());
+        }
         self.dispatchers.iter_mut().for_each(|d| d.router.handle_catalogue(self.now, self.catalogue.clone()));
     }
 

@@ -19,6 +19,7 @@ pub struct Workload {
     /// The most cores that one instance can use.
     pub saturation: f64,
     pub start_time: Duration,
+    pub stop_time: Duration,
     pub boot_cpu: f64,
     pub idle_cpu: f64,
     pub working_set: Mib,
@@ -46,6 +47,7 @@ impl Default for Workload {
             cost: 0.01,
             saturation: f64::INFINITY,
             start_time: Duration::from_secs(1),
+            stop_time: Duration::ZERO,
             boot_cpu: 0.0,
             idle_cpu: 0.0,
             working_set: Mib(10),

@@ -80,7 +80,17 @@ impl Launcher {
         let limits = (app.spec.max_memory, app.spec.max_cpu);
         Ok(format!(
             "{:?}",
-            (&app.name, app.revision, &self.vm, &self.launch.secret_env.0, files, limits, self.host, versions)
+            (
+                &app.name,
+                app.revision,
+                &self.vm,
+                &self.launch.services,
+                &self.launch.secret_env.0,
+                files,
+                limits,
+                self.host,
+                versions
+            )
         ))
     }
 

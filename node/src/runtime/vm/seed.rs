@@ -1,12 +1,18 @@
 //! The disk from which cloud-init's NoCloud source configures a guest.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr};
 
 use bourse_protocol::{Mib, VmSpec};
 use fatfs::{FileSystem, FormatVolumeOptions, FsOptions};
 
 use crate::runtime::Launch;
+use crate::runtime::environment::Environment;
+
+/// As QEMU's user network shows it to a guest.
+const NODES_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 2));
 
 /// Most distributions leave an added CPU offline, and not every image has the agent through which Bourse would ask.
 const ONLINE_CPUS: &str = r#"mkdir -p /run/udev/rules.d
@@ -14,7 +20,7 @@ echo 'SUBSYSTEM=="cpu", ACTION=="add", ATTR{online}=="0", ATTR{online}="1"' >/ru
 udevadm control --reload && udevadm trigger --action=add --subsystem-match=cpu
 "#;
 
-/// It is the same for every instance of a revision, so a resumed guest finds the disk that it left.
+/// It is the same for every instance of a revision and its services, so a resumed guest finds the disk that it left.
 pub fn write(mut file: File, launch: &Launch, vm: &VmSpec) -> io::Result<()> {
     let (app, vendor_data) = (&launch.app, vendor_data(launch, vm));
     let user_data = vm.user_data.as_deref().unwrap_or("#cloud-config\n{}\n");
@@ -37,7 +43,9 @@ pub fn write(mut file: File, launch: &Launch, vm: &VmSpec) -> io::Result<()> {
 /// A script, not cloud-config, whose keys the manifest's `user_data` would replace. It runs before ordinary services.
 fn vendor_data(launch: &Launch, vm: &VmSpec) -> String {
     let assignment = |(name, value): (_, &String)| format!("{name}={value}");
-    let words: Vec<_> = vm.env.iter().chain(&launch.secret_env.0).map(assignment).map(|it| quote(&it)).collect();
+    let services = Environment::of_services(launch, |host| if host.is_loopback() { NODES_LOOPBACK } else { host });
+    let words: Vec<_> =
+        services.variables(BTreeMap::new(), &vm.env, launch).iter().map(assignment).map(|it| quote(&it)).collect();
     let mut script = format!("#cloud-boothook\n#!/bin/sh\n{ONLINE_CPUS}");
     if !words.is_empty() {
         let words = words.join(" ");
@@ -53,7 +61,23 @@ fn quote(word: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
     use std::process::Command;
+
+    use bourse_protocol::{App, AppSpec, Cores, Grant, InstanceId, Program, Revision};
+
+    use super::*;
+
+    #[test]
+    fn a_guest_is_told_of_a_service_on_loopback_by_the_address_that_reaches_it() {
+        let env = [("CACHE".to_owned(), "redis://$BOURSE_SERVICE_MY_CACHE_ADDRESS".to_owned())].into();
+        let vm = VmSpec { env, ..VmSpec::default() };
+        let app = App::new("shop".parse().unwrap(), Revision(1), AppSpec::new(Mib(64), Program::Vm(vm.clone())));
+        let grant = Grant { cpu: Cores(1.0), cpu_weight: 1, memory: Mib(64) };
+        let mut launch = Launch::new(InstanceId(1), app.into(), grant, ([127, 0, 0, 1], 1).into(), PathBuf::new());
+        launch.services.insert("my-cache".parse().unwrap(), ([127, 0, 0, 1], 6379).into());
+        assert!(vendor_data(&launch, &vm).contains("'CACHE=redis://10.0.2.2:6379'"));
+    }
 
     #[test]
     fn a_quoted_value_stays_text_in_a_shell() {

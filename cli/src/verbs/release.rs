@@ -1,0 +1,46 @@
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use bourse_control::{Cluster, Release, Rollout, wait, words};
+
+use crate::input::confirm;
+use crate::options::{Contact, Deadline};
+use crate::output::{Progress, plain, print};
+
+/// Start a singleton afresh, on your word that no node which is down still runs it
+#[derive(clap::Args)]
+pub struct Args {
+    app: String,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    deadline: Deadline,
+    #[command(flatten)]
+    contact: Contact,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let cluster = self.contact.administer().await?;
+        let before = cluster.view().await?;
+        let Release { changes, passed_over } = before.release(&self.app)?;
+        let (app, _) = before.app(&self.app)?;
+        if !self.yes && !passed_over.is_empty() {
+            let nodes = plain(passed_over.join(", "));
+            let question = format!("{} will run twice if it still runs on {nodes}. Is it certain not to?", app.name);
+            confirm(&question, &format!("release {}", app.name))?;
+        }
+        cluster.publish(changes).await?;
+
+        let apps = BTreeMap::from([(app.name.clone(), app.spec.clone())]);
+        let (rollout, mut progress) = (Rollout::new(&apps, &before), Progress::start());
+        let live =
+            wait(&cluster, self.deadline.deadline, |view| rollout.pending(view), |what| progress.waiting_for(what));
+        let live = live.await;
+        drop(progress);
+        let live = live.context("it is released, but is not live")?;
+        let nodes: Vec<_> = live.app(&self.app)?.1.healthy_instances().map(|instance| &instance.node).collect();
+        Ok(print(&plain(format!("{} runs on {}.", app.name, words::list(&nodes))))?)
+    }
+}
