@@ -99,6 +99,7 @@ pub async fn h2load(url: &str, host: &str, seconds: u32, args: &[&str]) -> Resul
         let (_, micros) = line.split_once("\t200\t").with_context(|| format!("a request failed: {line}\n{report}"))?;
         times.push(micros.parse::<f64>()? / 1e3);
     }
+    ensure!(!times.is_empty(), "no request was answered:\n{report}");
     Ok(Timings { requests: times.len() as f64, p99_ms: quantile(times, 0.99) })
 }
 

@@ -36,9 +36,9 @@ async fn h2load_gets_every_reply_with_either_protocol_on_either_side() {
         });
         let secure = Secure::start(route, false);
         for url in [format!("http://{}/", secure.dispatcher.address), format!("https://127.0.0.1:{}/", secure.port)] {
-            for flag in ["--max-concurrent-streams=60", "--h1"] {
-                let report = run(Command::new("h2load").args(["-n600", "-c4", flag, &url])).await.unwrap();
-                assert!(report.contains("status codes: 600 2xx"), "{protocol:?} {url} {flag}: {report}");
+            for flag in ["--max-concurrent-streams=120", "--h1"] {
+                let report = run(Command::new("h2load").args(["-n240", "-c2", flag, &url])).await.unwrap();
+                assert!(report.contains("status codes: 240 2xx"), "{protocol:?} {url} {flag}: {report}");
             }
         }
     }

@@ -17,9 +17,9 @@ async fn traffic_is_within_a_point_of_the_shares() {
     let backends = [Backend::named("a").await, Backend::named("b").await, Backend::named("c").await];
     let shares = [0.55, 0.35, 0.1];
     let dispatcher = Dispatcher::start(route(backends.iter().zip(shares).map(|(b, share)| b.target(share))));
-    join_all((0..10).map(async |_| {
+    join_all((0..100).map(async |_| {
         let mut client = dispatcher.connect().await;
-        for _ in 0..1000 {
+        for _ in 0..100 {
             assert_eq!(client.get("/").await.status, 200);
         }
     }))
