@@ -19,13 +19,14 @@ async fn a_guest_outlives_a_libvirtd_that_hangs_and_restarts() -> Result<()> {
     rig.libvirtd.signal(Signal::SIGSTOP)?;
     let trouble = wait_for("a call to time out", async || vm.usage().await.err().context("it answers")).await?;
     assert!(trouble.to_string().contains("did not answer"), "{trouble:#}");
-    wait_for("the runtime to notice", async || Ok(ensure!(!rig.runtime.is_answering()))).await?;
+    wait_for("the runtime to notice", async || (!rig.runtime.is_answering()).then_some(()).context("it has not"))
+        .await?;
     assert_eq!(ask(&vm, "").await?.boot, before.boot);
 
     rig.libvirtd.signal(Signal::SIGKILL)?;
     vm.instance.resize(grant(1.0, 128)).await?;
     until(&mut vm, "resizing to work again", |_, inside| inside.cpus == 2 && inside.boot == before.boot).await?;
-    wait_for("the runtime to recover", async || Ok(ensure!(rig.runtime.is_answering()))).await?;
+    wait_for("the runtime to recover", async || rig.runtime.is_answering().then_some(()).context("it has not")).await?;
     vm.instance.stop().await?;
     assert_eq!(rig.traces(&vm.launch).await?, "");
     Ok(())
@@ -70,7 +71,7 @@ async fn a_guest_whose_kernel_panics_has_ended() -> Result<()> {
     let launch = rig.launch("vm.cmdline = 'rdinit=/absent'")?;
     let mut vm = Running { instance: rig.runtime.start(&launch).await?, launch };
     assert!(vm.ending().await?.to_string().contains("crashed"));
-    wait_for("its last words", async || Ok(ensure!(vm.log().contains("Kernel panic"), vm.log()))).await?;
+    wait_for("its last words", async || vm.log().find("Kernel panic").with_context(|| vm.log())).await?;
     vm.instance.stop().await?;
     assert_eq!(rig.traces(&vm.launch).await?, "");
     Ok(())
