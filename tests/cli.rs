@@ -35,7 +35,8 @@ async fn an_application_answers_once_apply_returns_and_is_gone_once_remove_does(
     cluster.apply(&manifest.replace("shop.localhost", "store.localhost"), &[]).await?;
     assert!(Browser::new(dispatcher).get("store.localhost", "/").await?.status.is_success());
 
-    assert!(refusal(&cluster, &["remove", "shop"]).await?.1.contains("--yes"));
+    let (code, said) = refusal(&cluster, &["remove", "shop"]).await?;
+    assert!(code == 3 && said.contains("--yes"), "{code}: {said}");
     cluster.run(&["remove", "shop", "--yes"]).await?;
     assert_eq!(Browser::new(dispatcher).get("store.localhost", "/").await?.status, 404);
     assert!(cluster.status().await?.json["nodes"].as_array().unwrap().iter().all(|node| node["instances"] == 0));
@@ -69,7 +70,31 @@ async fn a_refused_manifest_changes_nothing_and_each_failure_has_its_code() -> R
     let bound_but_deaf = tokio::net::TcpSocket::new_v4()?;
     bound_but_deaf.bind(([127, 0, 0, 1], 0).into())?;
     assert_eq!(refusal(&cluster, &["status", "--peer", &bound_but_deaf.local_addr()?.to_string()]).await?.0, 4);
+    assert_eq!(refusal(&cluster, &["apply", "missing.toml"]).await?.0, 3);
+    fs::remove_file(cluster.home().join("admin.key"))?;
+    assert_eq!(refusal(&cluster, &["priority", "shop", "2"]).await?.0, 4);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_process_that_fails_without_files_is_told_of_them() -> Result<()> {
+    let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    let manifest = "[app.shop]\nhosts = 'shop'\nmemory = '64M'\nprocess.command = ['sh', 'serve.sh']";
+    let said = cluster.apply(manifest, &[]).await.unwrap_err().to_string();
+    assert!(said.contains("files = "), "{said}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_application_whose_every_reply_is_slow_goes_live() -> Result<()> {
+    let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    let server = "import http.server as h, os, time
+class Slow(h.BaseHTTPRequestHandler):
+    def do_GET(self): time.sleep(2.5); self.send_error(404)
+h.ThreadingHTTPServer((os.environ['HOST'], int(os.environ['PORT'])), Slow).serve_forever()";
+    let manifest =
+        format!("[app.slow]\nhosts = 'slow'\nmemory = '64M'\nprocess.command = ['python3', '-c', {server:?}]");
+    cluster.apply(&manifest, &[]).await.map(drop)
 }
 
 #[tokio::test]

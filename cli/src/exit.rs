@@ -1,7 +1,7 @@
 //! Exit codes, so that a script can tell failures apart. `clap` itself exits with 2 on a bad command line.
 
-use std::io;
 use std::process::ExitCode;
+use std::{fmt, io};
 
 use bourse_control::Error;
 use bourse_protocol::ManifestError;
@@ -12,6 +12,16 @@ pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 bad command line, 3 refu
 const REFUSED: u8 = 3;
 const NO_CLUSTER: u8 = 4;
 const DEADLINE: u8 = 5;
+
+/// An error, or the context of one, that came before anything was changed.
+#[derive(Debug)]
+pub struct Refusal(pub String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 /// Prints an error, and returns its code.
 pub fn report(error: &anyhow::Error) -> ExitCode {
@@ -27,7 +37,25 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(Error::Mesh(_)) => NO_CLUSTER.into(),
         Some(Error::Deadline { .. }) => DEADLINE.into(),
         Some(_) => REFUSED.into(),
-        None if error.is::<ManifestError>() => REFUSED.into(),
+        None if error.is::<ManifestError>() || error.is::<Refusal>() => REFUSED.into(),
+        None if error.downcast_ref().is_some_and(shuts_out) => NO_CLUSTER.into(),
         None => ExitCode::FAILURE,
     }
+}
+
+/// As against trouble on this machine, such as a port that is taken.
+fn shuts_out(error: &bourse_mesh::Error) -> bool {
+    use bourse_mesh::Error::{
+        BadCredential, Connection, NoCredential, Refused, ReplacedToken, Unreachable, WrongToken,
+    };
+    matches!(
+        error,
+        NoCredential { .. }
+            | BadCredential { .. }
+            | Unreachable { .. }
+            | WrongToken(_)
+            | ReplacedToken(_)
+            | Connection(_)
+            | Refused(_)
+    )
 }

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::exit::Refusal;
+
 /// Parses a text file of at most `max_bytes`. Any error names the file.
 pub fn parse_file<T, E>(path: &Path, max_bytes: usize, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T>
 where
@@ -22,10 +24,10 @@ where
 
 /// Fails unless the user says yes. `deed` completes "pass --yes to".
 pub fn confirm(question: &str, deed: &str) -> Result<()> {
-    ensure!(stdin().is_terminal(), "there is no terminal to ask on; pass --yes to {deed}");
+    ensure!(stdin().is_terminal(), Refusal(format!("there is no terminal to ask on; pass --yes to {deed}")));
     eprint!("{question} [y/N] ");
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), Refusal("nothing was changed".to_owned()));
     Ok(())
 }

@@ -1,15 +1,22 @@
 //! Options that several verbs share.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bourse_control::Connection;
 use bourse_mesh::{AdminKey, Client, JoinToken, MeshConfig};
 use bourse_protocol::Role;
+use nix::ifaddrs::getifaddrs;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-const DEFAULT_NODE: &str = "127.0.0.1:7400";
+const NODE_PORT: u16 = 7400;
+const PEER_VARIABLE: &str = "BOURSE_PEER";
+/// Only a firewall keeps one of this machine's own addresses from answering at once.
+const LOCAL_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_HOURS: i64 = 24 * 365;
 
 /// The folder of the join token and the admin key.
 pub fn home() -> Result<PathBuf> {
@@ -17,6 +24,22 @@ pub fn home() -> Result<PathBuf> {
         .map(PathBuf::from)
         .or_else(|| Some(dirs::config_dir()?.join("bourse")))
         .context("this user has no config folder; set BOURSE_HOME")
+}
+
+/// The node on this machine, which listens on just one of its addresses. With none, it is where a node would be by default.
+async fn local_node() -> String {
+    let loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, NODE_PORT));
+    let interfaces = getifaddrs().into_iter().flatten().filter_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|it| SocketAddr::from((it.ip(), NODE_PORT)));
+        v4.or_else(|| address.as_sockaddr_in6().map(|it| SocketAddr::from((it.ip(), NODE_PORT))))
+    });
+    for address in Vec::from_iter([loopback].into_iter().chain(interfaces)) {
+        if let Ok(Ok(_)) = timeout(LOCAL_PATIENCE, TcpStream::connect(address)).await {
+            return address.to_string();
+        }
+    }
+    loopback.to_string()
 }
 
 /// How a daemon joins the mesh.
@@ -28,7 +51,7 @@ pub struct Membership {
     /// Its mesh address, which other members must be able to reach [default: loopback, port 7400 for a node]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Any member of the cluster to join; may be repeated
+    /// Any member of the cluster to join; may be repeated [default, but for a node: $BOURSE_PEER, or this machine]
     #[arg(long, value_name = "ADDR")]
     peer: Vec<String>,
     /// Where it keeps its identity and its copy of the catalogue [default: in the user's data folder]
@@ -38,10 +61,10 @@ pub struct Membership {
 
 impl Membership {
     pub async fn config(self, role: Role) -> Result<MeshConfig> {
-        let (folder, default_listen) = match role {
-            Role::Node => ("node", DEFAULT_NODE),
-            Role::Dispatcher => ("dispatcher", "127.0.0.1:0"),
-            Role::Console | Role::Unknown => ("console", "127.0.0.1:0"),
+        let (folder, default_port) = match role {
+            Role::Node => ("node", NODE_PORT),
+            Role::Dispatcher => ("dispatcher", 0),
+            Role::Console | Role::Unknown => ("console", 0),
         };
         let name = match self.name {
             Some(name) => name,
@@ -53,12 +76,15 @@ impl Membership {
             .context("this user has no data folder; pass --data-dir")?;
         let mut peers = self.peer;
         if peers.is_empty() && role != Role::Node {
-            peers.push(DEFAULT_NODE.to_owned());
+            peers.push(match std::env::var(PEER_VARIABLE) {
+                Ok(peer) => peer,
+                Err(_) => local_node().await,
+            });
         }
         Ok(MeshConfig {
             name,
             role,
-            listen: resolve(self.listen.as_deref().unwrap_or(default_listen)).await?,
+            listen: resolve_if_given(self.listen).await?.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into()),
             peers,
             data_dir: std::path::absolute(data_dir)?,
             token: JoinToken::load(&home()?)?,
@@ -69,14 +95,19 @@ impl Membership {
 /// How an administrative verb reaches the cluster.
 #[derive(clap::Args)]
 pub struct Contact {
-    /// Any node of the cluster
-    #[arg(long, value_name = "ADDR", env = "BOURSE_PEER", default_value = DEFAULT_NODE)]
-    peer: String,
+    /// Any node of the cluster [default: port 7400 of this machine]
+    #[arg(long, value_name = "ADDR", env = PEER_VARIABLE)]
+    peer: Option<String>,
 }
 
 impl Contact {
     pub async fn connect(&self) -> Result<Client> {
-        Ok(Client::connect(&self.peer, &JoinToken::load(&home()?)?).await.map_err(bourse_control::Error::from)?)
+        let token = JoinToken::load(&home()?)?;
+        let peer = match &self.peer {
+            Some(peer) => peer.clone(),
+            None => local_node().await,
+        };
+        Ok(Client::connect(&peer, &token).await.map_err(bourse_control::Error::from)?)
     }
 
     /// For a verb that changes nothing, and so needs no admin key.
@@ -97,8 +128,9 @@ pub struct Deadline {
 }
 
 pub fn duration(text: &str) -> Result<Duration> {
-    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
-    duration.context("write a duration such as 30s, 10m or 1h30m")
+    let time: jiff::SignedDuration = text.trim().parse().ok().context("write a duration such as 30s, 10m or 1h30m")?;
+    ensure!(!time.is_negative() && time.as_hours() <= MAX_HOURS, "it must be from zero to a year");
+    Ok(time.unsigned_abs())
 }
 
 pub async fn resolve(address: &str) -> Result<SocketAddr> {

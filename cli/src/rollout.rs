@@ -2,12 +2,14 @@
 
 use anyhow::{Context, Result};
 use bourse_control::{Cluster, Error, Plan, Rollout, View, wait, words};
-use bourse_protocol::Manifest;
+use bourse_protocol::{AppSpec, Manifest, Program};
 
 use crate::options::Deadline;
 use crate::output::{Progress, paragraphs, plain, print, section};
 
 const LAST_LINES: usize = 10;
+const NO_FILES: &str = "hint: it starts in an empty folder, and can read only what every user of the node can. \
+                        `files = \"./folder\"` beside `command` ships it a working folder.";
 
 pub fn describe(plan: &Plan) -> String {
     let mut text = String::new();
@@ -39,7 +41,20 @@ pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &Vi
         }
         return Err(Error::RolledBack { app, why }.into());
     }
+    let live = live.map_err(|mut error| {
+        if let Error::Failed { app, detail, .. } = &mut error
+            && manifest.apps.get(app).is_some_and(has_no_files)
+        {
+            *detail += &format!("\n{NO_FILES}");
+        }
+        error
+    });
     Ok(print(&outcome(manifest, &live.context("the manifest is stored, but is not live")?))?)
+}
+
+/// The commonest reason that a command which works in its author's shell fails on a node.
+fn has_no_files(spec: &AppSpec) -> bool {
+    spec.files.is_none() && matches!(&spec.program, Program::Process(process) if process.user.is_none())
 }
 
 fn outcome(manifest: &Manifest, view: &View) -> String {

@@ -28,10 +28,15 @@ impl Cluster {
     /// Runs `bourse init`; there are no daemons yet.
     pub async fn new(bourse: &Path) -> Result<Self> {
         // Instances may run as other users, who must be able to reach the sample application.
-        let dir = tempfile::Builder::new().prefix("bourse-").permissions(Permissions::from_mode(0o755)).tempdir()?;
+        let dir = tempfile::Builder::new().prefix("bourse-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+        // Whatever the umask is, or was when the binary was built.
+        let public = || Permissions::from_mode(0o755);
+        fs::set_permissions(&dir, public())?;
         let binary = dir.path().join("bourse");
-        if fs::hard_link(bourse, &binary).is_err() {
+        let is_public = fs::metadata(bourse)?.permissions().mode() & 0o005 == 0o005;
+        if !is_public || fs::hard_link(bourse, &binary).is_err() {
             fs::copy(bourse, &binary)?;
+            fs::set_permissions(&binary, public())?;
         }
         let cluster = Self { binary, entry: None, daemons: BTreeMap::new(), libvirtds: BTreeMap::new(), dir };
         cluster.run(&["init"]).await?;

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The application on `NAME.localhost`, with the command that starts it as the value of `key`.
-pub(crate) fn manifest(name: &str, cpu_ms: f64, settings: &str, key: &str, bourse: &std::path::Path) -> String {
+pub fn manifest(name: &str, cpu_ms: f64, settings: &str, key: &str, bourse: &std::path::Path) -> String {
     let command = serde_json::json!([bourse, "sample", "--cpu-ms", cpu_ms.to_string()]);
     format!("[app.{name}]\nhosts = [\"{name}.localhost\"]\nhealth = \"/up\"\n{settings}\n{key} = {command}\n\n")
 }

@@ -11,7 +11,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpStream;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
 const HANGS_UP_WITHIN: Duration = Duration::from_millis(100);
 
 pub enum Health {
@@ -21,12 +21,12 @@ pub enum Health {
     Unfit(String),
 }
 
-pub async fn check(address: SocketAddr, spec: &AppSpec) -> Health {
+pub async fn check(address: SocketAddr, spec: &AppSpec, patience: Duration) -> Health {
     if spec.service.is_some() {
         return check_port(address).await;
     }
     let path = spec.health.as_deref().unwrap_or("/");
-    match tokio::time::timeout(PATIENCE, status_of(address, path, spec)).await {
+    match tokio::time::timeout(patience, status_of(address, path, spec)).await {
         Ok(Ok(status)) if spec.health.is_none() || status.is_success() || status.is_redirection() => Health::Fit,
         Ok(Ok(status)) => Health::Unfit(format!("{path} answers {status}")),
         Ok(Err(error)) => Health::Unfit(format!("no HTTP reply on {address}: {}", error.root_cause())),

@@ -156,7 +156,13 @@ impl Keeper {
         let began = Instant::now();
         let deadline = app.spec.start_timeout.unwrap_or_else(|| start_deadline(app.spec.program.runtime()));
         loop {
-            let why = match health::check(*address, &app.spec).await {
+            let patience = match app.spec.program.runtime() {
+                // While a guest boots, its port takes connections that will never be answered.
+                RuntimeKind::Vm => health::PATIENCE,
+                // It grows, so that an application whose every reply is slow can start too.
+                _ => began.elapsed().min(deadline.saturating_sub(began.elapsed())).max(health::PATIENCE),
+            };
+            let why = match health::check(*address, &app.spec, patience).await {
                 Health::Fit => break,
                 Health::Silent => format!("{address} does not answer"),
                 Health::Unfit(why) => why,
@@ -176,7 +182,7 @@ impl Keeper {
         let mut last_fit = Instant::now();
         loop {
             sleep(CHECK_EVERY).await;
-            match health::check(*address, &app.spec).await {
+            match health::check(*address, &app.spec, health::PATIENCE).await {
                 Health::Fit => last_fit = Instant::now(),
                 Health::Unfit(why) if last_fit.elapsed() > UNFIT_FOR => {
                     bail!("it was unhealthy for {UNFIT_FOR:?}: {why}")

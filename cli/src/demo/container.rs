@@ -10,5 +10,5 @@ pub async fn stage(cluster: &mut Cluster, image: &mut Option<Image>) -> Result<S
     println!("Building an image of the sample application");
     let built = Image::of(cluster.binary(), "").await.context("this demo needs a Docker engine that you may use")?;
     let image = image.insert(built);
-    process::stage_with(cluster, |_, name, cpu_ms, settings| image.sample(name, cpu_ms, settings)).await
+    process::stage_with(cluster, |name, cpu_ms, settings| image.sample(name, cpu_ms, settings)).await
 }

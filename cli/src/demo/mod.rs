@@ -59,7 +59,8 @@ pub async fn run(runtime: Runtime, http: &str, console: &str, length: Duration) 
 
 fn introduce(cluster: &mut Cluster, show: &Show, dispatcher: SocketAddr, console: SocketAddr) -> Result<()> {
     let password = std::fs::read_to_string(cluster.daemon("console").data_dir.join("password"))?;
-    println!("\n  Console       http://{console}/  (password: {})", password.trim());
+    let scheme = if console.ip().is_loopback() { "http" } else { "https" };
+    println!("\n  Console       {scheme}://{console}/  (password: {})", password.trim());
     for app in &show.apps {
         println!("  Application   http://{app}.localhost:{}/", dispatcher.port());
     }

@@ -1,9 +1,10 @@
 //! The demo on processes: three small nodes and three applications.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use bourse_lab::Cluster;
+use bourse_lab::{Cluster, sample};
 
 use super::{Scene, Show};
 
@@ -11,18 +12,22 @@ use super::{Scene, Show};
 const NODE_CORES: f64 = 0.3;
 const CPU_MS: f64 = 5.0;
 const APPS: [(&str, u32); 3] = [("shop", 10), ("blog", 3), ("reports", 1)];
+/// The node's own binary, by a path that an application's user can follow even if the temporary folder is private.
+const BOURSE: &str = "/proc/self/exe";
 
 pub async fn stage(cluster: &mut Cluster) -> Result<Show> {
-    stage_with(cluster, Cluster::sample).await
+    stage_with(cluster, |name, cpu_ms, settings| {
+        sample::manifest(name, cpu_ms, settings, "process.command", Path::new(BOURSE))
+    })
+    .await
 }
 
 /// `sample` writes a manifest, as [`Cluster::sample`] does.
-pub async fn stage_with(cluster: &mut Cluster, sample: impl Fn(&Cluster, &str, f64, &str) -> String) -> Result<Show> {
+pub async fn stage_with(cluster: &mut Cluster, sample: impl Fn(&str, f64, &str) -> String) -> Result<Show> {
     for name in ["n1", "n2", "n3"] {
         cluster.node(name, NODE_CORES, "256MiB").await?;
     }
-    let manifest =
-        |(name, priority)| sample(cluster, name, CPU_MS, &format!("priority = {priority}\nmemory = \"64MiB\""));
+    let manifest = |(name, priority)| sample(name, CPU_MS, &format!("priority = {priority}\nmemory = \"64MiB\""));
     let scene = |caption, nodes_of_load: [f64; 3]| Scene {
         caption,
         length: Duration::from_secs(15),

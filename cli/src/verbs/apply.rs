@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use bourse_control::{Cargo, Cluster, Error, Plan, View, check_placeable, check_secrets, wait};
 use bourse_protocol::Manifest;
 
+use crate::exit::Refusal;
 use crate::options::{Contact, Deadline};
 use crate::output::{TransferBar, plain, print, print_json};
 use crate::rollout::{describe, dry_run, see_through};
@@ -39,7 +40,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let file = || self.file.display().to_string();
-        let mut manifest = read(&self.file).with_context(file)?;
+        let mut manifest = read(&self.file).with_context(|| Refusal(file()))?;
         let cargo = gather(&mut manifest)?;
         let cluster = if self.dry_run { self.contact.observe().await? } else { self.contact.administer().await? };
         check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?).with_context(file)?;

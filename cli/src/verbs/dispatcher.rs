@@ -8,9 +8,8 @@ use bourse_dispatcher::{AcmeConfig, Config, Limits, ProxyConfig};
 use bourse_protocol::Role;
 use futures::FutureExt;
 use ipnet::IpNet;
-use jiff::SignedDuration;
 
-use crate::options::{Membership, resolve, resolve_if_given};
+use crate::options::{Membership, duration, resolve, resolve_if_given};
 use crate::signals;
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
@@ -61,13 +60,13 @@ pub struct Args {
     #[arg(long, value_name = "N", help_heading = "Limits")]
     max_connections: Option<NonZeroUsize>,
     /// How long an instance may take to begin its reply [default: 5m]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Limits")]
+    #[arg(long, value_name = "TIME", value_parser = time_limit, help_heading = "Limits")]
     reply_timeout: Option<Duration>,
     /// How long after its last request a sticky session is over [default: 5m]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Limits")]
+    #[arg(long, value_name = "TIME", value_parser = time_limit, help_heading = "Limits")]
     session_timeout: Option<Duration>,
     /// How long open requests get to end after SIGTERM [default: 30s]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Limits")]
+    #[arg(long, value_name = "TIME", value_parser = time_limit, help_heading = "Limits")]
     drain_timeout: Option<Duration>,
 }
 
@@ -104,8 +103,8 @@ fn network(text: &str) -> Result<IpNet> {
     network.map_err(|_| anyhow!("write an address or a network, such as 10.0.0.0/8"))
 }
 
-fn duration(text: &str) -> Result<Duration> {
-    let time: SignedDuration = text.parse().map_err(|_| anyhow!("write a number and a unit, such as 90s or 5m"))?;
-    ensure!(time.is_positive() && time.as_hours() <= 24 * 365, "it must be above zero and at most a year");
-    Ok(time.unsigned_abs())
+fn time_limit(text: &str) -> Result<Duration> {
+    let limit = duration(text)?;
+    ensure!(!limit.is_zero(), "it must be above zero");
+    Ok(limit)
 }

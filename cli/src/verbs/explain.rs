@@ -7,6 +7,7 @@ use crate::output::{paragraphs, plain, print, print_json, section};
 /// Say why an application runs where it does, or why its demand goes unserved
 #[derive(clap::Args)]
 pub struct Args {
+    /// The application's name
     app: String,
     /// Print JSON
     #[arg(long)]

@@ -8,6 +8,7 @@ use crate::output::{cell, plain, print, print_json, table};
 /// List an application's versions, the latest first
 #[derive(clap::Args)]
 pub struct Args {
+    /// The application's name
     app: String,
     #[arg(long)]
     json: bool,

@@ -12,6 +12,7 @@ const QUEUED_BATCHES: usize = 16;
 /// Print what an application's instances have written, and the last few that ended
 #[derive(clap::Args)]
 pub struct Args {
+    /// The application's name
     app: String,
     /// Go on printing new lines, from new instances too
     #[arg(long, short)]

@@ -10,6 +10,7 @@ const MAX_SHIFTS: usize = 10;
 /// Set what a core-second of an application's work is worth; under a shortage the higher priority wins
 #[derive(clap::Args)]
 pub struct Args {
+    /// The application's name
     app: String,
     /// A positive number. It stands until the manifest's own priority is edited
     #[arg(required_unless_present = "reset", value_parser = parse_priority, allow_negative_numbers = true)]

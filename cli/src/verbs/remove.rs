@@ -9,6 +9,7 @@ use crate::output::{Progress, print};
 /// Remove an application or a service that nothing needs, and wait until its instances are gone
 #[derive(clap::Args)]
 pub struct Args {
+    /// The name of an application or a service
     app: String,
     /// Do not ask first
     #[arg(long, short)]

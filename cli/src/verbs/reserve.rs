@@ -17,6 +17,7 @@ use crate::output::print;
 #[command(group = ArgGroup::new("end").args(["length", "until", "cancel"]).required(true))]
 #[command(group = ArgGroup::new("size").args(["cpu", "rps", "instances", "cancel"]).required(true).multiple(true))]
 pub struct Args {
+    /// The application's name
     app: String,
     /// The next 09:00, a local 2027-03-01 09:00, or 2027-03-01T09:00Z [default: now]
     #[arg(long, value_name = "TIME")]

@@ -8,6 +8,7 @@ use crate::rollout::{describe, dry_run, see_through};
 /// Go back to an application's previous version, and wait until it is live
 #[derive(clap::Args)]
 pub struct Args {
+    /// The application's name
     app: String,
     /// A version that `bourse history` lists [default: the last good one before the present]
     #[arg(long, value_name = "VERSION")]

@@ -12,6 +12,7 @@ const WATCH_PERIOD: Duration = Duration::from_secs(1);
 /// Show the cluster, or one application
 #[derive(clap::Args)]
 pub struct Args {
+    /// One application [default: the whole cluster]
     app: Option<String>,
     /// Print one JSON document on a line
     #[arg(long)]

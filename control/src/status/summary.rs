@@ -32,6 +32,11 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
     let general = |severity, text| Problem { severity, app: None, node: None, text };
     let mut problems = Vec::new();
 
+    // A console that has not found its cluster knows of nothing else that could be wrong.
+    if status.nodes.is_empty() {
+        let text = "No node is known; start one with `bourse node`, or check --peer";
+        problems.push(general(Severity::Critical, text.to_owned()));
+    }
     if !status.apps.is_empty() && status.dispatchers.iter().all(|dispatcher| dispatcher.state == MemberState::Down) {
         let text = "No dispatcher is up, so no request can arrive; start one with `bourse dispatcher`";
         problems.push(general(Severity::Critical, text.to_owned()));

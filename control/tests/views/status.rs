@@ -72,6 +72,11 @@ fn unenforced_limits_are_told_without_raising_an_alarm() {
 }
 
 #[test]
+fn a_cluster_without_nodes_is_not_well() {
+    assert!(Fixture::new(0).view().status.problems[0].text.starts_with("No node is known"));
+}
+
+#[test]
 fn a_mistyped_name_gets_a_suggestion() {
     assert!(shortage().view().app("shpo").unwrap_err().to_string().ends_with("did you mean `shop`?"));
 }

@@ -119,7 +119,8 @@ impl Launcher {
     }
 
     async fn healthy(self: &Arc<Self>, link: &Link) -> Result<()> {
-        while !matches!(health::check(self.launch.address, &self.launch.app.spec).await, Health::Fit) {
+        while !matches!(health::check(self.launch.address, &self.launch.app.spec, health::PATIENCE).await, Health::Fit)
+        {
             self.step(link, |this, connect| this.domain(connect).map(drop)).await?;
             sleep(POLL).await;
         }
