@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{info, warn};
 
-use crate::health::{self, Health};
+use crate::health::{self, Health, Vigil};
 use crate::launches;
 use crate::logs::Logs;
 use crate::runtime::{Ending, Instance, Launch, Observation, Runtime};
@@ -19,8 +19,6 @@ use crate::supplies::Supplies;
 const MEASURE_EVERY: Duration = Duration::from_millis(250);
 const QUICKEST_CHECK: Duration = Duration::from_millis(10);
 const CHECK_EVERY: Duration = Duration::from_secs(2);
-/// How long a ready instance may fail its health check before it is replaced.
-const UNFIT_FOR: Duration = Duration::from_secs(30);
 
 fn start_deadline(runtime: RuntimeKind) -> Duration {
     match runtime {
@@ -97,9 +95,10 @@ impl Keeper {
             }
             Origin::Inherited => self.runtime.adopt(&launch).await?.context("it ended while the daemon was down")?,
         };
+        let cpu_time = watch::Sender::new(Duration::ZERO);
         let outcome = tokio::select! {
-            outcome = self.follow(instance.as_mut(), orders) => outcome,
-            outcome = self.watch_health() => outcome,
+            outcome = self.follow(instance.as_mut(), orders, &cpu_time) => outcome,
+            outcome = self.watch_health(cpu_time.subscribe()) => outcome,
         };
         if let Err(error) = instance.stop().await {
             warn!(instance = %self.launch.id, "cannot stop it cleanly: {error:#}");
@@ -121,7 +120,12 @@ impl Keeper {
     }
 
     /// Resizes and measures the instance until it is told to stop or ends by itself.
-    async fn follow(&self, instance: &mut dyn Instance, mut orders: watch::Receiver<Order>) -> Result<()> {
+    async fn follow(
+        &self,
+        instance: &mut dyn Instance,
+        mut orders: watch::Receiver<Order>,
+        cpu_time: &watch::Sender<Duration>,
+    ) -> Result<()> {
         let mut measure = interval(MEASURE_EVERY);
         measure.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut troubled = false;
@@ -133,6 +137,7 @@ impl Keeper {
                 }
                 _ = measure.tick() => match instance.observe().await.context("cannot measure it") {
                     Ok(Observation::Running(usage)) => {
+                        cpu_time.send_replace(usage.cpu_time);
                         self.tell(InstanceEvent::Measured(usage)).await;
                         Ok(())
                     }
@@ -151,7 +156,7 @@ impl Keeper {
     }
 
     /// Announces the instance once it is healthy, and returns only when it should be given up.
-    async fn watch_health(&self) -> Result<()> {
+    async fn watch_health(&self, cpu_time: watch::Receiver<Duration>) -> Result<()> {
         let Launch { address, app, id, .. } = &self.launch;
         let began = Instant::now();
         let deadline = app.spec.start_timeout.unwrap_or_else(|| start_deadline(app.spec.program.runtime()));
@@ -179,17 +184,11 @@ impl Keeper {
         if app.spec.health.is_none() && app.spec.service.is_none() {
             return std::future::pending().await;
         }
-        let mut last_fit = Instant::now();
+        let mut vigil = Vigil::new(Instant::now());
         loop {
             sleep(CHECK_EVERY).await;
-            match health::check(*address, &app.spec, health::PATIENCE).await {
-                Health::Fit => last_fit = Instant::now(),
-                Health::Unfit(why) if last_fit.elapsed() > UNFIT_FOR => {
-                    bail!("it was unhealthy for {UNFIT_FOR:?}: {why}")
-                }
-                // Replacing an instance that is only overloaded would make the overload worse.
-                Health::Unfit(_) | Health::Silent => {}
-            }
+            let health = health::check(*address, &app.spec, health::PATIENCE).await;
+            vigil.judge(health, *cpu_time.borrow(), Instant::now())?;
         }
     }
 
