@@ -33,6 +33,7 @@ impl Backoff {
 }
 
 /// Whether two quantities differ by more than `tolerance` of the larger.
+#[inline]
 pub fn differs(a: f64, b: f64, tolerance: f64) -> bool {
     (a - b).abs() > tolerance * a.abs().max(b.abs())
 }

@@ -15,11 +15,22 @@ const fn secs(seconds: u64) -> Duration {
 // Valuation
 
 /// The cost of one more core of load on a full node. It falls with utilisation, which is what evens loads out.
-pub const LOAD_COST: f64 = 0.1;
+pub const LOAD_COST: f64 = 0.3;
 /// The cost of a start, for each core of the smaller party.
-pub const START_COST: f64 = 0.01;
+pub const START_COST: f64 = 0.008;
 /// What a start costs beyond that on a node that must first fetch the files.
 pub const FETCH_COST: f64 = 0.005;
+/// The cost of unloading an application that has requests, which must then find another node, for each core.
+pub const UNLOAD_COST: f64 = 0.003;
+/// The part of an unloaded share that the application's other holders are expected to take. From about 0.8 up, each
+/// unloading leads to more than one other, and the market churns.
+pub const RESALE: f64 = 0.6;
+/// A node relies on that at most this often.
+pub const RESALE_PAUSE: Duration = secs(10);
+/// An application with no instance must be worth this many times what it displaces, so that noise swaps none back.
+pub const OUTBID: f64 = 1.4;
+/// The same for a spare that displaces spares.
+pub const SPARE_OUTBID: f64 = 4.0;
 /// The cost of filling a node's memory, for each of its cores. It steers new instances to empty nodes.
 pub const MEMORY_COST: f64 = 0.002;
 /// The least gain worth a trade, for each core of the smaller party.
@@ -32,6 +43,8 @@ pub const BALANCE_GAP: f64 = 0.3;
 pub const COLD_DISCOUNT: f64 = 0.3;
 /// Stands in for a cost that nobody has measured yet.
 pub const ASSUMED_COST: Cost = Cost(0.005);
+/// What an untried application's requests are hoped to be worth, in its bid for memory.
+pub const HOPED_COST: Cost = Cost(0.02);
 /// The most load that an application is assumed to have before its cost is measured.
 pub const ASSUMED_LOAD: Cores = Cores(0.25);
 /// The knapsack settles for its best answer after this many branches.
@@ -41,6 +54,8 @@ pub const KNAPSACK_BRANCHES: u32 = 2_000;
 
 /// How many peers, drawn at random, hear an offer or tender.
 pub const AUDIENCE: usize = 8;
+/// How many fruitless offers in a row are heard by up to four times as many.
+pub const WIDE_OFFERS: u32 = 8;
 /// A tender for a minimum that nobody answers is heard by twice as many each time, up to this.
 pub const WIDEST_AUDIENCE: usize = 128;
 /// How many other holders each holder knows, and how many of them all hear an offer.
@@ -57,8 +72,11 @@ pub const MAX_BIDS: usize = 256;
 /// The pause after an auction doubles from the first to the second while nothing sells.
 pub const OFFER_PAUSE: (Duration, Duration) = (ms(150), secs(4));
 pub const TENDER_PAUSE: (Duration, Duration) = (ms(200), secs(4));
-/// The same for what is merely desirable: even loads, spares and zones.
-pub const TIDY_PAUSE: (Duration, Duration) = (ms(300), secs(60));
+/// The same for what is merely desirable: even loads, and spares and zones.
+pub const TIDY_PAUSE: (Duration, Duration) = (secs(2), secs(120));
+pub const SPARE_PAUSE: (Duration, Duration) = (secs(1), secs(30));
+/// A steward stops asking for a spare after this many tenders, until something changes.
+pub const SPARE_TRIES: u32 = 5;
 /// A change in utilisation that makes a new offer worthwhile.
 pub const NEWS: f64 = 0.004;
 /// How many trades a report lists.
@@ -72,11 +90,12 @@ pub const BATCH: Duration = ms(2);
 pub const RESEND_PAUSE: (Duration, Duration) = (ms(500), secs(8));
 /// How long a settled purchase is remembered, and a sale outlasts a silent buyer.
 pub const RECEIPT_LIFE: Duration = secs(20);
-pub const CLAIM_REFRESH: Duration = secs(60);
-pub const CLAIM_LIFE: Duration = secs(150);
+pub const LONGEST_SLEEP: Duration = secs(20);
+pub const CLAIM_REFRESH: Duration = secs(120);
+pub const CLAIM_LIFE: Duration = secs(300);
 /// A dispatcher repeats itself after a change, ever more slowly.
-pub const DEMAND_PAUSE: (Duration, Duration) = (ms(600), secs(8));
-pub const DEMAND_LIFE: Duration = secs(30);
+pub const DEMAND_PAUSE: (Duration, Duration) = (ms(600), secs(12));
+pub const DEMAND_LIFE: Duration = secs(60);
 /// How long a new steward listens for holders before it believes that there are none.
 pub const STEWARD_GRACE: Duration = secs(1);
 /// How long a restarted node has to find its instances healthy before its old records lapse.
@@ -104,6 +123,8 @@ pub const MEMORY_HEADROOM: f64 = 1.3;
 /// How long a grant must have been too large before it shrinks.
 pub const SHRINK_AFTER: Duration = secs(5);
 pub const LEAST_CPU_GRANT: Cores = Cores(0.01);
+/// The most instances of one application that a node runs.
+pub const MOST_INSTANCES_ON_A_NODE: u32 = 128;
 
 // Updates and drains
 
@@ -140,3 +161,24 @@ pub const METER_MEMORY: Duration = secs(10);
 pub const DEMAND_MEMORY: Duration = secs(4);
 /// How many standard deviations make a change in demand, rather than noise.
 pub const SURGE_DEVIATIONS: f64 = 4.0;
+
+// Spares
+
+/// The value of a core of cover, beside that of a core in use.
+pub const COVER_VALUE: f64 = 1e-3;
+/// Even an application with no demand is covered for this part of a node.
+pub const COVER_FLOOR: f64 = 0.007;
+/// The cores of cover that a spare must give for each core's worth of an empty node's memory.
+pub const COVER_RENT: f64 = 0.0003;
+/// Spares leave the rest of a node's memory free, so that a start seldom waits for a stop.
+pub const FULLEST_FOR_SPARES: f64 = 0.95;
+/// An application gets spares once a holder has been this busy, or if it could not take twice its forecast.
+pub const BUSY: f64 = 0.5;
+pub const BUSY_MEMORY: Duration = secs(1800);
+/// The time between the points of a forecast.
+pub const FORECAST_PERIOD: Duration = secs(20);
+/// How long a high forecast takes to fade.
+pub const PEAK_MEMORY: Duration = secs(1800);
+/// How long a node remembers that it turned an application away for want of memory, and how many such.
+pub const REFUSAL_MEMORY: Duration = secs(10);
+pub const REFUSALS_KEPT: usize = 32;

@@ -82,6 +82,9 @@ pub struct AppSpec {
     pub max_cpu: Option<Cores>,
     pub min_instances: u32,
     pub max_instances: Option<u32>,
+    /// Whether an application with no minimum keeps an instance while it is idle, until the memory is wanted.
+    #[serde(default)]
+    pub keep_warm: bool,
     /// Labels that a node must have.
     pub requires: Labels,
     /// Whether it must never run twice.
@@ -129,6 +132,7 @@ impl AppSpec {
             max_cpu: None,
             min_instances: 1,
             max_instances: None,
+            keep_warm: false,
             requires: Labels::new(),
             singleton: false,
             needs: BTreeSet::new(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, Cost, InstanceId, InstanceState, MemberId, Revision, Rps, Sequence};
+use crate::{AppName, Cores, Cost, InstanceId, InstanceState, MemberId, Revision, Rps, Sequence};
 
 /// All that a node holds, for one dispatcher. It is repeated until a `Demand` acknowledges it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,10 +90,16 @@ pub struct Stake {
     pub unfit: bool,
     /// It cannot serve all of its share.
     pub short: bool,
+    /// The node has been busy of late.
+    pub busy: bool,
+    /// The most CPU that the application could have there.
+    pub limit: Cores,
     pub zone: Option<String>,
     /// As measured there.
     pub cost: Option<Cost>,
     pub start_time: Option<Duration>,
+    /// The most that one instance was found to be able to use.
+    pub saturation: Option<Cores>,
 }
 
 /// Where a holder stands in an update, or in giving an application up.
@@ -135,6 +141,8 @@ pub struct Brief {
     pub others_weight: f64,
     /// The mean over the holders, if at least two have measured it.
     pub cost: Option<Cost>,
+    /// The highest that any holder has found.
+    pub saturation: Option<Cores>,
 }
 
 /// What a holding is worth apart from the requests that it serves.
@@ -143,11 +151,19 @@ pub struct Brief {
 pub enum Standing {
     /// It counts towards the application's minimum, and yields only to the minimum of a higher priority.
     Minimum,
-    /// It is worth `value` for each second, as cover for demand that may come.
-    Cover { value: f64 },
+    /// It is cover for demand that may come, and yields to any real use.
+    Cover(Cover),
     /// It must stop.
     Retired,
     #[default]
     #[serde(other)]
     Ordinary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cover {
+    /// The most that the whole application is expected to need.
+    pub peak: Cores,
+    /// Its place among the application's holders, from 1.
+    pub rank: u32,
 }

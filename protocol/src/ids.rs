@@ -1,6 +1,8 @@
 //! Names and identifiers.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use derive_more::Display;
@@ -80,14 +82,55 @@ hex_id! {
 }
 
 /// An application's name: a DNS label, so that it is safe in a path, a header, a cgroup and a domain.
-#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AppName(SmolStr);
+#[derive(Clone, Display)]
+#[display("{text}")]
+pub struct AppName {
+    /// The first bytes as a number, padded with zeros. The market compares names all the time, and this settles most.
+    head: u64,
+    text: SmolStr,
+}
+
+impl Ord for AppName {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let is_all = self.head as u8 == 0;
+        self.head.cmp(&other.head).then_with(|| if is_all { Ordering::Equal } else { self.text.cmp(&other.text) })
+    }
+}
+
+impl PartialOrd for AppName {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for AppName {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for AppName {}
+
+impl Hash for AppName {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
+    }
+}
+
+impl fmt::Debug for AppName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.text, f)
+    }
+}
 
 impl AppName {
     pub const MAX_LENGTH: usize = 63;
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 }
 
@@ -107,7 +150,8 @@ impl FromStr for AppName {
             && text.starts_with(plain)
             && text.chars().all(|c| plain(c) || "-_".contains(c))
         {
-            Ok(Self(text.into()))
+            let head = u64::from_be_bytes(std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0)));
+            Ok(Self { head, text: text.into() })
         } else {
             Err(BadAppName(text.to_owned()))
         }

@@ -118,6 +118,8 @@ pub enum Reason {
     Balance { seller: MemberId },
     /// Free memory is kept warm for demand that may come.
     Spare,
+    /// The instances on its node could not use all the CPU that their share needs.
+    Saturation,
     /// It replaces an instance of an older revision.
     Update,
     /// It was running when the node's daemon restarted.

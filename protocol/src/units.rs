@@ -132,6 +132,7 @@ pub struct Moment(pub Duration);
 impl ops::Add<Duration> for Moment {
     type Output = Self;
 
+    #[inline]
     fn add(self, later: Duration) -> Self {
         Self(self.0.saturating_add(later))
     }
@@ -140,6 +141,7 @@ impl ops::Add<Duration> for Moment {
 impl ops::Sub for Moment {
     type Output = Duration;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }

@@ -6,7 +6,7 @@ use crate::pacing::fade;
 use crate::tuning::{DEMAND_MEMORY, SURGE_DEVIATIONS};
 
 /// Below this many requests a second, an application counts as idle.
-const IDLE: f64 = 0.01;
+pub const IDLE: f64 = 0.01;
 /// The weight of the latest count in the recent mean, which catches a change too small to show in one count.
 const RECENT: f64 = 0.3;
 /// How many counts the noise is averaged over.
@@ -56,6 +56,8 @@ impl Gauge {
         let step = rate - self.last;
         self.counts = (self.counts + 1.0).min(NOISE_COUNTS);
         self.variance += ((-step * self.last_step).max(0.0) - self.variance) / self.counts;
+        // Arithmetic on subnormal numbers is slow.
+        self.variance = self.variance.max(1e-18);
         (self.last, self.last_step) = (rate, step);
     }
 }

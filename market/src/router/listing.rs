@@ -5,23 +5,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_protocol::{
-    App, AppDemand, AppTraffic, DemandReport, Endpoint, Holding, InstanceState, MemberId, Moment, Roster, Route, Rps,
-    Target,
+    App, AppDemand, AppTraffic, DemandReport, Endpoint, Holding, InstanceId, InstanceState, MemberId, Moment, Roster,
+    Route, Rps, Target,
 };
 
-use super::gauge::Gauge;
-use crate::pacing::{differs, fade};
+use super::gauge::{Gauge, IDLE};
+use crate::pacing::differs;
 use crate::tuning::PLACEMENT_WAIT;
 
 /// A change in demand, as a part of it, that the nodes must hear of at once.
 const NEWS: f64 = 0.002;
 /// The same for what spills to a node.
 const SPILL_NEWS: f64 = 0.01;
+/// The weight of the latest count in the rate of refusals.
+const REFUSED_WEIGHT: f64 = 0.3;
 
 pub struct Listing {
     pub route: Route,
     pub steward: Option<MemberId>,
     pub holders: BTreeMap<MemberId, Holder>,
+    /// The node of each target, in order of instance.
+    hosts: Vec<(InstanceId, MemberId)>,
     gauge: Gauge,
     refused: f64,
     /// What the nodes are told.
@@ -39,12 +43,21 @@ pub struct Holder {
     spill: f64,
     completed: f64,
     errors: f64,
+    just_completed: f64,
     latency: Duration,
 }
 
 impl Holder {
     pub fn new(holding: Holding) -> Self {
-        Self { holding, share: 0.0, spill: 0.0, completed: 0.0, errors: 0.0, latency: Duration::ZERO }
+        Self {
+            holding,
+            share: 0.0,
+            spill: 0.0,
+            completed: 0.0,
+            just_completed: 0.0,
+            errors: 0.0,
+            latency: Duration::ZERO,
+        }
     }
 
     fn healthy(&self) -> usize {
@@ -62,6 +75,7 @@ impl Listing {
             route: Route { app, targets: Vec::new(), expecting: true },
             steward: None,
             holders: BTreeMap::new(),
+            hosts: Vec::new(),
             gauge: Gauge::default(),
             refused: 0.0,
             rate: 0.0,
@@ -103,6 +117,8 @@ impl Listing {
                 });
             }
         }
+        self.hosts = targets.iter().map(|target| (target.instance, target.node)).collect();
+        self.hosts.sort_unstable();
         self.routed_weight.0 = total;
         if any_live || self.rate == 0.0 {
             self.stranded_since = None;
@@ -121,12 +137,22 @@ impl Listing {
         self.stranded_since.is_some() || self.route.expecting && self.rate > 0.0
     }
 
+    fn is_at_rest(&self) -> bool {
+        self.rate == 0.0 && self.gauge.rate() == 0.0 && !differs(self.routed_weight.0, self.total_weight, 1e-6)
+    }
+
     /// Takes one period's counts, and tells `wake` of each node that has news.
     pub fn count(&mut self, traffic: Option<&AppTraffic>, elapsed: Duration, mut wake: impl FnMut(MemberId)) {
+        if traffic.is_none() && self.is_at_rest() {
+            return;
+        }
         let seconds = elapsed.as_secs_f64();
         let (arrived, refused) = traffic.map_or((0.0, 0.0), |traffic| (traffic.arrived, traffic.refused));
         self.gauge.record(arrived, elapsed);
-        self.refused += (1.0 - fade(elapsed, Duration::from_millis(500))) * (refused / seconds - self.refused);
+        self.refused += REFUSED_WEIGHT * (refused / seconds - self.refused);
+        if self.refused < IDLE {
+            self.refused = 0.0;
+        }
 
         // Requests that wait for a first instance are demand for as long as they wait.
         let waiting = traffic.is_some_and(|traffic| traffic.waiting > 0.0);
@@ -141,14 +167,21 @@ impl Listing {
             self.holders.keys().copied().chain(self.steward).for_each(&mut wake);
         }
 
+        let counts = traffic.map_or(&[][..], |traffic| &traffic.instances);
+        for counted in counts {
+            let Ok(at) = self.hosts.binary_search_by_key(&counted.instance, |(instance, _)| *instance) else {
+                continue;
+            };
+            if let Some(holder) = self.holders.get_mut(&self.hosts[at].1) {
+                holder.just_completed += counted.completed;
+                holder.errors += counted.errors;
+                holder.latency = holder.latency.saturating_add(counted.latency);
+            }
+        }
         for (node, holder) in &mut self.holders {
-            let mut completed = 0.0;
-            for counted in traffic.iter().flat_map(|traffic| &traffic.instances) {
-                if holder.holding.endpoints.iter().any(|endpoint| endpoint.instance == counted.instance) {
-                    completed += counted.completed;
-                    holder.errors += counted.errors;
-                    holder.latency += counted.latency;
-                }
+            let completed = std::mem::take(&mut holder.just_completed);
+            if completed == 0.0 && holder.spill == 0.0 {
+                continue;
             }
             // The first requests let the node measure their cost, which every decision waits for.
             let first = holder.completed == 0.0 && completed > 0.0;
@@ -186,7 +219,7 @@ impl Listing {
             revision: self.route.app.revision,
             routing: self.route.app.spec.routing(),
             demand: Rps(self.rate),
-            unserved: Rps(if self.refused < 0.01 { 0.0 } else { self.refused.min(self.rate) }),
+            unserved: Rps(self.refused.min(self.rate)),
             targets: routed.map(|target| target.instance).collect(),
             replies: Default::default(),
         }

@@ -1,6 +1,6 @@
 //! What a steward tells each holder.
 
-use bourse_protocol::{AppName, Brief, Cost, MemberId, Message, Notice, Stake, Standing};
+use bourse_protocol::{AppName, Brief, Cost, Cover, MemberId, Message, Notice, Stake, Standing};
 
 use super::ward::{Needs, Ward};
 use crate::context::Context;
@@ -14,6 +14,7 @@ impl Ward {
             self.cost = Some(Cost((costs.iter().sum::<f64>() / costs.len() as f64).exp()));
         }
         let shared_cost = self.cost.filter(|_| costs.len() > 1);
+        let saturation = self.saturation();
         let nodes: Vec<_> = self.holders().map(|(node, _)| node).collect();
         let total_weight: f64 = self.holders().map(|(_, stake)| stake.weight).sum();
         let mut standings = self.standings(needs);
@@ -30,6 +31,7 @@ impl Ward {
                     relief: relief && stake.unfit,
                     others_weight: (total_weight - stake.weight).max(0.0),
                     cost: shared_cost,
+                    saturation,
                 },
                 _ => Brief::default(),
             };
@@ -71,7 +73,7 @@ impl Ward {
             } else if (place as u32) < needs.minimum.instances {
                 Standing::Minimum
             } else {
-                Standing::Ordinary
+                Standing::Cover(Cover { peak: needs.peak, rank: place as u32 + 1 })
             };
             kept += stake.instances;
             let permits = if stake.short { &mut room } else { &mut room_for_others };
@@ -117,10 +119,13 @@ fn neighbours(nodes: &[MemberId], at: usize) -> Vec<MemberId> {
 
 fn is_news(told: &Brief, brief: &Brief) -> bool {
     let standing = match (told.standing, brief.standing) {
-        (Standing::Cover { value: old }, Standing::Cover { value: new }) => differs(old, new, 0.3),
+        (Standing::Cover(old), Standing::Cover(new)) => {
+            differs(old.rank.into(), new.rank.into(), 0.15) || differs(old.peak.0, new.peak.0, 0.5)
+        }
         (old, new) => old != new,
     };
     standing
+        || differs_if_known(told.saturation.map(|cpu| cpu.0), brief.saturation.map(|cpu| cpu.0), 0.1)
         || told.peers != brief.peers
         || told.may_add != brief.may_add
         || (told.leave, told.relief) != (brief.leave, brief.relief)

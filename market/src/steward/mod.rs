@@ -3,6 +3,7 @@
 //! A steward's state is all rebuilt from claims and demand, so any node can take over at any time.
 
 mod briefing;
+mod outlook;
 mod ring;
 mod rollout;
 mod tendering;
@@ -15,12 +16,13 @@ use bourse_protocol::{AppName, Bid, Claim, MemberId, Moment, Receipt, Rps};
 pub use self::ring::steward_of;
 use self::ward::Ward;
 use crate::context::Context;
-use crate::tuning::STEWARD_GRACE;
+use crate::tuning::{BATCH, STEWARD_GRACE};
 
 #[derive(Default)]
 pub struct Steward {
     /// The applications that this node stewards, and those that a holder with another roster thinks it does.
     wards: BTreeMap<AppName, Ward>,
+    due: Option<Moment>,
 }
 
 impl Steward {
@@ -44,23 +46,44 @@ impl Steward {
 
     pub fn handle_claim(&mut self, context: &Context, from: MemberId, claim: Claim) {
         self.ward(&claim.app, context.now).handle_claim(context, from, claim);
+        self.wake_at(context.now + BATCH);
     }
 
-    pub fn handle_bid(&mut self, context: &mut Context, from: MemberId, bid: Bid) {
-        if let Some(ward) = self.wards.get_mut(&bid.app) {
-            ward.handle_bid(context, from, bid);
+    pub fn handle_bid(&mut self, from: MemberId, bid: Bid) {
+        let Some(ward) = self.wards.get_mut(&bid.app) else { return };
+        ward.handle_bid(from, bid);
+        let due = ward.due;
+        self.wake_at(due);
+    }
+
+    pub fn handle_receipt(&mut self, now: Moment, from: MemberId, receipt: Receipt) {
+        if self.wards.values_mut().any(|ward| ward.handle_receipt(now, from, receipt)) {
+            self.wake_at(now);
         }
     }
 
-    pub fn handle_receipt(&mut self, from: MemberId, receipt: Receipt) {
-        self.wards.values_mut().for_each(|ward| ward.handle_receipt(from, receipt));
+    pub fn follow_demand(&mut self, now: Moment, demand: impl Fn(&AppName) -> Rps) {
+        self.wards.iter_mut().for_each(|(name, ward)| ward.follow(now, demand(name)));
+        self.due = self.wards.values().map(|ward| ward.due).min();
     }
 
-    pub fn review(&mut self, context: &mut Context, demand: impl Fn(&AppName) -> Rps) {
-        self.wards.retain(|name, ward| {
-            ward.review(context, name, demand(name));
-            !ward.is_empty()
-        });
+    /// When `review` next has something to do.
+    pub fn due(&self) -> Option<Moment> {
+        self.due
+    }
+
+    pub fn review(&mut self, context: &mut Context) {
+        if self.due.is_some_and(|due| due <= context.now) {
+            self.wards.retain(|name, ward| {
+                ward.review(context, name);
+                !ward.is_empty()
+            });
+            self.due = self.wards.values().map(|ward| ward.due).min();
+        }
+    }
+
+    fn wake_at(&mut self, at: Moment) {
+        self.due = Some(self.due.map_or(at, |due| due.min(at)));
     }
 
     fn ward(&mut self, app: &AppName, now: Moment) -> &mut Ward {

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use bourse_protocol::{
-    AuctionId, Award, Bid, BidId, Bidders, MemberId, Message, Moment, Outcome, Reason, Receipt, Stake, Standing, Tender,
+    AuctionId, Award, Bid, BidId, Bidders, Cover, MemberId, Message, Moment, Outcome, Reason, Receipt, Stake, Standing,
+    Tender,
 };
 use rand::RngExt;
 
 use super::ward::{Needs, Ward};
 use crate::context::Context;
 use crate::pacing::Backoff;
-use crate::tuning::{AUDIENCE, BID_LIFE, BIDDING_TIME, MAX_BIDS, TENDER_PAUSE, TIDY_PAUSE, WIDEST_AUDIENCE};
+use crate::tuning::{
+    AUDIENCE, BID_LIFE, BIDDING_TIME, MAX_BIDS, SPARE_PAUSE, SPARE_TRIES, TENDER_PAUSE, WIDE_OFFERS, WIDEST_AUDIENCE,
+};
 
 #[derive(Default)]
 pub struct Tendering {
@@ -18,8 +21,11 @@ pub struct Tendering {
     /// A winner whose claim has yet to arrive.
     winner: Option<Winner>,
     retry: Backoff,
-    /// The standing of the last tender, since a new kind of need does not wait out the pause of the old.
-    last: Option<(Bidders, bool)>,
+    /// The demand at the last tender. Much more than that may win where it lost.
+    stakes: f64,
+    /// The last tender's bidders and urgency, and the holders then, since
+    /// a new kind of need does not wait out the pause of the old.
+    last: Option<(Bidders, bool, usize)>,
 }
 
 struct Open {
@@ -61,22 +67,24 @@ impl Tendering {
 }
 
 impl Ward {
-    pub fn handle_bid(&mut self, context: &mut Context, from: MemberId, bid: Bid) {
+    pub fn handle_bid(&mut self, from: MemberId, bid: Bid) {
         if let Some(open) = &mut self.tendering.open
             && open.tender.auction == bid.auction
             && open.bids.len() < MAX_BIDS
         {
             open.bids.push((from, bid));
             self.due = self.due.min(open.closes);
-            context.wake_at(open.closes.max(context.now));
         }
     }
 
-    pub fn handle_receipt(&mut self, from: MemberId, receipt: Receipt) {
-        let refused = |winner: &mut Winner| (winner.node, winner.bid) == (from, receipt.bid);
-        if receipt.outcome == Outcome::Refused && self.tendering.winner.take_if(refused).is_some() {
-            self.due = Moment::default();
+    /// Says whether the receipt was a refusal of this application's award.
+    pub fn handle_receipt(&mut self, now: Moment, from: MemberId, receipt: Receipt) -> bool {
+        let refused = receipt.outcome == Outcome::Refused
+            && self.tendering.winner.take_if(|winner| (winner.node, winner.bid) == (from, receipt.bid)).is_some();
+        if refused {
+            self.due = now;
         }
+        refused
     }
 
     pub fn tender(&mut self, context: &mut Context, needs: &Needs) {
@@ -85,14 +93,21 @@ impl Ward {
             self.tendering.open = None;
             return;
         };
-        let kind = Some((want.bidders, want.urgent));
+        let kind = Some((want.bidders, want.urgent, self.holders().count()));
         if std::mem::replace(&mut self.tendering.last, kind) != kind {
             self.tendering.open = None;
             self.tendering.hurry(context.now);
         }
+        let stakes = if want.urgent { self.demand.0 } else { needs.peak.0 };
+        if stakes > 1.5 * self.tendering.stakes {
+            self.tendering.hurry(context.now + BIDDING_TIME);
+        }
         if let Some(open) = self.tendering.open.take_if(|open| !open.bids.is_empty() && context.reached(open.closes)) {
             self.award(context, open);
-        } else if context.reached(self.tendering.retry.due()) {
+        } else if (want.urgent || self.tendering.retry.taken() < SPARE_TRIES)
+            && context.reached(self.tendering.retry.due())
+        {
+            self.tendering.stakes = stakes;
             self.call(context, needs, &want);
         }
     }
@@ -124,8 +139,23 @@ impl Ward {
         {
             want(Bidders::NewZone, Standing::Minimum, false)
         } else {
-            None
+            let cover = Standing::Cover(Cover { peak: needs.peak, rank: count + 1 });
+            let weight = if count == 0 { even_weight } else { 0.0 };
+            let want = Want { bidders: Bidders::Newcomers, weight, standing: cover, urgent: false };
+            (self.wants_cover(needs) && !context.catalogue.is_frozen(&needs.app)).then_some(want)
         }
+    }
+
+    /// A quiet cluster keeps no spares, except the one instance of an application that asks to be kept warm.
+    fn wants_cover(&self, needs: &Needs) -> bool {
+        if self.holders().next().is_none() {
+            return needs.app.spec.keep_warm;
+        }
+        // A holder that is still starting will have the capacity that it bid with.
+        let limit = |stake: &Stake| if stake.serving.is_some() { stake.limit.0 } else { f64::INFINITY };
+        let exposed = self.cost.is_some() && 2.0 * needs.peak.0 > self.holders().map(|(_, stake)| limit(stake)).sum();
+        let in_use = needs.peak.0 > 0.0 || needs.app.spec.keep_warm || needs.minimum.instances > 0;
+        exposed || in_use && self.holders().any(|(_, stake)| stake.busy)
     }
 
     fn zones(&self) -> Vec<String> {
@@ -141,6 +171,9 @@ impl Ward {
             Bidders::Holders => self.holders().map(|(node, _)| node).take(WIDEST_AUDIENCE).collect(),
             _ if want.standing == Standing::Minimum || !needs.app.spec.requires.is_empty() => {
                 context.sample_nodes((AUDIENCE << self.tendering.retry.taken().min(8)).min(WIDEST_AUDIENCE))
+            }
+            _ if want.urgent && (1..=WIDE_OFFERS).contains(&self.tendering.retry.taken()) => {
+                context.sample_nodes(2 * AUDIENCE)
             }
             _ => context.sample_nodes(AUDIENCE),
         };
@@ -158,7 +191,7 @@ impl Ward {
             context.send(node, Message::Tender(tender.clone()));
         }
         self.tendering.open = Some(Open { tender, closes: context.now + BIDDING_TIME, bids: Vec::new() });
-        self.tendering.retry.pause(context.now, if want.urgent { TENDER_PAUSE } else { TIDY_PAUSE });
+        self.tendering.retry.pause(context.now, if want.urgent { TENDER_PAUSE } else { SPARE_PAUSE });
         context.wake_at(self.tendering.retry.due());
     }
 
@@ -167,7 +200,7 @@ impl Ward {
             a.new_zone.cmp(&b.new_zone).then((a.gain - a.outlay).total_cmp(&(b.gain - b.outlay)))
         });
         let Some((node, bid)) = best else { return };
-        let reason = if tender.weight > 0.0 { Reason::Minimum } else { Reason::Spare };
+        let reason = if matches!(tender.standing, Standing::Cover(_)) { Reason::Spare } else { Reason::Minimum };
         context.send(node, Message::Award(Award { bid: bid.id, weight: tender.weight, reason }));
         let until = context.now + BID_LIFE;
         self.tendering.winner = Some(Winner { node, bid: bid.id, weight: tender.weight, until });

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, AppName, Brief, Claim, Cost, MemberId, Moment, Quote, Rps, Sequence, Stake};
+use bourse_protocol::{App, AppName, Brief, Claim, Cores, Cost, MemberId, Moment, Quote, Rps, Sequence, Stake};
 
+use super::outlook::Outlook;
 use super::rollout::Rollout;
 use super::tendering::Tendering;
 use crate::Minimum;
@@ -22,6 +23,8 @@ pub struct Ward {
     pub demand: Rps,
     /// The latest measure, which outlasts the holders that took it.
     pub cost: Option<Cost>,
+    start_time: Duration,
+    outlook: Outlook,
     listen_until: Moment,
     last_request: Moment,
     idle_time: Duration,
@@ -48,6 +51,8 @@ pub struct Needs {
     pub minimum: Minimum,
     /// It has no minimum and has long had no request.
     pub dormant: bool,
+    /// The CPU that it may need before a new instance could be ready.
+    pub peak: Cores,
 }
 
 impl Ward {
@@ -59,6 +64,8 @@ impl Ward {
             rollout: Rollout::default(),
             demand: Rps(0.0),
             cost: None,
+            start_time: Duration::ZERO,
+            outlook: Outlook::default(),
             listen_until: now,
             last_request: now,
             idle_time: IDLE_TIME,
@@ -123,6 +130,10 @@ impl Ward {
         live.filter_map(|(node, claimant)| Some((*node, claimant.stake.as_ref()?)))
     }
 
+    pub fn saturation(&self) -> Option<Cores> {
+        self.holders().filter_map(|(_, stake)| stake.saturation).max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
     pub fn quote(&self, needs: &Needs, total_weight: f64) -> Quote {
         Quote {
             priority: needs.app.worth().priority(self.cost.unwrap_or(ASSUMED_COST).0),
@@ -130,42 +141,45 @@ impl Ward {
             total_weight,
             cost: self.cost,
             guaranteed: needs.minimum.cpu,
-            saturation: needs.app.spec.max_cpu,
+            saturation: self.saturation().or(needs.app.spec.max_cpu),
         }
     }
 
-    pub fn review(&mut self, context: &mut Context, name: &AppName, demand: Rps) {
-        if !differs(demand.0, self.demand.0, 0.05) && !context.reached(self.due) {
+    pub fn review(&mut self, context: &mut Context, name: &AppName) {
+        if context.now < self.due {
             return;
         }
+        let demand = self.demand;
         // The alarm is borrowed, to learn when this application alone next needs a look.
         let others = std::mem::replace(&mut context.alarm, context.now + CLAIM_LIFE);
         self.claims.retain(|_, claimant| !context.reached(claimant.expires));
-        self.follow(context.now, demand);
         if let Some(app) = self.app.clone()
             && context.reached(self.listen_until)
         {
             let minimum = context.minimum(&app);
-            self.dormant =
-                minimum.instances == 0 && demand.0 == 0.0 && context.reached(self.last_request + self.idle_time);
-            let needs = Needs { app, minimum, dormant: self.dormant };
+            let may_stop = minimum.instances == 0 && !app.spec.keep_warm;
+            self.dormant = may_stop && demand.0 == 0.0 && context.reached(self.last_request + self.idle_time);
+            self.start_time = self.holders().filter_map(|(_, stake)| stake.start_time).max().unwrap_or(self.start_time);
+            let expected = self.outlook.follow(context, demand, self.start_time);
+            let peak = Cores(expected.0 * self.cost.unwrap_or(ASSUMED_COST).0);
+            let needs = Needs { app, minimum, dormant: self.dormant, peak };
             self.pace_update(context, &needs.app);
             self.brief_holders(context, name, &needs);
             self.tender(context, &needs);
         }
-        self.due = context.alarm;
-        context.wake_at(others);
+        self.due = std::mem::replace(&mut context.alarm, others);
     }
 
-    fn follow(&mut self, now: Moment, demand: Rps) {
+    pub fn follow(&mut self, now: Moment, demand: Rps) {
+        if !differs(demand.0, self.demand.0, 0.05) {
+            return;
+        }
+        self.due = now;
         if self.dormant && demand.0 > 0.0 && now - self.last_request < LONGEST_IDLE_TIME {
             self.idle_time = (self.idle_time * 4).min(LONGEST_IDLE_TIME);
         }
         if demand.0 > 0.0 || self.demand.0 > 0.0 {
             self.last_request = now;
-        }
-        if demand.0 > 2.0 * self.demand.0 {
-            self.tendering.hurry(now);
         }
         self.demand = demand;
     }

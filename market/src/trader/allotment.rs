@@ -36,7 +36,7 @@ impl Trader {
         let mut positions: Vec<_> = self.positions.values_mut().collect();
         let mut portions = Vec::with_capacity(positions.len());
         for (index, position) in positions.iter_mut().enumerate() {
-            portions.extend(position.portions(index).into_iter().filter(|portion| portion.load > 0.0));
+            portions.extend(position.portions(index, speed).into_iter().filter(|portion| portion.load > 0.0));
         }
         portions.sort_by(|a, b| b.rank.partial_cmp(&a.rank).unwrap_or(std::cmp::Ordering::Equal));
 
@@ -61,24 +61,27 @@ impl Trader {
                 true => guaranteed.min(given + idle + others().map(|other| other.load).sum::<f64>()),
                 false => 0.0,
             };
-            position.allotment.limit = by_priority.max(by_guarantee).min(position.serving_ceiling());
+            position.allotment.limit = by_priority.max(by_guarantee).min(position.cap(speed));
         }
     }
 }
 
 impl Position {
-    fn serving_ceiling(&self) -> f64 {
-        self.quote.saturation.map_or(f64::INFINITY, |each| each.0 * self.healthy().count() as f64)
+    /// The manifest's limit on its healthy instances together.
+    fn cap(&self, speed: f64) -> f64 {
+        self.app.spec.max_cpu.map_or(f64::INFINITY, |each| each.0 * speed * self.healthy().count() as f64)
     }
 
     /// Splits what it needs by rank, and clears its allotment.
-    fn portions(&mut self, position: usize) -> [Portion; 3] {
+    fn portions(&mut self, position: usize, speed: f64) -> [Portion; 3] {
         let share = self.share() * request_load(&self.quote);
         let spill = self.quote.cost.filter(|_| self.is_serving()).map_or(0.0, |cost| cost.0 * self.spill.0);
         let guaranteed = self.share() * self.quote.guaranteed.0;
         self.allotment = Allotment { wanted: share + spill, given: 0.0, limit: 0.0, guaranteed };
 
-        let ceiling = self.serving_ceiling();
+        // A learned ceiling frees CPU for others, but may be wrong, so it never limits the application's own rate.
+        let utmost = self.saturation.utmost().zip(self.quote.cost).map_or(f64::INFINITY, |(rate, cost)| rate * cost.0);
+        let ceiling = self.cap(speed).min(utmost * self.healthy().count().max(1) as f64);
         let share = share.min(ceiling);
         let portion = |first, kind, load| Portion { position, rank: (first, self.quote.priority.0, kind), load };
         [

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, AuctionId, Bid, BidId, Bidders, Cores, Lot, MemberId, Message, Mib, Moment, Offer, Priority, Quote,
-    Standing, Tender, ZONE_LABEL,
+    App, AppName, AuctionId, Bid, BidId, Cores, Lot, MemberId, Message, Mib, Moment, Offer, Priority, Quote, Standing,
 };
 use rand::RngExt;
 
 use super::Trader;
 use super::book::Claimant;
 use crate::tuning::{BID_HOLD, BID_LIFE, COLD_DISCOUNT, FETCH_COST, MAX_BIDS, MEMORY_COST, START_COST};
-use crate::valuation::{Curve, Line, Party, Scale, balance_gain, best_size, fraction, is_worthwhile, load_per_weight};
+use crate::valuation::{Curve, Line, Party, Scale, best_size, fraction, is_uneven, is_worthwhile, load_per_weight};
 
 /// How many lots that need memory to be freed are tried with the knapsack.
 const KNAPSACK_TRIES: usize = 3;
@@ -31,25 +30,26 @@ pub struct OpenBid {
 }
 
 /// The node as it would be if its latest bids all won.
-struct Outlook {
-    curve: Curve,
-    memory: Mib,
+#[derive(Clone)]
+pub struct Outlook {
+    pub curve: Curve,
+    pub memory: Mib,
 }
 
 /// A lot that could be bid for.
-struct Prospect<'a> {
-    app: &'a Arc<App>,
-    quote: Quote,
-    weight: f64,
-    standing: Standing,
+pub struct Prospect<'a> {
+    pub app: &'a Arc<App>,
+    pub quote: Quote,
+    pub weight: f64,
+    pub standing: Standing,
     /// The node's line for the application, without the lot.
-    line: Line,
+    pub line: Line,
     /// None if the application already runs here.
-    memory: Option<Mib>,
+    pub memory: Option<Mib>,
     /// The part of the outlay that is not lost by unloading.
-    start_cost: f64,
+    pub start_cost: f64,
     /// What the trade would gain if memory were free.
-    gain: f64,
+    pub gain: f64,
 }
 
 impl Trader {
@@ -60,6 +60,11 @@ impl Trader {
         let outlook = self.outlook();
         let theirs = Curve::new(offer.capacity.0, offer.lots.iter().map(Line::of));
         let scale = theirs.scale.with(outlook.curve.scale);
+        let is_capped = |lot: &Lot| lot.ceiling.is_some_and(|ceiling| Line::of(lot).load > ceiling.0);
+        let short = theirs.load > theirs.capacity || offer.lots.iter().any(is_capped);
+        if !short && !is_uneven(theirs.utilisation(), outlook.curve.utilisation()) {
+            return self.consider_counter_offer(seller, offer, &theirs, &outlook.curve);
+        }
         let catalogue = self.context.catalogue.clone();
         let mut prospects: Vec<_> = (offer.lots.iter())
             .filter_map(|lot| self.appraise(lot, &theirs, &outlook, scale, |name| catalogue.apps.get(name)))
@@ -89,54 +94,20 @@ impl Trader {
                 let bid = self.bid_for(offer.auction, prospect, loss, &outlook, scale);
                 self.submit(seller, bid, prospect, loss);
             }
-            None => self.consider_counter_offer(seller, offer, &theirs),
+            None => {
+                if let Some(prospect) = prospects.first() {
+                    self.note_refusal(prospect.app, prospect.gain);
+                }
+                self.consider_counter_offer(seller, offer, &theirs, &outlook.curve);
+            }
         }
     }
 
-    pub(super) fn handle_tender(&mut self, steward: MemberId, tender: &Tender) {
-        let Some(app) = self.context.catalogue.apps.get(&tender.app).cloned() else { return };
-        let new_zone = self.config.labels.get(ZONE_LABEL).is_some_and(|zone| !tender.zones.contains(zone));
-        let Some((line, memory)) = self.terms_for(&app, &tender.quote) else { return };
-        let invited = match tender.bidders {
-            Bidders::Holders => memory.is_none(),
-            Bidders::Newcomers => memory.is_some(),
-            Bidders::NewZone => memory.is_some() && new_zone,
-            Bidders::Unknown => false,
-        };
-        if !invited {
-            return;
-        }
-        let outlook = self.outlook();
-        let scale = outlook.curve.scale.with(Scale::of(line.priority));
-        let load = tender.weight * load_per_weight(&tender.quote);
-        let cover = if let Standing::Cover { value } = tender.standing { value } else { 0.0 };
-        let prospect = Prospect {
-            app: &app,
-            quote: tender.quote,
-            weight: tender.weight,
-            standing: tender.standing,
-            line,
-            memory,
-            start_cost: memory.map_or(0.0, |memory| {
-                self.memory_cost(memory, &outlook) + self.fetch_cost(&app) * outlook.curve.capacity
-            }),
-            // Even a full node gains by taking an application that has none, since it can then sell the load on.
-            gain: cover + Party { curve: &outlook.curve, line }.gain(load, scale).max(0.01 * load * line.priority),
-        };
-        let limit = if tender.standing == Standing::Minimum { f64::INFINITY } else { prospect.gain };
-        let Some(loss) = self.loss_for(&prospect, &outlook, scale, limit) else { return };
-        let mut bid = self.bid_for(tender.auction, &prospect, loss, &outlook, scale);
-        // Bids are compared across nodes, so their small costs are all counted in the application's own priority.
-        bid.gain += 0.01 * line.priority * balance_gain(outlook.curve.capacity, bid.utilisation, load.max(0.1));
-        bid.outlay = loss + 0.01 * line.priority * prospect.start_cost;
-        bid.new_zone = new_zone;
-        self.submit(steward, bid, &prospect, loss);
-    }
-
-    fn outlook(&mut self) -> Outlook {
+    pub(super) fn outlook(&mut self) -> Outlook {
         let now = self.context.now;
         self.bids.retain(|bid| now - bid.made < BID_LIFE);
-        let mut outlook = Outlook { curve: self.curve(), memory: self.booked_memory() };
+        let books = self.books.take().unwrap_or_else(|| Outlook { curve: self.curve(), memory: self.booked_memory() });
+        let mut outlook = self.books.insert(books).clone();
         for bid in self.bids.iter().filter(|bid| now - bid.made < BID_HOLD) {
             let line = Line::new(&bid.quote, bid.weight, None);
             outlook.curve.add(&line, line.load);
@@ -146,7 +117,7 @@ impl Trader {
     }
 
     /// The node's line for an application and the memory that it would need to start it, if it can take any on.
-    fn terms_for(&self, app: &App, quote: &Quote) -> Option<(Line, Option<Mib>)> {
+    pub(super) fn terms_for(&self, app: &App, quote: &Quote) -> Option<(Line, Option<Mib>)> {
         if app.spec.singleton || self.is_vacating() || self.stuck_runtimes.contains(&app.spec.program.runtime()) {
             return None;
         }
@@ -154,7 +125,13 @@ impl Trader {
         match self.position(&app.name) {
             Some(position) => Some((Line { priority: quote.priority.0, ..position.line() }, None)),
             None if self.is_backing_off(&app.name) => None,
-            None => Some((Line::new(quote, 0.0, quote.saturation.map(|cores| cores.0)), Some(footprint))),
+            None => {
+                let ceiling = quote.saturation.map(|each| match app.spec.max_instances {
+                    Some(_) => each.0,
+                    None => each.0 * self.instances_that_fit(footprint).max(1) as f64,
+                });
+                Some((Line::new(quote, 0.0, ceiling), Some(footprint)))
+            }
         }
     }
 
@@ -193,12 +170,12 @@ impl Trader {
         })
     }
 
-    fn fetch_cost(&self, app: &App) -> f64 {
+    pub(super) fn fetch_cost(&self, app: &App) -> f64 {
         if app.spec.contents().is_subset(&self.stock) { 0.0 } else { FETCH_COST }
     }
 
     /// The cost of filling `extra` more of the node's memory, in units of the lowest priority.
-    fn memory_cost(&self, extra: Mib, outlook: &Outlook) -> f64 {
+    pub(super) fn memory_cost(&self, extra: Mib, outlook: &Outlook) -> f64 {
         let filled = |memory| fraction(memory, self.config.capacity.memory).powi(2);
         MEMORY_COST * outlook.curve.capacity * (filled(outlook.memory + extra) - filled(outlook.memory))
     }
@@ -208,7 +185,7 @@ impl Trader {
     }
 
     /// What would be lost by unloading others to make room, if that is below `limit`.
-    fn loss_for(&self, prospect: &Prospect, outlook: &Outlook, scale: Scale, limit: f64) -> Option<f64> {
+    pub(super) fn loss_for(&self, prospect: &Prospect, outlook: &Outlook, scale: Scale, limit: f64) -> Option<f64> {
         let mut curve = outlook.curve.clone();
         curve.add(&prospect.line, prospect.line.growth(prospect.weight * load_per_weight(&prospect.quote)));
         let claimant = Claimant::of(prospect.standing, prospect.quote.priority);
@@ -224,7 +201,14 @@ impl Trader {
         )
     }
 
-    fn bid_for(&mut self, auction: AuctionId, prospect: &Prospect, loss: f64, outlook: &Outlook, scale: Scale) -> Bid {
+    pub(super) fn bid_for(
+        &mut self,
+        auction: AuctionId,
+        prospect: &Prospect,
+        loss: f64,
+        outlook: &Outlook,
+        scale: Scale,
+    ) -> Bid {
         let buyer = Party { curve: &outlook.curve, line: prospect.line };
         Bid {
             id: BidId(self.context.rng.random()),
@@ -233,8 +217,8 @@ impl Trader {
             weight: prospect.weight,
             gain: buyer.gain(prospect.weight * load_per_weight(&prospect.quote), scale),
             outlay: prospect.start_cost + loss,
-            utilisation: outlook.curve.utilisation(),
-            capacity: Cores(outlook.curve.capacity),
+            utilisation: buyer.curve.utilisation(),
+            capacity: Cores(buyer.curve.capacity),
             unit: Priority(scale.unit),
             premium: scale.premium,
             warm: prospect.memory.is_none(),
@@ -242,7 +226,7 @@ impl Trader {
         }
     }
 
-    fn submit(&mut self, seller: MemberId, bid: Bid, prospect: &Prospect, loss: f64) {
+    pub(super) fn submit(&mut self, seller: MemberId, bid: Bid, prospect: &Prospect, loss: f64) {
         if self.bids.len() == MAX_BIDS {
             self.bids.remove(0);
         }
@@ -265,7 +249,7 @@ impl Claimant {
     pub fn of(standing: Standing, priority: Priority) -> Self {
         match standing {
             Standing::Minimum => Self::Minimum { priority: priority.0 },
-            Standing::Cover { .. } => Self::Modest,
+            Standing::Cover(_) => Self::Modest,
             Standing::Ordinary | Standing::Retired => Self::Ordinary,
         }
     }

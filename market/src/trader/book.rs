@@ -1,12 +1,12 @@
 //! The node's positions as the valuation sees them.
 
-use bourse_protocol::{AppName, Cores, Cost, Mib, Rps, Standing};
+use bourse_protocol::{AppName, Cost, Mib, Rps, Standing};
 
 use super::Trader;
 use super::position::Position;
 use crate::pacing::differs;
-use crate::tuning::ASSUMED_COST;
-use crate::valuation::{Curve, Item, Scale};
+use crate::tuning::{ASSUMED_COST, RESALE, RESALE_PAUSE, UNLOAD_COST};
+use crate::valuation::{Curve, Item, Scale, cover_value, promise};
 
 /// What could be unloaded to make room, and what that would lose.
 #[derive(Default)]
@@ -72,24 +72,38 @@ impl Trader {
             _ => true,
         };
         let candidates: Vec<_> = self.held().filter(yields).collect();
-        let item = |position: &&Position| Item {
-            line: position.line(),
-            memory: position.memory(&self.config),
-            bonus: match position.brief.standing {
-                Standing::Minimum => 10.0 * curve.capacity * (scale.premium + position.quote.priority.0),
-                Standing::Cover { value } => value,
-                Standing::Ordinary | Standing::Retired => 0.0,
-            } + 1e-4 * scale.unit * curve.capacity,
-        };
+        let rested = self.unloaded_at.is_none_or(|then| self.context.now - then > RESALE_PAUSE);
+        let resale = if rested && !self.selling.is_short() { RESALE } else { 0.0 };
+        let item = |position: &&Position| self.item(position, curve.capacity, scale, resale);
         let items: Vec<_> = candidates.iter().map(item).collect();
         let room = self.make_room_among((&candidates, &items), except, (curve, scale.premium), needed, limit)?;
         let unload = room.unload.into_iter().map(|index| candidates[index].app.name.clone()).collect();
         Some(Clearance { unload, loss: room.loss })
     }
 
+    /// What would go with a position, if its other holders could take `resale` of its load.
+    fn item(&self, position: &Position, capacity: f64, scale: Scale, resale: f64) -> Item {
+        let mut line = position.line();
+        let standing = match position.brief.standing {
+            Standing::Minimum => 10.0 * capacity * (scale.premium + line.priority),
+            Standing::Cover(cover) => cover_value(cover, line.priority, capacity, scale.unit),
+            Standing::Ordinary | Standing::Retired => 0.0,
+        };
+        // Nothing is quite free to unload, so that no more is unloaded than need be.
+        let upheaval = scale.unit * capacity * if line.load > 0.0 { UNLOAD_COST } else { 1e-9 };
+        if !position.brief.peers.is_empty() {
+            line.load *= 1.0 - resale;
+        }
+        let bonus = standing + upheaval + promise(&position.quote, capacity);
+        Item { line, memory: position.memory(&self.config), bonus }
+    }
+
     pub(super) fn unload(&mut self, clearance: &Clearance) {
         for app in &clearance.unload {
             if let Some(position) = self.positions.get_mut(app) {
+                if position.booked() > 0.0 {
+                    self.unloaded_at = Some(self.context.now);
+                }
                 position.leave();
             }
         }
@@ -118,7 +132,9 @@ impl Trader {
                 position.meter.cost().map(|cost| Cost(cost * self.speed)).or(position.brief.cost).or(quote.cost);
             quote.priority = position.app.worth().priority(quote.cost.unwrap_or(ASSUMED_COST).0);
             quote.guaranteed = self.context.minimum(&position.app).cpu;
-            quote.saturation = position.app.spec.max_cpu.map(|cap| Cores(cap.0 * self.speed));
+            let cap = position.app.spec.max_cpu.map(|cap| cap * self.speed);
+            let ceilings = cap.into_iter().chain(position.learned_saturation().or(position.brief.saturation));
+            position.quote.saturation = ceilings.min_by(|a, b| a.0.total_cmp(&b.0));
             position.unfit = !self.config.could_run(&position.app, &self.context.catalogue);
             position.frozen = self.context.catalogue.is_frozen(&position.app);
         }

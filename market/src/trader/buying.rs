@@ -29,6 +29,7 @@ impl Trader {
         } else if let Some(at) = self.bids.iter().position(|open| (open.seller, open.id) == (seller, bid)) {
             let open = self.bids.remove(at);
             if (0.0..=open.weight).contains(&weight) && self.take_on(&open, weight, reason).is_some() {
+                self.note_change(now);
                 let app = open.app.name.clone();
                 self.purchases.push(Purchase { seller, bid, app, weight, outcome: Outcome::Pending, touched: now });
                 return;

@@ -1,12 +1,14 @@
 //! What a holder and each application's steward tell each other.
 
-use bourse_protocol::{Claim, Cost, MemberId, Message, Moment, Notice, Sequence, Stake, Standing, ZONE_LABEL};
+use bourse_protocol::{
+    Brief, Claim, Cores, Cost, MemberId, Message, Moment, Notice, Sequence, Stake, Standing, ZONE_LABEL,
+};
 
 use super::Trader;
 use super::position::Position;
 use crate::pacing::{Backoff, differs, differs_if_known};
 use crate::steward_of;
-use crate::tuning::{ADOPTION_GRACE, CLAIM_REFRESH, RESEND_PAUSE};
+use crate::tuning::{ADOPTION_GRACE, BUSY, BUSY_MEMORY, CLAIM_REFRESH, RESEND_PAUSE};
 
 /// The latest claim on one application.
 #[derive(Default)]
@@ -27,14 +29,35 @@ impl Trader {
         }
         posted.acknowledged.get_or_insert(self.context.now);
         let Some(position) = self.positions.get_mut(&app).filter(|_| posted.stake.is_some()) else { return };
-        if std::mem::take(&mut position.needs_weight) && brief.standing != Standing::Retired {
+        let adopted = std::mem::take(&mut position.needs_weight);
+        if adopted && brief.standing != Standing::Retired {
             let others = brief.others_weight;
             position.weight = if others > 0.0 { others / brief.peers.len().max(1) as f64 } else { 1.0 };
         }
+        // A new standing or new peers matter only when something else calls for a decision.
+        let terms = |brief: &Brief| {
+            (
+                brief.standing == Standing::Retired,
+                brief.may_add,
+                brief.cost,
+                brief.saturation,
+                brief.leave,
+                brief.relief,
+            )
+        };
+        let pressing =
+            adopted || terms(&brief) != terms(&position.brief) || self.context.roster.dispatchers().is_empty();
         position.brief = brief;
+        if pressing {
+            self.note_change(self.context.now);
+        }
     }
 
     pub(super) fn post_claims(&mut self) {
+        if self.held().map(|position| position.allotment.wanted).sum::<f64>() > BUSY * self.capacity() {
+            self.busy_at = Some(self.context.now);
+        }
+        let busy = self.busy_at.is_some_and(|then| self.context.now - then < BUSY_MEMORY);
         let context = &mut self.context;
         for (name, position) in &mut self.positions {
             if position.needs_weight && context.reached(self.started + ADOPTION_GRACE) {
@@ -45,12 +68,15 @@ impl Trader {
                 self.claims.insert(name.clone(), Posted::default());
             }
         }
+        let roster_changed = std::mem::take(&mut self.roster_changed);
         let zone = self.config.labels.get(ZONE_LABEL);
         self.claims.retain(|name, posted| {
             let position = self.positions.get(name).filter(|position| !position.is_leaving());
-            let stake = position.map(|position| position.stake(self.speed, zone));
-            let steward = steward_of(name, &context.roster).map(|steward| (steward, context.boot_of(steward)));
-            let stale = posted.acknowledged.is_some_and(|at| context.reached(at + CLAIM_REFRESH));
+            let stake = position.map(|position| position.stake(self.speed, zone, busy));
+            let appointed = || steward_of(name, &context.roster).map(|steward| (steward, context.boot_of(steward)));
+            let steward = if roster_changed { appointed() } else { posted.steward.or_else(appointed) };
+            // The refresh is no cause to wake, so that one decision makes several.
+            let stale = posted.acknowledged.is_some_and(|at| context.now - at > CLAIM_REFRESH);
             if stale || steward != posted.steward || is_news(posted.stake.as_ref(), stake.as_ref()) {
                 *posted = Posted { steward, sequence: context.next_sequence(), stake, ..Posted::default() };
             }
@@ -69,7 +95,7 @@ impl Trader {
 }
 
 impl Position {
-    fn stake(&self, speed: f64, zone: Option<&String>) -> Stake {
+    fn stake(&self, speed: f64, zone: Option<&String>, busy: bool) -> Stake {
         Stake {
             // An adopted position is about to have a weight, so the steward need not find it one.
             weight: if self.needs_weight { f64::MIN_POSITIVE } else { self.weight + self.incoming },
@@ -78,9 +104,12 @@ impl Position {
             transition: self.transition(),
             unfit: self.unfit,
             short: self.app.spec.max_instances.is_some() && self.is_short(),
+            busy,
+            limit: Cores(self.allotment.limit.min(self.ceiling().unwrap_or(f64::INFINITY))),
             zone: zone.cloned(),
             cost: self.meter.cost().map(|cost| Cost(cost * speed)),
             start_time: self.start_time,
+            saturation: self.learned_saturation(),
         }
     }
 
@@ -93,6 +122,10 @@ fn is_news(posted: Option<&Stake>, stake: Option<&Stake>) -> bool {
     let Some((old, new)) = posted.zip(stake) else { return posted.is_some() != stake.is_some() };
     (old.instances, old.serving, old.unfit, old.short) != (new.instances, new.serving, new.unfit, new.short)
         || old.transition != new.transition
+        || old.busy != new.busy
+        // The limit matters only where being busy has not called for spares already.
+        || !new.busy && differs(old.limit.0, new.limit.0, 0.3)
+        || differs_if_known(old.saturation.map(|cpu| cpu.0), new.saturation.map(|cpu| cpu.0), 0.1)
         || differs(old.weight, new.weight, 0.3)
         || differs_if_known(old.cost.map(|cost| cost.0), new.cost.map(|cost| cost.0), 0.05)
 }

@@ -52,9 +52,9 @@ impl Dispatchers {
         }
     }
 
-    pub fn expire(&mut self, context: &mut Context) {
+    pub fn expire(&mut self, context: &Context) {
         for link in self.0.values_mut() {
-            link.demand.take_if(|(_, at)| context.reached(*at + DEMAND_LIFE));
+            link.demand.take_if(|(_, at)| context.now - *at > DEMAND_LIFE);
         }
     }
 
@@ -90,6 +90,7 @@ impl Trader {
         demand
             .apps
             .retain(|app| [app.rate.0, app.spill.0, app.total_weight, app.completed, app.errors].into_iter().all(sane));
+        let mut news = link.demand.as_ref().is_none_or(|(known, _)| !says_the_same(known, &demand));
         let span = link.demand.as_ref().map_or(Duration::ZERO, |(_, then)| now - *then);
         for entry in &demand.apps {
             let Some(position) = self.positions.get_mut(&entry.app) else { continue };
@@ -97,7 +98,10 @@ impl Trader {
                 position.count_replies(entry.completed - before.completed, (entry.errors - before.errors).max(0.0));
             }
             match link.app(&entry.app).filter(|before| before.completed <= entry.completed) {
-                Some(before) => position.meter.add_requests(from, entry.completed - before.completed, span),
+                Some(before) => {
+                    let latency = entry.latency.saturating_sub(before.latency);
+                    position.meter.add_requests(from, entry.completed - before.completed, latency, span);
+                }
                 None => position.meter.interrupt(),
             }
         }
@@ -107,7 +111,11 @@ impl Trader {
             let sends = |link: &Link| link.app(name).is_some_and(|entry| entry.rate.0 > 0.0);
             senders.clear();
             senders.extend(self.dispatchers.0.iter().filter(|(_, link)| sends(link)).map(|(id, _)| *id));
-            position.read_meter(now, &senders);
+            position.read_meter(now, &senders, self.speed);
+            news |= position.has_new_measurements(self.speed) || position.app.trial.is_some();
+        }
+        if news {
+            self.note_change(now);
         }
     }
 
@@ -121,9 +129,12 @@ impl Trader {
             };
             let holdings: Vec<_> = self.positions.values().map(holding).collect();
             let is_current = link.sent.as_ref().is_some_and(|sent| {
-                let pairs = || sent.holdings.iter().zip(&holdings).zip(self.positions.values());
                 sent.holdings.len() == holdings.len()
-                    && pairs().all(|((sent, (new, tolerance)), _)| is_close(sent, new, *tolerance))
+                    && sent
+                        .holdings
+                        .iter()
+                        .zip(&holdings)
+                        .all(|(sent, (new, tolerance))| is_close(sent, new, *tolerance))
             });
             if !is_current {
                 let holdings = holdings.into_iter().map(|(holding, _)| holding).collect();
@@ -165,6 +176,13 @@ impl Position {
         };
         (holding, cost.map_or(0.0, |cost| (0.001 * limit + 0.1 * headroom) / count / cost.0))
     }
+}
+
+fn says_the_same(a: &Demand, b: &Demand) -> bool {
+    let same = |(a, b): (&AppDemand, &AppDemand)| {
+        (&a.app, a.rate, a.total_weight, a.spill) == (&b.app, b.rate, b.total_weight, b.spill)
+    };
+    a.released == b.released && a.apps.len() == b.apps.len() && a.apps.iter().zip(&b.apps).all(same)
 }
 
 fn is_close(sent: &Holding, new: &Holding, tolerance: f64) -> bool {

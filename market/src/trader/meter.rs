@@ -35,7 +35,18 @@ pub struct Meter {
 #[derive(Default)]
 struct Tally {
     completed: f64,
+    latency: Duration,
     span: Duration,
+}
+
+/// What an application did here between two readings.
+#[derive(Clone, Copy)]
+pub struct Window {
+    /// Requests completed for each second.
+    pub rate: f64,
+    /// Their mean time, in seconds.
+    pub latency: f64,
+    pub cores: f64,
 }
 
 impl Meter {
@@ -55,9 +66,10 @@ impl Meter {
         self.cpu += used.as_secs_f64();
     }
 
-    pub fn add_requests(&mut self, dispatcher: MemberId, completed: f64, span: Duration) {
+    pub fn add_requests(&mut self, dispatcher: MemberId, completed: f64, latency: Duration, span: Duration) {
         let tally = self.tallies.entry(dispatcher).or_default();
         tally.completed += completed;
+        tally.latency = tally.latency.saturating_add(latency);
         tally.span += span;
     }
 
@@ -67,31 +79,34 @@ impl Meter {
     }
 
     /// Closes the window once all the `senders` have reported on it. `unread` is the CPU time not yet added.
-    pub fn read(&mut self, now: Moment, unread: f64, senders: &[MemberId]) {
+    pub fn read(&mut self, now: Moment, unread: f64, senders: &[MemberId]) -> Option<Window> {
         let reading = (now, self.cpu + unread);
         let Some((opened, cpu_before)) = self.opened else {
             self.opened = Some(reading);
-            return self.tallies.clear();
+            self.tallies.clear();
+            return None;
         };
         let elapsed = now - opened;
         let reported = |sender| self.tallies.get(sender).is_some_and(|tally| tally.span >= METER_WINDOW);
         if elapsed < METER_WINDOW || !senders.iter().all(reported) {
-            return;
+            return None;
         }
         let rate_of = |tally: &Tally| tally.completed / tally.span.max(METER_WINDOW).as_secs_f64();
         let (rate, seconds) = (self.tallies.values().map(rate_of).sum::<f64>(), elapsed.as_secs_f64());
         let requests = rate * seconds;
         // Slow requests use CPU long before they are counted.
         if requests == 0.0 && !senders.is_empty() {
-            return;
+            return None;
         }
+        let add = |(count, time), tally: &Tally| (count + tally.completed, time + tally.latency.as_secs_f64());
+        let (counted, waited) = self.tallies.values().fold((0.0, 0.0), add);
         self.opened = Some(reading);
         self.tallies.clear();
         let cores = (reading.1 - cpu_before).max(0.0) / seconds;
         if requests == 0.0 {
             // A burst of housekeeping must not hide the cost of later requests, so the baseline rises slowly.
             self.idle = Some(self.idle.map_or(cores, |idle| cores.min(idle + 0.1 * (cores - idle))));
-            return;
+            return None;
         }
         if cores < self.idle() {
             self.idle = None;
@@ -100,5 +115,6 @@ impl Meter {
         self.squares = self.squares * past + rate * rate * seconds;
         self.products = self.products * past + rate * busy * seconds;
         self.evidence = (self.evidence.0 + requests, self.evidence.1 + busy * seconds);
+        Some(Window { rate, latency: waited / counted, cores })
     }
 }

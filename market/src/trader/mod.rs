@@ -6,6 +6,7 @@ mod book;
 mod buying;
 mod claims;
 mod dispatchers;
+mod growth;
 mod instance;
 mod interface;
 mod kills;
@@ -15,10 +16,12 @@ mod meter;
 mod offerings;
 mod position;
 mod report;
+mod saturation;
 mod selling;
 mod services;
 mod singletons;
 mod sizing;
+mod tenders;
 mod trial;
 mod updating;
 
@@ -32,7 +35,7 @@ use bourse_protocol::{
 };
 use jiff::Timestamp;
 
-use self::bidding::OpenBid;
+use self::bidding::{OpenBid, Outlook};
 use self::buying::Purchase;
 use self::claims::Posted;
 use self::dispatchers::Dispatchers;
@@ -40,12 +43,13 @@ use self::instance::Instance;
 pub use self::interface::{Action, InstanceEvent, TraderConfig};
 use self::lifecycle::Failures;
 use self::position::Position;
+use self::report::Refusal;
 use self::selling::Selling;
 use self::services::Services;
 use crate::context::Context;
 use crate::steward::Steward;
 use crate::title::Titles;
-use crate::tuning::{ADOPTION_GRACE, BATCH, CLAIM_REFRESH, STEWARD_GRACE};
+use crate::tuning::{ADOPTION_GRACE, BATCH, LONGEST_SLEEP, STEWARD_GRACE};
 
 pub struct Trader {
     config: TraderConfig,
@@ -55,6 +59,8 @@ pub struct Trader {
     dispatchers: Dispatchers,
     claims: BTreeMap<AppName, Posted>,
     failures: BTreeMap<AppName, Failures>,
+    /// The positions summed up for bidding, until they change.
+    books: Option<Outlook>,
     bids: Vec<OpenBid>,
     purchases: Vec<Purchase>,
     selling: Selling,
@@ -68,6 +74,13 @@ pub struct Trader {
     /// The shipped files that the node has.
     stock: BTreeSet<ContentId>,
     started: Moment,
+    /// Whether stewards may have changed since claims were last posted.
+    roster_changed: bool,
+    busy_at: Option<Moment>,
+    /// When it last unloaded an application that had a share.
+    unloaded_at: Option<Moment>,
+    /// Applications that were lately turned away for want of memory.
+    refusals: BTreeMap<AppName, Refusal>,
     /// Until the catalogue is known, nothing can be said to be missing from it.
     has_catalogue: bool,
     closing: bool,
@@ -84,6 +97,7 @@ impl Trader {
             dispatchers: Dispatchers::default(),
             claims: BTreeMap::new(),
             failures: BTreeMap::new(),
+            books: None,
             bids: Vec::new(),
             purchases: Vec::new(),
             selling: Selling::default(),
@@ -94,6 +108,10 @@ impl Trader {
             speed: 1.0,
             stock: BTreeSet::new(),
             started: now,
+            roster_changed: false,
+            busy_at: None,
+            unloaded_at: None,
+            refusals: BTreeMap::new(),
             has_catalogue: false,
             closing: false,
             stuck_runtimes: Vec::new(),
@@ -137,6 +155,7 @@ impl Trader {
     pub fn handle_roster(&mut self, now: Moment, roster: Arc<Roster>) {
         self.note_change(now);
         self.context.roster = roster;
+        self.roster_changed = true;
         self.steward.handle_roster(&self.context);
         self.dispatchers.handle_roster(&self.context);
         self.titles.hurry(now);
@@ -165,22 +184,24 @@ impl Trader {
     pub fn handle_message(&mut self, now: Moment, from: MemberId, message: Message) {
         self.context.now = now;
         match message {
-            Message::Offer(offer) => return self.handle_offer(from, &offer),
-            Message::Tender(tender) => return self.handle_tender(from, &tender),
-            Message::Bid(bid) if self.selling.is_for(&bid) => return self.handle_bid(from, *bid),
-            Message::Bid(bid) => return self.steward.handle_bid(&mut self.context, from, *bid),
-            Message::Holdings(_) | Message::Acme(_) | Message::Unknown => return,
-            Message::Demand(demand) => self.handle_demand(from, demand),
+            Message::Offer(offer) => self.handle_offer(from, &offer),
+            Message::Tender(tender) => self.handle_tender(from, &tender),
+            Message::Bid(bid) if self.selling.is_for(&bid) => self.handle_bid(from, *bid),
+            Message::Bid(bid) => self.steward.handle_bid(from, *bid),
+            Message::Holdings(_) | Message::Acme(_) | Message::Unknown => {}
             Message::Claim(claim) => self.steward.handle_claim(&self.context, from, *claim),
+            Message::Demand(demand) => self.handle_demand(from, demand),
             Message::Notice(notice) => self.handle_notice(from, *notice),
             Message::Award(award) => self.handle_award(from, award),
-            Message::Title(message) => self.handle_title(from, message),
+            Message::Title(message) => {
+                self.handle_title(from, message);
+                self.note_change(now);
+            }
             Message::Receipt(receipt) => {
-                self.steward.handle_receipt(from, receipt);
+                self.steward.handle_receipt(now, from, receipt);
                 self.handle_receipt(from, receipt);
             }
         }
-        self.note_change(now);
     }
 
     pub fn handle_instance(&mut self, now: Moment, instance: InstanceId, event: InstanceEvent) {
@@ -195,16 +216,34 @@ impl Trader {
 
     pub fn handle_timeout(&mut self, now: Moment) {
         self.context.now = now;
-        self.context.alarm = now + CLAIM_REFRESH;
-        if !self.has_catalogue {
-            return;
+        if now >= self.context.alarm {
+            self.context.alarm = now + LONGEST_SLEEP;
+            if self.has_catalogue {
+                self.review();
+            }
         }
-        self.dispatchers.expire(&mut self.context);
+        self.steward.review(&mut self.context);
+    }
+
+    /// When `handle_timeout` is next due. Any input may change it.
+    pub fn poll_timeout(&self) -> Moment {
+        self.steward.due().map_or(self.context.alarm, |due| due.min(self.context.alarm))
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.context.actions.pop_front()
+    }
+
+    /// Makes every decision about the node's own positions.
+    fn review(&mut self) {
+        self.dispatchers.expire(&self.context);
+        self.steward.follow_demand(self.context.now, |app| self.dispatchers.demand(app));
         self.requote();
         self.follow_updates();
         self.judge_trials();
         self.vacate();
         self.tend_singletons();
+        self.adjust_counts();
         self.tend_instances();
         self.tend_services();
         self.settle_purchases();
@@ -218,19 +257,11 @@ impl Trader {
             self.publish_holdings();
         }
         self.post_claims();
-        self.steward.review(&mut self.context, |app| self.dispatchers.demand(app));
-    }
-
-    /// When `handle_timeout` is next due. Any input may change it.
-    pub fn poll_timeout(&self) -> Moment {
-        self.context.alarm
-    }
-
-    pub fn poll_action(&mut self) -> Option<Action> {
-        self.context.actions.pop_front()
+        self.books = None;
     }
 
     fn note_change(&mut self, now: Moment) {
+        self.books = None;
         self.context.now = now;
         self.context.wake_at(now + BATCH);
     }

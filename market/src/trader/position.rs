@@ -10,7 +10,9 @@ use super::allotment::Allotment;
 use super::instance::{Instance, Phase};
 use super::leaving::Leaving;
 use super::meter::Meter;
+use super::saturation::{Conditions, Saturation};
 use super::updating::Updating;
+use crate::pacing::differs_if_known;
 use crate::valuation::Line;
 
 /// A share smaller than this is rounding error.
@@ -33,7 +35,11 @@ pub struct Position {
     pub wanted: u32,
     /// Why the next instance starts.
     pub reason: Reason,
+    /// How many more instances it could start here, and since when it has had more than it needs.
+    pub growth: u32,
+    pub overgrown_since: Option<Moment>,
     pub meter: Meter,
+    pub saturation: Saturation,
     pub allotment: Allotment,
     pub start_time: Option<Duration>,
     /// Whether the node could not start the application as it now is.
@@ -49,7 +55,11 @@ pub struct Position {
 impl Position {
     pub fn new(app: Arc<App>, quote: Quote, reason: Reason) -> Self {
         Self {
-            brief: Brief { may_add: app.spec.max_instances.is_none(), ..Brief::default() },
+            brief: Brief {
+                may_add: app.spec.max_instances.is_none(),
+                saturation: quote.saturation,
+                ..Brief::default()
+            },
             app,
             quote,
             weight: 0.0,
@@ -59,7 +69,10 @@ impl Position {
             instances: Vec::new(),
             wanted: 1,
             reason,
+            growth: 0,
+            overgrown_since: None,
             meter: Meter::default(),
+            saturation: Saturation::default(),
             allotment: Allotment::default(),
             start_time: None,
             unfit: false,
@@ -121,8 +134,15 @@ impl Position {
         if self.is_serving() { (self.weight / self.quote.total_weight).min(1.0) } else { 0.0 }
     }
 
+    /// The most that it could use here, with all the instances that there is room for.
     pub fn ceiling(&self) -> Option<f64> {
-        if self.unfit { Some(0.0) } else { self.quote.saturation.map(|each| each.0 * f64::from(self.wanted)) }
+        let instances = f64::from(self.wanted + self.growth);
+        if self.unfit { Some(0.0) } else { self.quote.saturation.map(|each| each.0 * instances) }
+    }
+
+    /// The CPU that one instance was found able to use well.
+    pub fn learned_saturation(&self) -> Option<Cores> {
+        Some(Cores(self.saturation.rate()? * self.quote.cost?.0))
     }
 
     pub fn line(&self) -> Line {
@@ -140,7 +160,11 @@ impl Position {
             app: self.app.name.clone(),
             quote: self.quote,
             weight: self.booked(),
-            for_sale: if self.quote.cost.is_some() { (self.weight - self.outgoing - kept).max(0.0) } else { 0.0 },
+            for_sale: if self.quote.cost.is_some() || self.quote.guaranteed.0 > 0.0 {
+                (self.weight - self.outgoing - kept).max(0.0)
+            } else {
+                0.0
+            },
             ceiling: self.ceiling().map(Cores),
             may_add: self.brief.may_add,
         }
@@ -157,14 +181,26 @@ impl Position {
         active.max(current + Mib(missing * config.footprint(&self.app).unwrap_or_default().0))
     }
 
+    /// Whether its cost or ceiling is no longer what it was quoted at.
+    pub fn has_new_measurements(&self, speed: f64) -> bool {
+        let (measured, quoted) = (self.meter.cost().map(|cost| cost * speed), self.quote.cost.map(|cost| cost.0));
+        measured.is_some() && differs_if_known(measured, quoted, 0.001)
+            || self.saturation.rate().is_some()
+            || self.quote.saturation.is_some()
+    }
+
     /// Sets the CPU used against the requests counted, if every healthy instance has been read.
-    pub fn read_meter(&mut self, now: Moment, senders: &[MemberId]) {
+    pub fn read_meter(&mut self, now: Moment, senders: &[MemberId], speed: f64) {
         let unread: Option<f64> = self.healthy().map(|instance| instance.unread_cpu(now)).sum();
-        match unread {
-            Some(unread) if self.is_serving() => {
-                self.meter.read(now, unread, if self.weight > 0.0 { senders } else { &[] });
-            }
-            _ => self.meter.interrupt(),
+        let Some(unread) = unread.filter(|_| self.is_serving()) else { return self.meter.interrupt() };
+        let window = self.meter.read(now, unread, if self.weight > 0.0 { senders } else { &[] });
+        if let Some((window, cost)) = window.zip(self.quote.cost) {
+            let conditions = Conditions {
+                instances: self.healthy().count() as f64,
+                sent: (self.share() * self.quote.demand.0).min(self.allotment.limit / cost.0),
+                cpu: self.allotment.limit / speed,
+            };
+            self.saturation.observe(now, window, conditions);
         }
     }
 }

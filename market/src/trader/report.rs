@@ -1,12 +1,36 @@
 //! What a trader says of itself.
 
-use bourse_protocol::{Cause, Cores, InstanceReport, Moment, NodeReport, Obstacle, Prices};
+use bourse_protocol::{App, Cause, Cores, InstanceReport, Mib, Moment, NodeReport, Obstacle, Prices};
 
 use super::Trader;
 use super::position::Position;
+use crate::tuning::{REFUSAL_MEMORY, REFUSALS_KEPT};
+use crate::valuation::fraction;
+
+/// Work that the node would have bid for if it had had more memory.
+pub struct Refusal {
+    at: Moment,
+    /// What it would have earned for each GiB.
+    price: f64,
+}
 
 impl Trader {
-    pub fn report(&self, _now: Moment) -> NodeReport {
+    pub(super) fn note_refusal(&mut self, app: &App, gain: f64) {
+        let now = self.context.now;
+        self.refusals.retain(|_, refusal| now - refusal.at < REFUSAL_MEMORY);
+        if self.refusals.len() < REFUSALS_KEPT || self.refusals.contains_key(&app.name) {
+            let price = gain / fraction(app.spec.memory, Mib(1024));
+            self.refusals.insert(app.name.clone(), Refusal { at: now, price });
+        }
+    }
+
+    pub fn report(&self, now: Moment) -> NodeReport {
+        let refusals = || {
+            let recent = self.refusals.iter().filter(|(_, refusal)| now - refusal.at < REFUSAL_MEMORY);
+            recent.filter(|(app, _)| self.position(app).is_none())
+        };
+        let crowded_out = refusals().map(|(app, _)| Obstacle { app: app.clone(), cause: Cause::NoMemory });
+        let gib = refusals().map(|(_, refusal)| refusal.price).fold(0.0, f64::max);
         let failing = self.failures.iter().map(|(app, failures)| Obstacle {
             app: app.clone(),
             cause: Cause::Failing {
@@ -28,13 +52,13 @@ impl Trader {
                 .cloned()
                 .collect(),
             instances: self.positions.values().flat_map(Position::reports).collect(),
-            prices: Prices { core: self.curve().price() * self.speed, gib: 0.0 },
+            prices: Prices { core: self.curve().price() * self.speed, gib },
             offerings: self.selling.offerings.report(),
             trades: self.selling.trades.iter().cloned().collect(),
             services: self.services.report(),
             deeds: self.titles.deeds().map(|(app, deed)| (app.clone(), deed)).collect(),
             memory_kills: self.memory_kills(),
-            obstacles: failing.chain(short).collect(),
+            obstacles: failing.chain(short).chain(crowded_out).collect(),
         }
     }
 

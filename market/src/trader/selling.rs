@@ -15,9 +15,9 @@ use super::position::{DUST, Position};
 use crate::pacing::Backoff;
 use crate::tuning::{
     AUDIENCE, BALANCE_FROM, BID_LIFE, BIDDING_TIME, COLD_DISCOUNT, MAX_BIDS, NEWS, OFFER_PAUSE, PEERS_ASKED,
-    RECEIPT_LIFE, RESEND_PAUSE, TIDY_PAUSE, TRADES_KEPT,
+    RECEIPT_LIFE, RESEND_PAUSE, TIDY_PAUSE, TRADES_KEPT, WIDE_OFFERS,
 };
-use crate::valuation::{Curve, Party, Scale, balance_gain, is_worthwhile, load_per_weight};
+use crate::valuation::{Curve, Line, Party, Scale, balance_gain, is_uneven, is_worthwhile, load_per_weight};
 
 #[derive(Default)]
 pub struct Selling {
@@ -61,6 +61,10 @@ impl Selling {
         self.pause.reset(now);
     }
 
+    pub fn is_short(&self) -> bool {
+        self.offered_at.1
+    }
+
     pub fn is_for(&self, bid: &Bid) -> bool {
         self.auction.as_ref().is_some_and(|auction| auction.id == bid.auction)
     }
@@ -88,6 +92,11 @@ impl Trader {
             return;
         }
         let sale = sales.remove(at);
+        self.note_change(self.context.now);
+        if receipt.outcome == Outcome::Refused {
+            // A fresh claim wins back any leave to add an instance that the sale used up.
+            self.claims.remove(&sale.app);
+        }
         if let Some(position) = self.positions.get_mut(&sale.app) {
             position.outgoing = (position.outgoing - sale.award.weight).max(0.0);
             if receipt.outcome == Outcome::Taken {
@@ -98,13 +107,9 @@ impl Trader {
     }
 
     /// An offer shows how loaded its seller is. One with room to spare is worth an offer in return.
-    pub(super) fn consider_counter_offer(&mut self, peer: MemberId, offer: &Offer, theirs: &Curve) {
-        let curve = self.curve();
+    pub(super) fn consider_counter_offer(&mut self, peer: MemberId, offer: &Offer, theirs: &Curve, ours: &Curve) {
         let in_common = || offer.lots.iter().any(|lot| self.position(&lot.app).is_some_and(|held| held.booked() > 0.0));
-        if curve.utilisation() > theirs.utilisation() + NEWS
-            && is_worthwhile(0.0, f64::INFINITY, &curve, theirs.utilisation(), 0.0)
-            && self.selling.leads.len() < PEERS_ASKED
-            && in_common()
+        if is_uneven(ours.utilisation(), theirs.utilisation()) && self.selling.leads.len() < PEERS_ASKED && in_common()
         {
             self.selling.leads.push(peer);
             self.selling.hurry(self.context.now + OFFER_PAUSE.0);
@@ -152,7 +157,7 @@ impl Trader {
         let capped = |position: &Position| position.line().load > position.line().ceiling;
         let short = utilisation > 1.0 + NEWS / 4.0 || self.held().any(capped);
         let (then, was_short) = self.selling.offered_at;
-        if (utilisation - then).abs() > NEWS || short && !was_short {
+        if (utilisation - then).abs() > NEWS.max(0.1 * (1.0 - utilisation)) || short && !was_short {
             let last = self.selling.auction.as_ref().map_or(Moment::default(), |auction| auction.opened);
             self.selling.hurry(last + OFFER_PAUSE.0);
         }
@@ -183,7 +188,10 @@ impl Trader {
         let mut audience: Vec<_> = peers.sample(&mut self.context.rng, PEERS_ASKED).copied().collect();
         audience.append(&mut self.selling.leads);
         if short {
-            audience.extend(self.context.sample_nodes(AUDIENCE));
+            // The search widens for a few offers, since only the odd node may have room, and then narrows for good.
+            let fruitless = self.selling.pause.taken().saturating_sub(1);
+            let widening = if fruitless <= WIDE_OFFERS { fruitless.min(2) } else { 0 };
+            audience.extend(self.context.sample_nodes(AUDIENCE << widening));
         }
         audience.sort();
         audience.dedup();
@@ -204,7 +212,7 @@ impl Trader {
 
     fn judge(&self, bid: &Bid, curve: &Curve) -> Option<Acceptance> {
         let lot = self.position(&bid.app)?.lot();
-        let seller = Party { curve, line: crate::valuation::Line::of(&lot) };
+        let seller = Party { curve, line: Line::of(&lot) };
         let per_weight = load_per_weight(&lot.quote);
         let most = bid.weight.min(lot.for_sale) * per_weight;
         let scale = Scale { unit: bid.unit.0, premium: bid.premium };

@@ -1,7 +1,7 @@
 //! The gain from moving load between two nodes.
 
 use super::{Curve, Line, Scale};
-use crate::tuning::{BALANCE_FROM, BALANCE_GAP, LOAD_COST, MARGIN};
+use crate::tuning::{BALANCE_FROM, BALANCE_GAP, LOAD_COST, MARGIN, NEWS};
 
 /// One side of a trade: a node's load, and its line for the application.
 #[derive(Clone, Copy)]
@@ -29,10 +29,12 @@ pub fn balance_gain(capacity: f64, utilisation: f64, load: f64) -> f64 {
 /// Whether a trade is worth making, given the `value` that it adds to what is served and its `total` gain.
 pub fn is_worthwhile(value: f64, total: f64, seller: &Curve, buyer_utilisation: f64, unit: f64) -> bool {
     let margin = MARGIN * unit * seller.capacity;
-    let busy = seller.utilisation();
-    let gap = busy - buyer_utilisation;
-    let uneven = busy > BALANCE_FROM && gap > BALANCE_GAP * (1.0 - busy).abs();
-    total > margin && (value > 100.0 * margin || uneven)
+    total > margin && (value > 100.0 * margin || value > -margin && is_uneven(seller.utilisation(), buyer_utilisation))
+}
+
+/// Whether two utilisations are far enough apart to be evened out. The fuller the nodes, the less it takes.
+pub fn is_uneven(seller: f64, buyer: f64) -> bool {
+    seller > BALANCE_FROM && seller - buyer > (BALANCE_GAP * (1.0 - seller).abs()).max(NEWS / 2.0)
 }
 
 /// A size of lot, and what moving it would gain.
@@ -67,7 +69,8 @@ pub fn best_size(seller: Party, buyer: Party, most: f64, scale: Scale) -> Option
         let balance = balance_gain(from.capacity, from.utilisation(), seller.line.growth(-load))
             + balance_gain(to.capacity, to.utilisation(), load);
         let total = value + scale.unit * balance;
-        if total > best.map_or(0.0, |best| best.total) {
+        // Balance is never worth any value.
+        if value > -MARGIN * scale.unit * from.capacity && total > best.map_or(0.0, |best| best.total) {
             best = Some(Size { load, value, total });
         }
     }

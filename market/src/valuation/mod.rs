@@ -1,15 +1,19 @@
 //! What a node's work is worth, and what a trade would change. All CPU is in standard cores.
 
+mod cover;
 mod curve;
 mod deal;
 mod knapsack;
+#[cfg(test)]
+mod tests;
 
 use bourse_protocol::{Lot, Mib, Quote};
+pub use cover::{cover_price, cover_value};
 pub use curve::{Curve, Scale};
-pub use deal::{Party, balance_gain, best_size, is_worthwhile};
+pub use deal::{Party, balance_gain, best_size, is_uneven, is_worthwhile};
 pub use knapsack::{Item, Room, make_room};
 
-use crate::tuning::{ASSUMED_COST, ASSUMED_LOAD};
+use crate::tuning::{ASSUMED_COST, ASSUMED_LOAD, HOPED_COST};
 
 /// The CPU that one application wants from one node.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,6 +58,14 @@ pub fn request_load(quote: &Quote) -> f64 {
         Some(cost) => quote.demand.0 * cost.0,
         None => (quote.demand.0 * ASSUMED_COST.0).min(ASSUMED_LOAD.0),
     }
+}
+
+/// What an application's requests might be worth beyond what is booked, while their cost has yet to be measured.
+///
+/// Without this benefit of the doubt, an application that was never tried could never win the memory to be tried.
+pub fn promise(quote: &Quote, capacity: f64) -> f64 {
+    let load = if quote.cost.is_some() { 0.0 } else { (quote.demand.0 * HOPED_COST.0).min(capacity / 8.0) };
+    quote.priority.0 * (load - request_load(quote)).max(0.0)
 }
 
 /// The CPU to book for an application. A guarantee is booked even while it is idle, so that it has a place to run.

@@ -6,11 +6,11 @@ use bourse_protocol::{Cause, ContentId, Digest, Mib, Revision};
 
 use crate::rig::{Rig, app, name};
 
-/// A cluster that serves half a core's worth of `shop`.
+/// A cluster that serves a light load of `shop`.
 fn serving(sizes: &[(f64, u64)]) -> Rig {
     let mut rig = Rig::new(sizes);
     rig.apply(app("shop", 1.0, 400));
-    rig.load("shop", 0.5);
+    rig.load("shop", 0.3);
     rig.run(10.0);
     assert!(rig.serves_all("shop"), "{}", rig.describe());
     rig
@@ -125,7 +125,7 @@ fn the_shares_of_a_dead_node_are_sold_again_at_once() {
     for seed in 0..8 {
         let mut rig = Rig::seeded(seed, &[(1.0, 1000); 3], 1);
         rig.apply(app("shop", 1.0, 400));
-        rig.load("shop", 0.4);
+        rig.load("shop", 0.3);
         rig.run(10.0);
         rig.kill(rig.holders("shop")[0]);
         rig.within(1.3, |rig| !rig.instances("shop").is_empty());
@@ -138,7 +138,7 @@ fn a_restarted_daemon_adopts_its_instances_without_a_gap() {
     for seed in 0..8 {
         let mut rig = Rig::seeded(seed, &[(1.0, 1000); 3], 1);
         rig.apply(app("shop", 1.0, 400));
-        rig.load("shop", 0.4);
+        rig.load("shop", 0.3);
         rig.run(10.0);
         rig.restart(rig.holders("shop")[0]);
         for _ in 0..50 {

@@ -1,5 +1,8 @@
 //! Real traders and routers, on a virtual clock.
 
+mod faults;
+mod guarantees;
+mod learning;
 mod leaving;
 mod lifecycle;
 mod rig;

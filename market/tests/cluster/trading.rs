@@ -26,13 +26,13 @@ fn a_surge_is_sold_in_parts_and_a_buyer_unloads_a_cheaper_application() {
 #[test]
 fn a_surge_starts_an_instance_within_a_second() {
     let mut rig = Rig::new(&[(1.0, 1000); 3]);
-    rig.apply(app("shop", 1.0, 600)).noise = 0.2;
-    rig.load("shop", 0.45);
+    rig.apply(app("shop", 1.0, 600)).noise = 0.1;
+    rig.load("shop", 0.35);
     rig.run(20.0);
-    let before = rig.instances("shop").len();
+    assert_eq!(rig.instances("shop").len(), 1);
 
-    rig.load("shop", 1.35);
-    rig.within(0.6, |rig| rig.instances("shop").len() > before);
+    rig.load("shop", 1.05);
+    rig.within(0.6, |rig| rig.instances("shop").len() > 1);
 }
 
 #[test]

@@ -25,6 +25,7 @@ pub(super) const KEYS: &[&str] = &[
     "max_cpu",
     "min_instances",
     "max_instances",
+    "keep_warm",
     "requires",
     "singleton",
     "needs",
@@ -80,6 +81,7 @@ pub(super) fn read(
             .read("min_instances", |value| value.whole(0..=MAX_INSTANCES))?
             .map_or(default.min_instances, u32::from),
         max_instances: table.read("max_instances", |value| value.whole(1..=MAX_INSTANCES))?.map(u32::from),
+        keep_warm: table.read("keep_warm", Value::flag)?.unwrap_or(default.keep_warm),
         requires: table.read("requires", labels)?.unwrap_or_default(),
         singleton: table.read("singleton", Value::flag)?.unwrap_or(default.singleton),
         needs: needs.read(entry, name, table.get("needs"))?,

@@ -43,6 +43,7 @@ fn every_setting_is_read() {
         max_cpu = 2
         min_instances = 0
         max_instances = 4
+        keep_warm = true
         requires = { zone = "a", gpu = true }
         vm = { image = "./api.qcow2", kernel = "/boot/k", initrd = "i", cmdline = "quiet", port = 80 }"#,
     );
@@ -51,7 +52,7 @@ fn every_setting_is_read() {
     assert_eq!((spec.protocol, spec.sticky, spec.health.as_deref()), (HttpVersion::Http2, true, Some("/up?deep=1")));
     assert_eq!((spec.worth, spec.memory, spec.max_memory), (Worth::PerRequest(0.02), Mib(128), Mib(1024)));
     assert_eq!((spec.min_cpu, spec.max_cpu), (Cores(0.5), Some(Cores(2.0))));
-    assert_eq!((spec.min_instances, spec.max_instances), (0, Some(4)));
+    assert_eq!((spec.min_instances, spec.max_instances, spec.keep_warm), (0, Some(4), true));
     assert_eq!(spec.requires, [("zone".into(), "a".into()), ("gpu".into(), "true".into())].into());
     let Program::Vm(vm) = spec.program else { panic!("not a VM") };
     assert_eq!([vm.image, vm.kernel, vm.initrd], ["/srv/api.qcow2", "/boot/k", "/srv/i"].map(|path| Some(path.into())));

@@ -18,11 +18,13 @@ use crate::{Agenda, NodeIndex, Notice, Transition, Violation, World, catalogue_o
 pub struct MarketSettings {
     /// Whether stewards keep spares warm for the demand that they forecast.
     forecast: bool,
+    /// Whether a request that an instance has no CPU for is tried once on another.
+    retries: bool,
 }
 
 impl Default for MarketSettings {
     fn default() -> Self {
-        Self { forecast: true }
+        Self { forecast: true, retries: true }
     }
 }
 
@@ -62,7 +64,7 @@ enum Event {
 
 impl Policy for Market {
     fn retries(&self) -> bool {
-        true
+        self.settings.retries
     }
 
     fn poll_timeout(&self) -> Option<Moment> {

@@ -48,6 +48,7 @@ impl AppModel {
             priority: spec.worth.priority(cpu_ms_per_request / 1000.0).0,
             min_instances: spec.min_instances,
             max_instances: spec.max_instances,
+            scale_to_zero: !spec.keep_warm,
             min_cpu: spec.min_cpu,
             max_rps_per_instance: spec.max_cpu.map(|cap| plain.rate(cap)),
             ..plain

@@ -61,6 +61,9 @@ pub struct AppModel {
     pub min_instances: u32,
     #[serde(default)]
     pub max_instances: Option<u32>,
+    /// Whether the market must stop it while it is idle. Otherwise any policy may keep it warm.
+    #[serde(default)]
+    pub scale_to_zero: bool,
     #[serde(default)]
     pub min_cpu: Cores,
     /// The most that one instance serves however much CPU it has. The market is not told of it.
@@ -149,6 +152,7 @@ impl AppModel {
             start_s,
             min_instances: 0,
             max_instances: None,
+            scale_to_zero: false,
             min_cpu: Cores(0.0),
             max_rps_per_instance: None,
             requires: Labels::new(),
@@ -172,6 +176,7 @@ impl AppModel {
             min_cpu: self.min_cpu,
             min_instances: self.min_instances,
             max_instances: self.max_instances,
+            keep_warm: !self.scale_to_zero,
             requires: self.requires.clone(),
             ..AppSpec::new(self.memory_mib, Program::Process(ProcessSpec::default()))
         };

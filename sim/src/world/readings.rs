@@ -49,7 +49,7 @@ impl World<'_> {
         Totals { arrived: state.arrived.total(self.now), refused: state.refused.total(self.now) }
     }
 
-    /// What a dispatcher has counted since the last call, in order of name. Unused applications are left out.
+    /// What a dispatcher has counted since the last call, in order of name. Whatever was idle is left out.
     pub fn take_traffic(&mut self) -> Vec<AppTraffic> {
         let now = self.now;
         let mut traffic = Vec::with_capacity(self.apps.len());
@@ -57,20 +57,16 @@ impl World<'_> {
             let state = &mut self.apps[app];
             let arrived = state.arrived_reader.added(state.arrived.total(now));
             let refused = state.refused_reader.added(state.refused.total(now));
-            if arrived == 0.0 && state.instances.is_empty() {
+            if arrived == 0.0 {
                 continue;
             }
             let instances = state.instances.iter().filter_map(|&slot| {
-                let Instance { id, leg, flow, completed_reader, latency_reader, .. } = &mut self.instances[slot];
+                let Instance { id, flow, completed_reader, latency_reader, .. } = &mut self.instances[slot];
                 let completed = completed_reader.added(flow.served.total(now));
-                let latency = Duration::from_secs_f64(latency_reader.added(flow.latency.total(now)));
-                let in_use = leg.is_some() || flow.served.rate() > 0.0;
-                (in_use || completed > 0.0).then_some(InstanceTraffic {
-                    instance: *id,
-                    completed,
-                    errors: 0.0,
-                    latency,
-                    in_use,
+                let in_use = flow.served.rate() > 0.0;
+                (in_use || completed > 0.0).then(|| {
+                    let latency = Duration::from_nanos((1e9 * latency_reader.added(flow.latency.total(now))) as u64);
+                    InstanceTraffic { instance: *id, completed, errors: 0.0, latency, in_use }
                 })
             });
             let instances = instances.collect();

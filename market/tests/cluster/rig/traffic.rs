@@ -78,7 +78,7 @@ fn spread(route: &Route, rate: f64) -> Vec<(InstanceId, f64)> {
     let first: Vec<_> = open().zip(&limits).map(|(target, limit)| (rate * target.share).min(*limit)).collect();
     let placed: f64 = first.iter().sum();
     let room = limits.iter().sum::<f64>() - placed;
-    let taken = if room > 0.0 { ((rate - placed) / room).min(1.0) } else { 0.0 };
+    let taken = if room > 0.0 { ((rate - placed) / room).clamp(0.0, 1.0) } else { 0.0 };
     open().zip(limits).zip(first).map(|((target, limit), own)| (target.instance, own + taken * (limit - own))).collect()
 }
 

@@ -1,0 +1,96 @@
+//! Learning that an application cannot use the CPU that it is given, because of one thread or of waiting.
+
+use std::time::Duration;
+
+use bourse_protocol::Moment;
+
+use super::meter::Window;
+
+/// Requests queue if this many are in an instance at once, and take this many times their least time.
+const CROWD: f64 = 3.0;
+const SLOWDOWN: f64 = 4.0;
+/// A sign must last for two windows and this long.
+const PERSISTENCE: Duration = Duration::from_millis(1500);
+/// The part of its greatest throughput that an instance is booked to, which leaves it a short queue.
+const COMFORT: f64 = 0.8;
+/// How long a ceiling stands without any queue to confirm it, and how long a false one is not learned again.
+const BELIEF: Duration = Duration::from_secs(3600);
+const DISTRUST: Duration = Duration::from_secs(600);
+
+/// The most requests for each second that one instance completes.
+///
+/// A ceiling makes the trader add instances. If requests are then as slow as before although each instance has fewer,
+/// the limit lies elsewhere, such as in a database, and the ceiling is dropped.
+#[derive(Default)]
+pub struct Saturation {
+    ceiling: Option<Ceiling>,
+    least_latency: Option<f64>,
+    /// The sign that the last window showed, and since when it has been seen.
+    sign: Option<(Sign, Moment)>,
+    /// When a ceiling last proved false.
+    refuted: Option<Moment>,
+}
+
+#[derive(Clone, Copy)]
+struct Ceiling {
+    rate: f64,
+    latency: f64,
+    confirmed: Moment,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sign {
+    Queueing,
+    NoFaster,
+}
+
+/// What the instances had to work with during a window.
+pub struct Conditions {
+    pub instances: f64,
+    /// Requests for each second that were routed to them.
+    pub sent: f64,
+    /// The cores of this node that they could have had.
+    pub cpu: f64,
+}
+
+impl Saturation {
+    /// The rate to book one instance to.
+    pub fn rate(&self) -> Option<f64> {
+        self.ceiling.map(|ceiling| COMFORT * ceiling.rate)
+    }
+
+    /// The rate that one instance reaches when pressed.
+    pub fn utmost(&self) -> Option<f64> {
+        self.ceiling.map(|ceiling| ceiling.rate)
+    }
+
+    pub fn observe(&mut self, now: Moment, window: Window, conditions: Conditions) {
+        let rate = window.rate / conditions.instances;
+        let least = *self.least_latency.insert(self.least_latency.map_or(window.latency, |l| l.min(window.latency)));
+        let crowd = rate * window.latency;
+        // One that has been crowded from its first request gives no comparison, so it is tried with a second instance.
+        let untried = self.ceiling.is_none() && self.refuted.is_none();
+        let waiting = untried && crowd > 2.0 * CROWD * (window.cores / conditions.instances).max(1.0);
+        let queueing =
+            waiting || crowd > CROWD && window.latency > SLOWDOWN * least || window.rate < 0.85 * conditions.sent;
+
+        let sign = match self.ceiling {
+            _ if window.cores > 0.85 * conditions.cpu || crowd < 1.0 => None,
+            Some(ceiling) if rate < 0.7 * ceiling.rate => {
+                (window.latency > 0.7 * ceiling.latency).then_some(Sign::NoFaster)
+            }
+            _ => queueing.then_some(Sign::Queueing),
+        };
+        let since = self.sign.filter(|(last, _)| Some(*last) == sign).map(|(_, since)| since);
+        self.sign = sign.map(|sign| (sign, since.unwrap_or(now)));
+        match sign.filter(|_| since.is_some_and(|since| now - since >= PERSISTENCE)) {
+            Some(Sign::Queueing) if self.refuted.is_none_or(|then| now - then > DISTRUST) => {
+                let rate = self.ceiling.map_or(rate, |known| known.rate.max(rate));
+                self.ceiling = Some(Ceiling { rate, latency: window.latency, confirmed: now });
+            }
+            Some(Sign::NoFaster) => (self.ceiling, self.refuted) = (None, Some(now)),
+            _ => {}
+        }
+        self.ceiling.take_if(|ceiling| now - ceiling.confirmed > BELIEF || rate > 1.5 * ceiling.rate);
+    }
+}
