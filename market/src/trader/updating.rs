@@ -8,6 +8,7 @@ use super::Trader;
 use super::book::Claimant;
 use super::instance::Instance;
 use super::position::Position;
+use super::saturation::Saturation;
 use super::trial::Evidence;
 
 #[derive(Default)]
@@ -96,6 +97,7 @@ impl Position {
         if app.revision != self.app.revision {
             let replaces = self.updating.unproven || self.is_serving();
             (self.reason, self.updating.unproven) = (Reason::Update, replaces);
+            self.saturation = Saturation::default();
             self.recall_standby(app.revision);
         }
         (self.app, self.updating.next) = (app, None);

@@ -1,5 +1,6 @@
 //! The benchmark behind `docs/benchmarks/market.md`. It prints that page's tables, in Markdown.
 
+mod decision;
 mod scenarios;
 mod tuning;
 
@@ -24,6 +25,8 @@ enum Benchmark {
     Families(Policies),
     /// The `tight` family at 100, 1,000 and 10,000 nodes
     Scale(Policies),
+    /// The time that a node with 100 applications takes to decide
+    Decision,
     /// Value lost on real traces, at two peak loads and two start times
     Replay {
         #[command(flatten)]
@@ -227,6 +230,13 @@ fn main() -> Result<()> {
         }
         Benchmark::Replay { replays, policies } => {
             compare(&replays, &policies, |policy, scenarios| Ok(percent(mean_loss(policy, scenarios)?)))
+        }
+        Benchmark::Decision => {
+            let (times, bids) = decision::time_decisions()?;
+            let at = |percent: usize| times[(times.len() - 1) * percent / 100];
+            heading(["Rounds", "Bids", "Median", "90th percentile", "99th percentile"]);
+            println!("| {} | {bids} | {:.2?} | {:.2?} | {:.2?} |", times.len(), at(50), at(90), at(99));
+            Ok(())
         }
         Benchmark::Tune(replays) => tune(&replays.cases()?),
         Benchmark::Servers { replays, policies } => compare(&replays, &policies, servers),
