@@ -2,30 +2,25 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use libp2p::noise;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockRef, Socket, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::compat::Compat;
 
 use super::frame;
+use super::pipe::Pipe;
 
 const PROBE_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) type Secured = Compat<noise::Output<Compat<TcpStream>>>;
 
 /// Encrypted, ordered bytes between two ends that have each shown the join token. What is written must be flushed.
-pub struct Channel {
-    io: Box<Secured>,
-    socket: Arc<Socket>,
-}
+pub type Channel = Pipe<Box<Secured>, Socket>;
 
 /// A second handle on a socket, since Noise keeps the first to itself.
 pub(super) fn duplicate(socket: &TcpStream) -> io::Result<Socket> {
@@ -38,7 +33,7 @@ impl Channel {
         #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(None)?;
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_AFTER))?;
-        Ok(Self { io: Box::new(io), socket: Arc::new(socket) })
+        Ok(Self { io: Box::new(io), tether: Arc::new(socket) })
     }
 
     /// Writes one frame, and flushes.
@@ -52,7 +47,7 @@ impl Channel {
     }
 
     pub(crate) fn switch(&self) -> Switch {
-        Switch(Arc::downgrade(&self.socket))
+        Switch(Arc::downgrade(&self.tether))
     }
 }
 
@@ -66,25 +61,5 @@ impl Switch {
 
     pub fn cut(&self) {
         _ = self.0.upgrade().map(|socket| socket.shutdown(Shutdown::Both));
-    }
-}
-
-impl AsyncRead for Channel {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Channel {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
     }
 }

@@ -3,19 +3,18 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use libp2p::core::muxing::StreamMuxerExt;
 use libp2p::{noise, yamux};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 use tokio_util::sync::CancellationToken;
 
+use super::pipe::Pipe;
 use crate::gate::Visitor;
 
 type Muxer = yamux::Muxer<noise::Output<Compat<TcpStream>>>;
@@ -123,32 +122,9 @@ impl Driver {
 
     fn count(&mut self, stream: yamux::Stream) -> Stream {
         self.used = true;
-        Stream { io: stream.compat(), _counted: self.streams.clone() }
+        Stream { io: stream.compat(), tether: self.streams.clone() }
     }
 }
 
 /// An ordered stream of bytes with flow control of its own. It keeps its link open.
-pub struct Stream {
-    io: Compat<yamux::Stream>,
-    _counted: Arc<()>,
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
-    }
-}
+pub type Stream = Pipe<Compat<yamux::Stream>, ()>;

@@ -7,6 +7,7 @@ mod direct;
 pub mod frame;
 mod handshake;
 mod link;
+mod pipe;
 
 use std::io;
 use std::net::SocketAddr;
