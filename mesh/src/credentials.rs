@@ -133,6 +133,11 @@ impl AdminKey {
     }
 }
 
+/// Whether the file at `path` is a join token or an admin key, whatever it is called.
+pub fn is_credential(path: &Path) -> bool {
+    TOKEN.read::<64>(path).is_ok() || KEY.read::<32>(path).is_ok()
+}
+
 /// Writes a new cluster's `join.token` and `admin.key` into `home`. It never overwrites either.
 pub fn init(home: &Path) -> Result<(), Error> {
     disk::create_dir(home)?;

@@ -18,7 +18,7 @@ pub use bourse_market::ledger::{ROOT_KEY_NAME, revision};
 
 pub use crate::call::Call;
 pub use crate::client::{Client, Survey};
-pub use crate::credentials::{AdminKey, JoinToken, init};
+pub use crate::credentials::{AdminKey, JoinToken, init, is_credential};
 pub use crate::disk::create as create_private_file;
 pub use crate::error::Error;
 pub use crate::mesh::{Event, Mesh, MeshConfig};

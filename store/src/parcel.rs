@@ -6,12 +6,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bourse_mesh::is_credential;
 use bourse_protocol::ContentId;
 use derive_more::Display;
 
 use crate::index::{Blob, Entry, Hasher, Index, MAX_ENTRIES, MAX_PATH_BYTES, MAX_TOTAL_BYTES, SINGLE, stays_inside};
 use crate::shelf::Shelf;
 use crate::{Error, Result};
+
+/// Room for a join token that was saved as UTF-16.
+const MAX_CREDENTIAL_BYTES: u64 = 512;
 
 /// An index, and where its files are.
 #[derive(Clone)]
@@ -76,7 +80,7 @@ impl Parcel {
                 if entries.len() + left_out.len() >= MAX_ENTRIES {
                     return Err(unshippable(root, format!("it holds over {MAX_ENTRIES} files and folders")));
                 }
-                let private = is_private(name) && !include.iter().any(|included| included == Path::new(&path));
+                let private = is_private(name, &local) && !include.iter().any(|included| included == Path::new(&path));
                 match if private { Err(Omission::Private) } else { describe(&local, &path)? } {
                     Ok(entry) => {
                         folders.extend((entry == Entry::Folder).then(|| format!("{path}/")));
@@ -143,10 +147,13 @@ impl Root {
     }
 }
 
-/// History, environment files and the cluster's own credentials.
-fn is_private(name: &str) -> bool {
+/// History, environment files and a cluster's credentials, which `key add` leaves in the current folder under any name.
+fn is_private(name: &str, local: &Path) -> bool {
     let name = name.to_ascii_lowercase();
-    [".git", ".env", "admin.key", "join.token"].contains(&name.as_str()) || name.starts_with(".env.")
+    let is_small = |file: Metadata| file.is_file() && file.len() <= MAX_CREDENTIAL_BYTES;
+    [".git", ".env", "admin.key", "join.token"].contains(&name.as_str())
+        || name.starts_with(".env.")
+        || fs::symlink_metadata(local).is_ok_and(is_small) && is_credential(local)
 }
 
 fn describe(local: &Path, path: &str) -> Result<Result<Entry, Omission>> {

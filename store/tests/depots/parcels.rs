@@ -29,6 +29,17 @@ fn private_files_stay_behind_unless_they_are_named() {
 }
 
 #[test]
+fn a_key_or_token_stays_behind_whatever_it_is_called() {
+    let folder = tempfile::tempdir().unwrap();
+    bourse_mesh::init(folder.path()).unwrap();
+    for (made, renamed) in [("admin.key", "alice.key"), ("join.token", "join.token.new")] {
+        fs::rename(folder.path().join(made), folder.path().join(renamed)).unwrap();
+    }
+    write(folder.path(), &[("tls.key", b"x")]);
+    assert_eq!(left_out(&read(folder.path())), ["alice.key", "join.token.new"].map(|path| (path, Omission::Private)));
+}
+
+#[test]
 fn the_id_follows_names_contents_and_modes_but_not_place_or_time() {
     let (one, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     write(one.path(), &[("a", b"1"), ("b/c", b"2")]);
