@@ -84,7 +84,10 @@ impl Shelf {
                 Entry::File(blob) => {
                     // If there is no link, for whatever reason, the file is sent.
                     _ = twins.get(blob).map(|twin| fs::hard_link(twin, &local));
-                    if !self.vet(&local, *blob) {
+                    if self.vet(&local, *blob) {
+                        // A daemon that died as this file arrived may not have got to it.
+                        seal(&local, *blob)?;
+                    } else {
                         let offset = fs::metadata(self.part(path)).map_or(0, |part| part.len().min(blob.size));
                         needed += blob.size - offset;
                         gaps.push(Gap { path: path.clone(), offset });
@@ -159,6 +162,12 @@ impl Shelf {
         }
         Ok(())
     }
+}
+
+/// Lets all read a file, and none write it.
+pub fn seal(path: &Path, blob: Blob) -> Result<()> {
+    let mode = if blob.executable { 0o555 } else { 0o444 };
+    fs::set_permissions(path, Permissions::from_mode(mode)).map_err(Error::file(path))
 }
 
 /// With exactly `mode`, whatever the umask: instances run as other users.

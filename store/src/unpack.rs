@@ -1,14 +1,13 @@
 //! Between files and the bytes that fill a shelf's gaps, one after another. Both ends run on threads of their own.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::PermissionsExt;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use tokio::sync::mpsc;
 
 use crate::index::{Blob, CHUNK, Entry, Hasher, Index};
-use crate::shelf::{Gap, Shelf};
+use crate::shelf::{Gap, Shelf, seal};
 use crate::{Error, Parcel, Result};
 
 /// Writing back begins after this much, so that the last sync is short and the catalogue's never waits behind an image.
@@ -85,8 +84,9 @@ impl Unpacker {
             fs::remove_file(&part).map_err(failed)?;
             return Err(Error::Mismatch(gap.path.clone()));
         }
-        fs::rename(&part, shelf.files().join(&gap.path)).map_err(failed)?;
-        file.set_permissions(Permissions::from_mode(if blob.executable { 0o555 } else { 0o444 })).map_err(failed)
+        let local = shelf.files().join(&gap.path);
+        fs::rename(&part, &local).map_err(failed)?;
+        seal(&local, blob)
     }
 
     fn next(&mut self, at_most: u64) -> io::Result<&[u8]> {
