@@ -22,6 +22,7 @@ pub use self::authority::{ROOT_KEY_NAME, Refusal};
 pub use self::contents::contents_in;
 pub use self::record::{Basis, Draft, Edit, Record};
 pub use self::revision::revision;
+use self::secrets::discreet;
 pub use self::secrets::users_of;
 use self::topic::{InForce, Stamp, Topic};
 
@@ -138,13 +139,8 @@ impl Ledger {
 
     /// Newest first, and without the values of secrets.
     pub fn history(&self, subject: &Subject) -> Vec<Version> {
-        let mut versions = self.versions(subject);
-        for version in &mut versions {
-            if let Change::SetSecret { value, .. } = &mut version.change {
-                *value = None;
-            }
-        }
-        versions
+        let versions = self.versions(subject).into_iter();
+        versions.map(|version| Version { change: discreet(version.change), ..version }).collect()
     }
 
     fn versions(&self, subject: &Subject) -> Vec<Version> {
@@ -168,7 +164,7 @@ impl Ledger {
         versions.collect()
     }
 
-    /// The latest records on any subject, newest first.
+    /// The latest records on any subject, newest first, and without the values of secrets.
     pub fn editions(&self) -> Vec<Edition> {
         const RECORDS: usize = 500;
         const CHANGES: usize = 4;
@@ -176,7 +172,8 @@ impl Ledger {
         let editions = stamps.into_iter().rev().take(RECORDS).filter_map(|stamp| {
             let signed = &self.listed.get(&stamp.record)?.record;
             let Record { at, edits, .. } = signed.open()?;
-            let changes = edits.iter().take(CHANGES).map(|edit| edit.read().unwrap_or(Change::Unknown)).collect();
+            let changes =
+                edits.iter().take(CHANGES).map(|edit| edit.read().map_or(Change::Unknown, discreet)).collect();
             let author = self.author(signed.signer()).to_owned();
             Some(Edition { author, at, changes, more: edits.len().saturating_sub(CHANGES) })
         });

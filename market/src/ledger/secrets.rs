@@ -14,6 +14,14 @@ pub fn users_of(catalogue: &Catalogue, secret: &SecretName) -> Vec<AppName> {
     users.map(|app| app.name.clone()).collect()
 }
 
+/// A change as it may be shown.
+pub(super) fn discreet(change: Change) -> Change {
+    match change {
+        Change::SetSecret { name, version, .. } => Change::SetSecret { name, value: None, version },
+        other => other,
+    }
+}
+
 impl Ledger {
     pub fn secret(&self, name: &SecretName) -> Option<&SecretValue> {
         match self.in_force(&Subject::secret(name))? {

@@ -27,7 +27,8 @@ async fn a_secret_revises_only_its_users_and_is_in_no_survey_or_history() {
     assert_eq!(node.mesh.consult(|ledger| ledger.secret(&name).cloned()).unwrap().expose(), "hunter3");
     let told = (after, client.history(Subject::secret(&name)).await.unwrap(), client.secrets().await.unwrap());
     assert_eq!((told.1.len(), told.2.len()), (2, 1));
-    assert!(!String::from_utf8_lossy(&cbor::encode(&told)).contains("hunter"));
+    let editions = client.editions().await.unwrap();
+    assert!(!String::from_utf8_lossy(&cbor::encode(&(told, editions))).contains("hunter"));
 
     client.publish(&cluster.key, set(None)).await.unwrap();
     assert_eq!(client.secrets().await.unwrap(), []);
