@@ -65,7 +65,7 @@ impl<'a> Exchange<'a> {
             match fault {
                 Fault::Shortage(_) => break Failure::Overloaded,
                 Fault::Unreachable(_) => lease.unreachable(),
-                Fault::Unsent(_) | Fault::Ejected => drop(lease),
+                Fault::Unsent(_) | Fault::Ejected | Fault::Spent => drop(lease),
                 Fault::HungUp(_) => lease.hung_up(),
                 Fault::TimedOut => {
                     lease.hung_up();
@@ -99,7 +99,7 @@ impl<'a> Exchange<'a> {
                 Some(connection) => (connection, true),
                 None => (Box::pin(worker.connect(&lease.instance)).await?, false),
             };
-            let upload = self.upload.restart();
+            let upload = self.upload.restart().ok_or(Fault::Spent)?;
             let sized = hyper::body::Body::size_hint(&upload).exact().is_some();
             self.sent.set(true);
             let fault = match connection.send(self.head.request(lease.instance.version, upload, sized)).await {

@@ -206,13 +206,15 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
-/// CGI and its heirs read `_` as `-`, so either spelling could pass for the dispatcher's word.
+/// CGI and its heirs read `_` as `-`, so either spelling could pass for the dispatcher's word. They also turn
+/// `Proxy` into `HTTP_PROXY`, which would let a client divert the application's own requests.
 fn is_forwarded(name: &HeaderName) -> bool {
     let name = name.as_str();
     let spelt_like = |start: &str| {
         name.len() >= start.len() && name.bytes().zip(start.bytes()).all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
     };
-    name == "forwarded" || (name.starts_with('x') && (spelt_like("x-forwarded-") || spelt_like("x-real-ip")))
+    matches!(name, "forwarded" | "proxy")
+        || (name.starts_with('x') && (spelt_like("x-forwarded-") || spelt_like("x-real-ip")))
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {

@@ -61,14 +61,17 @@ impl Upload {
         }))
     }
 
-    /// Reads from the start again, if `can_restart`.
-    pub fn restart(&self) -> Self {
-        Self(self.0.as_ref().map(|reading| {
-            let mut source = reading.source.borrow_mut();
-            source.readings += 1;
-            let replay = source.kept.clone().unwrap_or_default().into();
-            Reading { source: reading.source.clone(), number: source.readings, replay }
-        }))
+    /// Reads from the start again, unless too much has been read. An abandoned HTTP/2 stream reads on by itself, so
+    /// what `can_restart` said before a wait may no longer hold.
+    pub fn restart(&self) -> Option<Self> {
+        self.can_restart().then(|| {
+            Self(self.0.as_ref().map(|reading| {
+                let mut source = reading.source.borrow_mut();
+                source.readings += 1;
+                let replay = source.kept.clone().unwrap_or_default().into();
+                Reading { source: reading.source.clone(), number: source.readings, replay }
+            }))
+        })
     }
 
     pub fn can_restart(&self) -> bool {

@@ -75,7 +75,7 @@ async fn forwarded_headers_count_only_from_a_trusted_proxy() {
         let dispatcher = Dispatcher::with(route([backend.target(1.0)]), Limits::default(), |config| {
             config.trusted_proxies = vec![network.parse().unwrap()];
         });
-        let claims = ["x-forwarded-for", "x_forwarded_for", "x-real-ip", "forwarded", "x-forwarded-host"];
+        let claims = ["x-forwarded-for", "x_forwarded_for", "x-real-ip", "forwarded", "x-forwarded-host", "proxy"];
         let request = claims.iter().fold(request("GET", "/"), |request, name| request.header(*name, "192.0.2.9"));
         dispatcher.connect().await.ask(request.header("x-forwarded-proto", "https"), "").await.text
     };

@@ -45,6 +45,8 @@ pub enum Fault {
     HungUp(hyper::Error),
     #[error("it was ejected")]
     Ejected,
+    #[error("too much of the body has gone to send it again")]
+    Spent,
     #[error("no reply in time")]
     TimedOut,
 }
