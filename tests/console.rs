@@ -221,3 +221,27 @@ async fn the_api_drains_and_freezes_and_lists_versions_and_logs() -> Result<()> 
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn no_page_or_reply_shows_a_secret() -> Result<()> {
+    const VALUE: &str = "correct-horse-battery";
+    let (mut cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    cluster.run_with(&["secret", "set", "db"], VALUE).await?;
+    cluster.apply(&cluster.site(&[], crate::secrets::PASSWORD)?, &[]).await?;
+    assert_eq!(wait_for("the site", async || page(dispatcher, "/env/PASSWORD").await).await?, VALUE);
+    let console = Console::start(&mut cluster, &[]).await?;
+
+    let description: Value = serde_json::from_str(&console.get("/api/v1/openapi.json").await?)?;
+    let readable = description["paths"].as_object().unwrap().iter().filter(|(_, methods)| methods["get"].is_object());
+    let api = readable.map(|(path, _)| {
+        path.replace("nodes/{name}", "nodes/n1").replace("{name}", "site")
+            + if path.ends_with("preview") { "?priority=3" } else { "" }
+    });
+    let pages = "/ /apps /apps/site /apps/site/versions /apps/site/logs /nodes /nodes/n1 /market /events /metrics";
+    for path in api.chain(pages.split(' ').map(String::from)) {
+        let (status, body) = console.curl(&path, &["--oauth2-bearer", &console.password]).await?;
+        assert!(status == 200 && !body.contains(VALUE), "{path}: {status} {body}");
+        assert!(!path.ends_with("/logs") || body.contains("***"), "{path}: {body}");
+    }
+    Ok(())
+}

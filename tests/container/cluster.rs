@@ -6,6 +6,7 @@ use bourse_lab::{Image, docker};
 use nix::sys::signal::Signal;
 
 use super::Valve;
+use crate::harness::bench::BUSYBOX;
 use crate::harness::*;
 
 #[tokio::test]
@@ -36,6 +37,26 @@ async fn a_container_outlives_its_daemon_is_replaced_when_out_of_memory_and_goes
     cluster.run(&["remove", "shop", "--yes"]).await?;
     assert_eq!(docker(&["ps", "--all", "--quiet", "--filter", &format!("ancestor={}", image.name)]).await?, "");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_container_gets_its_files_and_secrets_and_its_log_is_masked() -> Result<()> {
+    let image = Image::of(Path::new(BUSYBOX), "").await?;
+    let (cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    let script = "echo \"given $PASSWORD\"; echo \"$(busybox cat page) $PASSWORD\" > /tmp/page; \
+                  trap exit TERM; busybox httpd -f -p $PORT -h /tmp & wait";
+    cluster.site(&[("page", b"shipped"), ("run.sh", script.as_bytes())], "")?;
+    let manifest = format!(
+        "[app.site]\nhosts = ['site.localhost']\nmemory = '64MiB'\n[app.site.container]\nimage = '{}'\nport = 8080\n\
+         command = ['/bin/busybox', 'sh', 'run.sh']\nfiles = './site'\nenv.PASSWORD = {{ secret = 'db' }}",
+        image.name
+    );
+    cluster.run_with(&["secret", "set", "db"], "hunter2").await?;
+    cluster.apply(&manifest, &[]).await?;
+    assert_eq!(wait_for("the page", async || page(dispatcher, "/page").await).await?, "shipped hunter2\n");
+    eventually("its log", async || cluster.run(&["logs", "site"]).await.is_ok_and(|log| log.contains("given ***")))
+        .await?;
+    cluster.run(&["remove", "site", "--yes"]).await.map(drop)
 }
 
 #[tokio::test]
