@@ -127,6 +127,32 @@ async fn dispatchers_share_challenges_and_certificates() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_backup_carries_certificates_to_another_cluster() -> Result<()> {
+    let place = tempfile::tempdir()?;
+    let backup = place.path().join("backup").display().to_string();
+    let [reached, unreached] = free_addresses()?;
+    let pebble = Pebble::start(place.path(), reached.port(), 86_400).await?;
+
+    let mut old = Cluster::empty().await?;
+    old.node("n1", 1.0, "1GiB").await?;
+    let https = pebble.dispatcher(&mut old, "d1", reached).await?;
+    apply(&old, &HOSTS[..1]).await?;
+    let certificate = pebble.served(https, HOSTS[0]).await?;
+    assert!(old.run(&["backup", &backup]).await?.contains("and 1 certificate"));
+    old.daemon("d1").end(Signal::SIGTERM);
+
+    let mut new = Cluster::empty().await?;
+    new.node("n1", 1.0, "1GiB").await?;
+    let refusal = new.run(&["restore", &backup]).await.unwrap_err().to_string();
+    assert!(refusal.contains("no dispatcher took the certificate for shop.example.org"), "{refusal}");
+    let https = pebble.dispatcher(&mut new, "d1", unreached).await?;
+    wait_for("the dispatcher to be listed", async || new.run(&["restore", &backup]).await).await?;
+    assert_eq!(pebble.served(https, HOSTS[0]).await?, certificate);
+    assert!(!new.daemon("d1").log().contains("ordering"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_certificate_is_renewed_before_it_expires() -> Result<()> {
     let mut cluster = Cluster::empty().await?;
     cluster.node("n1", 1.0, "1GiB").await?;

@@ -36,6 +36,10 @@ pub enum Error {
     Backup { folder: PathBuf, why: String },
     #[error("only an empty cluster can be restored to, and this one has {0}")]
     NotEmpty(String),
+    #[error(
+        "no dispatcher took the certificate for {0}, so nothing else was restored; start one with the same `--acme` as before, or add --without-certificates"
+    )]
+    CertificatesNotTaken(String),
     #[error("this connection cannot change the cluster, since it has no admin key")]
     ReadOnly,
     #[error("no node can run {app}: {why}")]

@@ -4,6 +4,7 @@
 
 mod apply;
 mod backup;
+mod certificates;
 mod cluster;
 mod drain;
 mod error;

@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 use bourse_market::{Router, RouterAction};
 use bourse_mesh::{Event, Mesh, MeshConfig};
 use bourse_protocol::{DispatcherReport, Message, Moment, Report, Route};
+use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::acme::Acme;
+use crate::acme::{Acme, Deposit};
 use crate::{AcmeConfig, CertificateFolders, Limits, Proxy, ProxyConfig, Routes, saved};
 
 const ROUTES_FILE: &str = "routes.json";
@@ -97,12 +98,14 @@ struct Daemon {
 impl Daemon {
     async fn serve_until(&mut self, end: impl Future<Output = ()>) -> Result<()> {
         let mut end = std::pin::pin!(end);
+        let mut deposits = Deposit::incoming(self.mesh.clone());
         let mut ticks = tokio::time::interval(Router::PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 () = &mut end => return Ok(()),
                 Some(event) = self.events.recv() => self.handle(event)?,
+                Some(deposit) = deposits.next() => drop(tokio::spawn(deposit.settle(self.acme.as_mut()))),
                 _ = ticks.tick() => {
                     self.router.handle_traffic(self.now(), self.routes.take_traffic());
                     self.with_acme(|acme| acme.tick(Instant::now()));

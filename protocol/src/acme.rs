@@ -5,6 +5,11 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::{MemberId, Statement};
+
+/// Takes a signed [`CertificateDeposit`], and answers with every [`IssuedCertificate`] that the dispatcher then holds.
+pub const CERTIFICATES_SERVICE: &str = "certificates";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "acme", rename_all = "snake_case")]
 pub enum AcmeMessage {
@@ -30,7 +35,7 @@ pub enum AcmeMessage {
     Unknown,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct IssuedCertificate {
     pub host: String,
     /// The URL of the authority's directory, so that a test authority's certificate is not kept for a real one's.
@@ -43,4 +48,15 @@ impl fmt::Debug for IssuedCertificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("IssuedCertificate").field("host", &self.host).finish_non_exhaustive()
     }
+}
+
+/// What an administrator offers one dispatcher: a backup's certificates, or none in order to make a backup.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CertificateDeposit {
+    pub to: MemberId,
+    pub certificates: Vec<IssuedCertificate>,
+}
+
+impl Statement for CertificateDeposit {
+    const PURPOSE: &str = "bourse certificates";
 }

@@ -6,10 +6,10 @@ use bourse_control::back_up;
 use crate::options::Contact;
 use crate::output::print;
 
-/// Save the applications, their files and the secrets, for `restore`
+/// Save the applications, their files, the secrets and the ACME certificates, for `restore`
 #[derive(clap::Args)]
 pub struct Args {
-    /// A new folder. It will hold the secrets unencrypted, readable by you alone
+    /// A new folder. It will hold the secrets and private keys unencrypted, readable by you alone
     folder: PathBuf,
     #[command(flatten)]
     contact: Contact,

@@ -3,6 +3,7 @@
 //! Each dispatcher that lacks a fresh certificate asks the others for it, and orders one itself when its turn comes.
 //! Turns are by rendezvous hashing, so there is usually one order, and any dispatcher can stand in for another.
 
+mod deposit;
 mod order;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
+pub use self::deposit::Deposit;
 pub use self::order::AcmeConfig;
 use crate::saved;
 use crate::tls::{Certificate, Certificates};
