@@ -2,6 +2,7 @@
 
 mod reaction;
 mod replay;
+mod soak;
 
 use anyhow::Result;
 use bourse_lab::Cluster;
@@ -23,6 +24,7 @@ enum Case {
     /// Time from a threefold surge to the resize or start of an instance
     Surge,
     Replay(replay::Args),
+    Soak(soak::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -31,6 +33,7 @@ async fn main() -> Result<()> {
         Case::Priority => reaction::priority().await,
         Case::Surge => reaction::surge().await,
         Case::Replay(args) => args.run().await,
+        Case::Soak(args) => args.run().await,
     }
 }
 

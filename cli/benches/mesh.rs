@@ -1,10 +1,9 @@
 //! Real node daemons on loopback, joining through one address: `cargo bench -p bourse --bench mesh [-- NODES]`.
 
-use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bourse_lab::{Cluster, Daemon, wait_for};
 use bourse_mesh::{Client, JoinToken};
 use nix::sys::signal::Signal;
@@ -41,12 +40,12 @@ async fn main() -> Result<()> {
     println!("every roster was full by {:.1?}", began.elapsed());
 
     tokio::time::sleep(SETTLE).await;
-    let before = each(&cluster, cpu_seconds)?;
+    let before = each(&cluster, Daemon::cpu_seconds)?;
     tokio::time::sleep(IDLE).await;
-    let used = each(&cluster, cpu_seconds)?.into_iter().zip(before).map(|(after, before)| after - before);
+    let used = each(&cluster, Daemon::cpu_seconds)?.into_iter().zip(before).map(|(after, before)| after - before);
     summarise("idle CPU, % of a core", used.map(|seconds| 100.0 * seconds / IDLE.as_secs_f64()).collect());
-    summarise("resident MiB", each(&cluster, resident_mib)?);
-    summarise("sockets", each(&cluster, sockets)?);
+    summarise("resident MiB", each(&cluster, Daemon::resident_mib)?);
+    summarise("sockets", each(&cluster, |daemon| Ok(daemon.sockets()? as f64))?);
     let deaths: usize = cluster.daemons().map(|(_, daemon)| daemon.log().matches(" is down").count()).sum();
     println!("false deaths, summed over all rosters: {deaths}");
 
@@ -79,20 +78,4 @@ fn each<T>(cluster: &Cluster, measure: impl Fn(&Daemon) -> Result<T>) -> Result<
 fn summarise(what: &str, mut values: Vec<f64>) {
     values.sort_by(f64::total_cmp);
     println!("{what}: median {:.2}, most {:.2}", values[values.len() / 2], values[values.len() - 1]);
-}
-
-fn cpu_seconds(daemon: &Daemon) -> Result<f64> {
-    let clock = nix::time::clock_getcpuclockid(daemon.pid())?;
-    Ok(Duration::from(clock.now()?).as_secs_f64())
-}
-
-fn resident_mib(daemon: &Daemon) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid()))?;
-    let kib = status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1).context("a daemon has died")?;
-    Ok(kib.parse::<f64>()? / 1024.0)
-}
-
-fn sockets(daemon: &Daemon) -> Result<f64> {
-    let targets = fs::read_dir(format!("/proc/{}/fd", daemon.pid()))?.flatten().flat_map(|fd| fs::read_link(fd.path()));
-    Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count() as f64)
 }

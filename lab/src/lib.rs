@@ -7,8 +7,10 @@ mod http;
 mod image;
 mod libvirtd;
 mod load;
+mod network;
 pub mod sample;
 mod status;
+mod usage;
 mod wait;
 
 pub use cluster::{Cluster, lasting_address};
@@ -18,5 +20,6 @@ pub use http::{Browser, Reply};
 pub use image::{Image, docker};
 pub use libvirtd::Libvirtd;
 pub use load::{Load, Tally};
+pub use network::{Host, Network};
 pub use status::{AppStatus, InstanceStatus, NodeStatus, Status, TradeStatus};
 pub use wait::wait_for;
