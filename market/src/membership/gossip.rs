@@ -28,6 +28,9 @@ pub enum Gossip {
     Beat {
         checksum: u64,
         answer: bool,
+        /// The sender's count of ticks, and the last that it had from the receiver.
+        tick: u64,
+        echo: u64,
     },
     News {
         news: Vec<News>,
@@ -51,10 +54,11 @@ pub struct Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
-    Alive,
     /// A neighbour has just stopped hearing from it.
-    Suspect,
-    Down,
+    Suspect = 1,
+    Down = 2,
+    #[serde(other)]
+    Alive = 0,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,6 +7,7 @@
 //! does not wake up to blame the others.
 
 mod gossip;
+mod lag;
 mod rings;
 mod table;
 
@@ -19,6 +20,7 @@ use std::time::Duration;
 use bourse_protocol::{Member, MemberId, Roster, SecretKey};
 
 pub use self::gossip::{Card, Gossip, Health, News, Standing};
+use self::lag::Lag;
 use self::table::{Entry, Table};
 
 pub const TICK: Duration = Duration::from_millis(250);
@@ -41,6 +43,14 @@ const SEARCH_EVERY: Ticks = ticks(1_000);
 const ALARM: Ticks = ticks(4_000);
 const MAX_WIDTH: usize = 12;
 
+#[derive(Clone, Copy)]
+struct Neighbour {
+    /// When it will be suspected, unless it is heard from.
+    due: Ticks,
+    /// Of its latest beat.
+    tick: Ticks,
+}
+
 pub struct Membership {
     key: SecretKey,
     me: MemberId,
@@ -50,8 +60,8 @@ pub struct Membership {
     evicted: BTreeSet<MemberId>,
     roster: Arc<Roster>,
     checksum: u64,
-    /// When each will be suspected, unless it is heard from.
-    neighbours: BTreeMap<MemberId, Ticks>,
+    neighbours: BTreeMap<MemberId, Neighbour>,
+    lag: Lag,
     /// This member's own unanswered suspicions.
     accused: BTreeSet<MemberId>,
     alarmed_until: Ticks,
@@ -77,6 +87,7 @@ impl Membership {
             roster: Arc::default(),
             checksum: 0,
             neighbours: BTreeMap::new(),
+            lag: Lag::default(),
             accused: BTreeSet::new(),
             alarmed_until: 0,
             width: 1,
@@ -112,19 +123,22 @@ impl Membership {
     /// To be called every [`TICK`]. Ticks that were missed must not be made up.
     pub fn handle_tick(&mut self) {
         self.now += 1;
-        self.table.expire(self.now);
-        let silent: Vec<_> = self.neighbours.iter().filter(|(_, due)| **due <= self.now).map(|(&id, _)| id).collect();
+        let patience = self.lag.patience();
+        self.table.expire(self.now, patience);
+        let silent = self.neighbours.iter().filter(|(_, neighbour)| neighbour.due + patience <= self.now);
+        let silent: Vec<_> = silent.map(|(&id, _)| id).collect();
         silent.into_iter().for_each(|id| self.handle_unreachable(id));
         self.accused.retain(|id| {
             self.now < self.alarmed_until && self.table.entries.get(id).is_some_and(Entry::is_in_question)
         });
         self.refresh();
-        let beat = Gossip::Beat { checksum: self.checksum, answer: true };
+        let (checksum, tick) = (self.checksum, self.now);
+        let beat = |echo| Gossip::Beat { checksum, answer: true, tick, echo };
         if self.now.is_multiple_of(BEAT_EVERY) {
-            self.outgoing.extend(self.neighbours.keys().map(|&id| (id, beat.clone())));
+            self.outgoing.extend(self.neighbours.iter().map(|(&id, neighbour)| (id, beat(neighbour.tick))));
         }
         if self.now.is_multiple_of(SEARCH_EVERY) {
-            self.outgoing.extend(self.someone_missing().map(|id| (id, beat)));
+            self.outgoing.extend(self.someone_missing().map(|id| (id, beat(0))));
         }
     }
 
@@ -141,11 +155,15 @@ impl Membership {
     }
 
     pub fn handle_gossip(&mut self, from: MemberId, gossip: Gossip) {
-        if let Some(due) = self.neighbours.get_mut(&from) {
-            *due = self.now + SILENCE;
+        self.lag.hear(self.now);
+        if let Some(neighbour) = self.neighbours.get_mut(&from) {
+            neighbour.due = self.now + SILENCE;
         }
         match gossip {
-            Gossip::Beat { checksum, answer } => self.handle_beat(from, checksum, answer),
+            Gossip::Beat { checksum, answer, tick, echo } => {
+                self.lag.hear_echo(echo);
+                self.handle_beat(from, checksum, answer, tick);
+            }
             Gossip::News { news } => self.handle_news(from, &news),
             Gossip::Summary { standings, answer } => self.handle_summary(from, standings.into_iter().collect(), answer),
             Gossip::Unknown => {}
@@ -173,21 +191,35 @@ impl Membership {
     pub fn poll_gossip(&mut self) -> Vec<(MemberId, Gossip)> {
         self.refresh();
         let to_flood = mem::take(&mut self.to_flood);
+        let nearest = if to_flood.is_empty() { BTreeSet::new() } else { self.nearest_undoubted() };
         for neighbour in self.neighbours().collect::<Vec<_>>() {
-            self.tell(neighbour, to_flood.iter().filter(|(_, source)| **source != neighbour).map(|(&id, _)| id));
+            let concerns = |id| nearest.contains(&neighbour) || id == neighbour || id == self.me;
+            let news = to_flood.iter().filter(|&(&id, &source)| source != neighbour && concerns(id));
+            self.tell(neighbour, news.map(|(&id, _)| id).collect::<Vec<_>>());
         }
         mem::take(&mut self.outgoing)
     }
 
-    fn handle_beat(&mut self, from: MemberId, checksum: u64, answer: bool) {
-        if answer && !self.neighbours.contains_key(&from) {
-            self.outgoing.push((from, Gossip::Beat { checksum: self.checksum, answer: false }));
+    /// Those that news is flooded to. They stay few, however many are watched.
+    fn nearest_undoubted(&self) -> BTreeSet<MemberId> {
+        let undoubted = |id: &MemberId| self.table.entries.get(id).is_some_and(|entry| !entry.is_in_question());
+        rings::neighbours(self.me, &self.neighbours().filter(undoubted).collect::<Vec<_>>(), 1)
+    }
+
+    fn handle_beat(&mut self, from: MemberId, checksum: u64, answer: bool, tick: Ticks) {
+        if let Some(neighbour) = self.neighbours.get_mut(&from) {
+            neighbour.tick = tick;
+        } else if answer {
+            let beat = Gossip::Beat { checksum: self.checksum, answer: false, tick: self.now, echo: tick };
+            self.outgoing.push((from, beat));
         }
-        if self.table.entries.get(&from).is_some_and(Entry::is_in_question) {
+        let patience = self.lag.patience();
+        if patience == 0 && self.table.entries.get(&from).is_some_and(Entry::is_in_question) {
             self.tell(from, [from]);
         }
         let settled = self.now >= self.last_news + BEAT_EVERY || self.now >= self.next_comparison + 3 * COMPARE_EVERY;
-        if checksum != self.checksum && self.now >= self.next_comparison && (settled || !self.roster.is_up(from)) {
+        let due = self.now >= self.next_comparison + patience;
+        if checksum != self.checksum && due && (settled || !self.roster.is_up(from)) {
             self.next_comparison = self.now + COMPARE_EVERY;
             self.summarise(from, true);
         }
@@ -203,7 +235,8 @@ impl Membership {
                 self.to_flood.insert(id, from);
                 self.last_news = self.now;
             }
-            if self.table.entries.get(&id).is_some_and(|entry| entry.card.incarnation > news.standing.incarnation) {
+            let outdated = |entry: &Entry| entry.card.incarnation > news.standing.incarnation;
+            if self.lag.patience() == 0 && self.table.entries.get(&id).is_some_and(outdated) {
                 corrections.push(id);
             }
         }
@@ -263,7 +296,7 @@ impl Membership {
 
     /// Brings what is derived from the table up to date.
     fn refresh(&mut self) {
-        let width = (1 + self.accused.len() / 2).min(MAX_WIDTH);
+        let width = if self.lag.patience() == 0 { (1 + self.accused.len() / 2).min(MAX_WIDTH) } else { 1 };
         if !mem::take(&mut self.table.changed) && width == self.width {
             return;
         }
@@ -274,7 +307,8 @@ impl Membership {
             self.roster = Arc::new(roster);
         }
         let others: Vec<_> = self.table.up().map(|(id, _)| id).filter(|&id| id != self.me).collect();
-        let due = |id| (id, self.neighbours.get(&id).copied().unwrap_or(self.now + FIRST_SILENCE));
-        self.neighbours = rings::neighbours(self.me, &others, width).into_iter().map(due).collect();
+        let new = Neighbour { due: self.now + FIRST_SILENCE, tick: 0 };
+        let watch = |id| (id, self.neighbours.get(&id).copied().unwrap_or(new));
+        self.neighbours = rings::neighbours(self.me, &others, width).into_iter().map(watch).collect();
     }
 }

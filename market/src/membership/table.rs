@@ -137,11 +137,11 @@ impl Table {
         true
     }
 
-    /// Carries out the deadlines that have come.
-    pub fn expire(&mut self, now: Ticks) {
+    /// Carries out the deadlines that have come, giving the doubted `patience` more.
+    pub fn expire(&mut self, now: Ticks, patience: Ticks) {
         let before = self.entries.len();
         for entry in self.entries.values_mut() {
-            if matches!(entry.state, State::Doubted { deadline, .. } if deadline < now) {
+            if matches!(entry.state, State::Doubted { deadline, .. } if deadline + patience < now) {
                 entry.state = State::Down { forget_at: now + FORGET_AFTER };
                 self.changed = true;
             }

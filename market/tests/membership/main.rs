@@ -75,6 +75,27 @@ fn a_member_that_stalls_again_and_again_stops_being_taken_for_dead() {
 }
 
 #[test]
+fn members_that_are_slowed_tenfold_make_no_more_work_for_each_other_and_recover() {
+    const MEMBERS: usize = 30;
+    // An idle member's beats take a fifth of this.
+    const BUDGET: usize = MEMBERS * 3;
+    for stall in [0, 4] {
+        let mut network = Network::of(MEMBERS, 16);
+        network.budget = Some(0);
+        network.run(seconds(stall));
+        network.budget = Some(BUDGET / 10);
+        network.run(seconds(4));
+        network.sent = 0;
+        network.throughout(seconds(16), |network| stall > 0 || network.all_count(MEMBERS));
+        assert!(network.sent <= MEMBERS * 15 * 16, "they sent {}", network.sent);
+
+        network.budget = Some(BUDGET);
+        network.until(seconds(60), |network| network.backlog() == 0 && network.all_count(MEMBERS));
+        network.throughout(seconds(10), |network| network.all_count(MEMBERS));
+    }
+}
+
+#[test]
 fn each_side_of_a_partition_finds_its_extent_and_loses_nobody_in_healing() {
     for (seed, side, deadline) in [(7, 50, 5), (8, 10, 15), (9, 1, 15)] {
         let mut network = Network::of(100, seed);

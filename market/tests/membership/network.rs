@@ -1,6 +1,6 @@
 //! Members on a virtual clock, joined by a network that can be cut or made to lose things.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -22,8 +22,13 @@ pub struct Network {
     pub mute: BTreeSet<MemberId>,
     pub loss: f64,
     pub sent: usize,
+    /// The work that all the members together can do in one hop, if they share one machine.
+    pub budget: Option<usize>,
+    work: usize,
+    /// For how many more ticks each idle connection stays open.
+    connected: BTreeMap<[MemberId; 2], u32>,
     rng: StdRng,
-    in_flight: Vec<(MemberId, MemberId, Gossip)>,
+    in_flight: VecDeque<(MemberId, MemberId, Gossip)>,
 }
 
 impl Network {
@@ -36,8 +41,11 @@ impl Network {
             mute: BTreeSet::new(),
             loss: 0.0,
             sent: 0,
+            budget: None,
+            work: 0,
+            connected: BTreeMap::new(),
             rng: StdRng::seed_from_u64(seed),
-            in_flight: Vec::new(),
+            in_flight: VecDeque::new(),
         };
         for number in 0..size {
             let key = network.new_key();
@@ -108,11 +116,27 @@ impl Network {
         assert!(waited <= deadline, "it took {waited:?}");
     }
 
+    pub fn backlog(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// In beats: a handshake is worth about twenty, and a card whose signature may need checking two.
+    fn cost(&mut self, from: MemberId, to: MemberId, gossip: &Gossip) -> usize {
+        let handshake = usize::from(self.connected.insert([from.min(to), from.max(to)], 24).is_none()) * 20;
+        handshake + if let Gossip::News { news } = gossip { 1 + 2 * news.len() } else { 1 }
+    }
+
     fn tick(&mut self) {
+        self.connected.values_mut().for_each(|left| *left -= 1);
+        self.connected.retain(|_, left| *left > 0);
         let running = self.members.iter_mut().filter(|(id, _)| !self.paused.contains(id));
         running.for_each(|(_, member)| member.handle_tick());
         for _ in 0..HOPS_PER_TICK {
-            for (from, to, gossip) in std::mem::take(&mut self.in_flight) {
+            let limit = self.budget.map_or(usize::MAX, |budget| self.work + budget);
+            while self.work < limit
+                && let Some((from, to, gossip)) = self.in_flight.pop_front()
+            {
+                self.work += self.cost(from, to, &gossip);
                 let cut = (self.deaf.contains(&to) && !self.deaf.contains(&from))
                     || (self.mute.contains(&from) && !self.mute.contains(&to));
                 let lost = cut || self.paused.contains(&to) || self.rng.random_bool(self.loss);
@@ -120,10 +144,11 @@ impl Network {
                     member.handle_gossip(from, gossip);
                 }
             }
+            let waiting = self.in_flight.len();
             for (&from, member) in &mut self.members {
                 self.in_flight.extend(member.poll_gossip().into_iter().map(|(to, gossip)| (from, to, gossip)));
             }
-            self.sent += self.in_flight.len();
+            self.sent += self.in_flight.len() - waiting;
         }
     }
 }
