@@ -200,6 +200,17 @@ fn an_unknown_field_is_skipped_here_and_relayed_intact() {
 }
 
 #[test]
+fn an_application_with_a_runtime_from_a_newer_version_is_in_the_catalogue() {
+    let mut ledger = empty();
+    let mut record = draft(&ledger, NOON, vec![apply("shop", 2)]);
+    let change = &mut record.edits[0].change;
+    let at = change.windows(7).position(|window| window == b"process").unwrap();
+    change[at..at + 7].copy_from_slice(b"unikern");
+    ledger.merge(vec![root().sign(&record)]);
+    assert_eq!(shop(&ledger).spec.program, Program::Unknown);
+}
+
+#[test]
 fn unreadable_changes_are_relayed_and_the_last_good_one_stays_in_force() {
     let mut ledger = empty();
     change(&mut ledger, apply("shop", 1));

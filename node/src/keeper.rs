@@ -24,7 +24,7 @@ fn start_deadline(runtime: RuntimeKind) -> Duration {
     match runtime {
         RuntimeKind::Process => Duration::from_secs(60),
         RuntimeKind::Container => Duration::from_secs(120),
-        RuntimeKind::Vm => Duration::from_secs(600),
+        RuntimeKind::Vm | RuntimeKind::Unknown => Duration::from_secs(600),
     }
 }
 

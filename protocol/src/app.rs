@@ -168,6 +168,9 @@ pub enum Program {
     Process(ProcessSpec),
     Container(ContainerSpec),
     Vm(VmSpec),
+    /// From a newer version. This member can route to it and steward it, but not run it.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Program {
@@ -176,6 +179,7 @@ impl Program {
             Self::Process(_) => RuntimeKind::Process,
             Self::Container(_) => RuntimeKind::Container,
             Self::Vm(_) => RuntimeKind::Vm,
+            Self::Unknown => RuntimeKind::Unknown,
         }
     }
 
@@ -184,7 +188,7 @@ impl Program {
         match self {
             Self::Process(process) => process.mounts.iter().collect(),
             Self::Container(container) => container.mounts.keys().collect(),
-            Self::Vm(_) => Vec::new(),
+            Self::Vm(_) | Self::Unknown => Vec::new(),
         }
     }
 }
@@ -198,6 +202,9 @@ pub enum RuntimeKind {
     Container,
     #[display("vm")]
     Vm,
+    #[serde(other)]
+    #[display("unknown")]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
