@@ -11,6 +11,7 @@ mod minimum;
 mod pacing;
 mod router;
 mod seating;
+mod soundness;
 mod steward;
 mod title;
 mod trader;

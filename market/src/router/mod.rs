@@ -14,6 +14,7 @@ use bourse_protocol::{
 
 use self::listing::{Holder, Listing, is_draining};
 use crate::pacing::Backoff;
+use crate::soundness::is_sound;
 use crate::steward_of;
 use crate::tuning::DEMAND_PAUSE;
 
@@ -131,7 +132,7 @@ impl Router {
     }
 
     pub fn handle_message(&mut self, now: Moment, from: MemberId, message: Message) {
-        let Message::Holdings(Holdings { sequence, holdings }) = message else { return };
+        let (true, Message::Holdings(Holdings { sequence, holdings })) = (is_sound(&message), message) else { return };
         let link = self.links.entry(from).or_default();
         link.owed = true;
         if sequence > link.heard {
@@ -174,7 +175,6 @@ impl Router {
     }
 
     fn replace_holdings(&mut self, now: Moment, node: MemberId, mut holdings: Vec<Holding>) {
-        holdings.retain(|holding| holding.weight.is_finite() && holding.weight >= 0.0);
         holdings.sort_by(|a, b| a.app.cmp(&b.app));
         let link = self.links.entry(node).or_default();
         let endpoints = holdings.iter().flat_map(|holding| &holding.endpoints);

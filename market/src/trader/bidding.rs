@@ -54,7 +54,7 @@ pub struct Prospect<'a> {
 
 impl Trader {
     pub(super) fn handle_offer(&mut self, seller: MemberId, offer: &Offer) {
-        if seller == self.config.id || !(offer.capacity.0 > 0.0 && offer.capacity.0.is_finite()) {
+        if seller == self.config.id {
             return;
         }
         let outlook = self.outlook();

@@ -80,16 +80,12 @@ impl Dispatchers {
 }
 
 impl Trader {
-    pub(super) fn handle_demand(&mut self, from: MemberId, mut demand: Demand) {
+    pub(super) fn handle_demand(&mut self, from: MemberId, demand: Demand) {
         let now = self.context.now;
         let Some(link) = self.dispatchers.0.get_mut(&from) else { return };
         if link.demand.as_ref().is_some_and(|(known, _)| known.sequence >= demand.sequence) {
             return;
         }
-        let sane = |number: f64| number.is_finite() && number >= 0.0;
-        demand
-            .apps
-            .retain(|app| [app.rate.0, app.spill.0, app.total_weight, app.completed, app.errors].into_iter().all(sane));
         let mut news = link.demand.as_ref().is_none_or(|(known, _)| !says_the_same(known, &demand));
         let span = link.demand.as_ref().map_or(Duration::ZERO, |(_, then)| now - *then);
         for entry in &demand.apps {

@@ -47,6 +47,7 @@ use self::report::Refusal;
 use self::selling::Selling;
 use self::services::Services;
 use crate::context::Context;
+use crate::soundness::is_sound;
 use crate::steward::Steward;
 use crate::title::Titles;
 use crate::tuning::{ADOPTION_GRACE, BATCH, LONGEST_SLEEP, STEWARD_GRACE};
@@ -184,6 +185,7 @@ impl Trader {
     pub fn handle_message(&mut self, now: Moment, from: MemberId, message: Message) {
         self.context.now = now;
         match message {
+            _ if !is_sound(&message) => {}
             Message::Offer(offer) => self.handle_offer(from, &offer),
             Message::Tender(tender) => self.handle_tender(from, &tender),
             Message::Bid(bid) if self.selling.is_for(&bid) => self.handle_bid(from, *bid),
