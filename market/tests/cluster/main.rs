@@ -1,6 +1,8 @@
 //! Real traders and routers, on a virtual clock.
 
+mod chaos;
 mod faults;
+mod garbled;
 mod guarantees;
 mod learning;
 mod leaving;

@@ -11,12 +11,14 @@ use bourse_protocol::{
 };
 use rand::{Rng, RngExt};
 
-use super::Workload;
+use super::{Clock, Daemon, Workload};
 
 pub struct Machine {
     pub config: TraderConfig,
     pub trader: Trader,
     pub up: bool,
+    pub daemon: Daemon,
+    pub clock: Clock,
     /// How fast its cores are.
     pub speed: f64,
     /// An application whose instances crash here.
@@ -63,6 +65,8 @@ impl Machine {
             config,
             trader,
             up: true,
+            daemon: Daemon::Running,
+            clock: Clock::default(),
             speed: 1.0,
             crashes: None,
             guests: BTreeMap::new(),
@@ -75,12 +79,13 @@ impl Machine {
     }
 
     pub fn kill(&mut self) {
-        self.up = false;
+        (self.up, self.daemon) = (false, Daemon::Gone);
         self.guests.clear();
     }
 
     pub fn restart(&mut self, now: Moment) {
-        self.up = true;
+        let now = self.clock.read(now);
+        (self.up, self.daemon) = (true, Daemon::Running);
         self.config.boot += 1;
         self.config.seed += 1;
         self.trader = Trader::new(now, self.config.clone());
@@ -93,12 +98,17 @@ impl Machine {
     }
 
     pub fn advance(&mut self, now: Moment, workloads: &BTreeMap<AppName, Workload>) {
+        let (true_time, now) = (now, self.clock.read(now));
         self.guests.retain(|id, guest| {
             let workload = &workloads[&guest.app.name];
-            let booted = now - guest.started >= workload.start_time && workload.hangs != Some(guest.app.revision);
-            let overdue = !booted && guest.app.spec.start_timeout.is_some_and(|limit| now - guest.started > limit);
+            let booted = true_time - guest.started >= workload.start_time && workload.hangs != Some(guest.app.revision);
+            let overdue =
+                !booted && guest.app.spec.start_timeout.is_some_and(|limit| true_time - guest.started > limit);
             let broken = self.crashes.as_ref() == Some(&guest.app.name) || workload.broken == Some(guest.app.revision);
-            if guest.stopping.is_some_and(|since| now - since >= workload.stop_time) || overdue || booted && broken {
+            if guest.stopping.is_some_and(|since| true_time - since >= workload.stop_time)
+                || overdue
+                || booted && broken
+            {
                 self.trader.handle_instance(now, *id, InstanceEvent::Ended { detail: "exit status 1".into() });
                 return false;
             }
@@ -158,7 +168,9 @@ impl Machine {
             guest.usage.cpu_time += period.mul_f64(cores);
             guest.usage.working_set = workload.working_set;
             guest.usage.memory_held = guest.grant.memory.max(guest.usage.memory_held.min(workload.clings_to));
-            self.trader.handle_instance(now, *id, InstanceEvent::Measured(guest.usage));
+            if self.daemon == Daemon::Running {
+                self.trader.handle_instance(self.clock.read(now), *id, InstanceEvent::Measured(guest.usage));
+            }
         }
     }
 }

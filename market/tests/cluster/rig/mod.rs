@@ -1,7 +1,12 @@
 //! A small cluster in virtual time, with fluid traffic and a network that can be made to misbehave.
 
+mod clock;
+pub mod garbling;
 mod machine;
+mod mesh;
+mod network;
 mod orders;
+mod peer;
 mod traffic;
 mod view;
 
@@ -17,36 +22,40 @@ use bourse_protocol::{
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+pub use self::clock::Clock;
 pub use self::machine::Machine;
+pub use self::network::Network;
 pub use self::traffic::Workload;
-
-const TICK: Duration = Duration::from_millis(10);
 
 pub struct Rig {
     pub now: Moment,
+    /// It must divide the router's period.
+    pub tick: Duration,
     pub nodes: Vec<Machine>,
     pub dispatchers: Vec<Dispatcher>,
     pub workloads: BTreeMap<AppName, Workload>,
     pub network: Network,
+    pub mesh: mesh::Mesh,
     pub messages: u64,
     pub rng: Xoshiro256PlusPlus,
     pub catalogue: Arc<Catalogue>,
     in_flight: BTreeMap<(Moment, u64), (MemberId, MemberId, Message)>,
 }
 
-#[derive(Default)]
-pub struct Network {
-    pub loss: f64,
-    pub repeats: f64,
-    pub jitter: Duration,
-    /// Members that hear everything late, and by how much.
-    pub late: BTreeMap<MemberId, Duration>,
-    /// Members that are cut off from the rest.
-    pub island: BTreeSet<MemberId>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Daemon {
+    Running,
+    /// What is sent to it waits.
+    Paused {
+        until: Moment,
+    },
+    Gone,
 }
 
 pub struct Dispatcher {
     pub id: MemberId,
+    pub daemon: Daemon,
+    pub clock: Clock,
     pub router: Router,
     pub routes: BTreeMap<AppName, Route>,
 }
@@ -71,10 +80,18 @@ impl Rig {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
         let now = Moment::default();
         let nodes = sizes.iter().map(|(cpu, memory)| Machine::new(&mut rng, *cpu, Mib(*memory))).collect();
-        let dispatcher = |id| Dispatcher { id, router: Router::new(now, id, 1, Vec::new()), routes: BTreeMap::new() };
+        let dispatcher = |id| Dispatcher {
+            id,
+            daemon: Daemon::Running,
+            clock: Clock::default(),
+            router: Router::new(now, id, 1, Vec::new()),
+            routes: BTreeMap::new(),
+        };
         let dispatchers = (0..dispatchers).map(|_| dispatcher(MemberId(rng.random()))).collect();
         let mut rig = Self {
             now,
+            tick: Duration::from_millis(10),
+            mesh: mesh::Mesh::default(),
             nodes,
             dispatchers,
             workloads: BTreeMap::new(),
@@ -153,7 +170,8 @@ impl Rig {
     pub fn run(&mut self, seconds: f64) {
         let until = self.now + Duration::from_secs_f64(seconds);
         while self.now < until {
-            self.now = self.now + TICK;
+            self.now = self.now + self.tick;
+            self.gossip();
             self.deliver();
             self.drive();
             self.check_singletons();
@@ -191,23 +209,27 @@ impl Rig {
 
     fn deliver(&mut self) {
         while let Some(next) = self.in_flight.first_entry().filter(|next| next.key().0 <= self.now) {
-            let (from, to, message) = next.remove();
-            if let Some(node) = self.nodes.iter_mut().find(|node| node.config.id == to && node.up) {
-                node.trader.handle_message(self.now, from, message);
-            } else if let Some(dispatcher) = self.dispatchers.iter_mut().find(|dispatcher| dispatcher.id == to) {
-                dispatcher.router.handle_message(self.now, from, message);
+            let ((_, number), (from, to, message)) = next.remove_entry();
+            let Some(member) = (0..self.members()).find(|member| self.id(*member) == to) else { continue };
+            let (now, nodes) = (self.now, self.nodes.len());
+            let now = self.clock(member).read(now);
+            match self.daemon(member) {
+                Daemon::Running if member < nodes => self.nodes[member].trader.handle_message(now, from, message),
+                Daemon::Running => self.dispatchers[member - nodes].router.handle_message(now, from, message),
+                Daemon::Paused { until } => _ = self.in_flight.insert((until, number), (from, to, message)),
+                Daemon::Gone => {}
             }
         }
     }
 
     fn drive(&mut self) {
         let (mut sent, mut verdicts) = (Vec::new(), Vec::new());
-        for node in self.nodes.iter_mut().filter(|node| node.up) {
+        for node in self.nodes.iter_mut().filter(|node| node.daemon == Daemon::Running) {
             node.advance(self.now, &self.workloads);
             while let Some(action) = node.trader.poll_action() {
                 match action {
                     Action::Send { to, message } => sent.push((node.config.id, to, message)),
-                    Action::Pronounce(verdict) => verdicts.push(verdict),
+                    Action::Pronounce(verdict) => verdicts.push((node.config.id, verdict)),
                     other => node.perform(self.now, other),
                 }
             }
@@ -226,18 +248,15 @@ impl Rig {
                 }
             }
         }
-        verdicts.into_iter().for_each(|verdict| self.record(verdict));
+        verdicts.into_iter().for_each(|(judge, verdict)| self.pronounce(judge, verdict));
         sent.into_iter().for_each(|(from, to, message)| self.transmit(from, to, message));
     }
 
     fn transmit(&mut self, from: MemberId, to: MemberId, message: Message) {
-        let Network { loss, repeats, jitter, late, island } = &self.network;
-        for _ in 0..=u32::from(self.rng.random_bool(*repeats)) {
+        let Some(message) = self.network.garble(message) else { return };
+        for delay in self.network.delays(from, to, &mut self.rng) {
             self.messages += 1;
-            if island.contains(&from) == island.contains(&to) && !self.rng.random_bool(*loss) {
-                let delay = jitter.mul_f64(self.rng.random()) + late.get(&to).copied().unwrap_or_default();
-                self.in_flight.insert((self.now + delay, self.messages), (from, to, message.clone()));
-            }
+            self.in_flight.insert((self.now + delay, self.messages), (from, to, message.clone()));
         }
     }
 }

@@ -7,7 +7,7 @@ use bourse_market::Router;
 use bourse_protocol::{AppName, AppTraffic, InstanceId, InstanceTraffic, Mib, Revision, Route};
 use rand::RngExt;
 
-use super::Rig;
+use super::{Daemon, Rig};
 
 /// How an application behaves, and what became of its requests.
 pub struct Workload {
@@ -87,7 +87,7 @@ impl Rig {
         let seconds = Router::PERIOD.as_secs_f64();
         let mut flows = Vec::new();
         let mut offered: BTreeMap<InstanceId, f64> = BTreeMap::new();
-        for (index, dispatcher) in self.dispatchers.iter().enumerate() {
+        for (index, dispatcher) in self.dispatchers.iter().enumerate().filter(|(_, it)| it.daemon == Daemon::Running) {
             for (app, route) in &dispatcher.routes {
                 let workload = &self.workloads[app];
                 let noise = 1.0 + workload.noise * self.rng.random_range(-1.0..1.0);
@@ -126,7 +126,9 @@ impl Rig {
             counts[dispatcher].push(AppTraffic { app, arrived: arrived * seconds, refused, waiting: 0.0, instances });
         }
         for (dispatcher, traffic) in self.dispatchers.iter_mut().zip(counts) {
-            dispatcher.router.handle_traffic(self.now, traffic);
+            if dispatcher.daemon == Daemon::Running {
+                dispatcher.router.handle_traffic(dispatcher.clock.read(self.now), traffic);
+            }
         }
     }
 

@@ -8,7 +8,11 @@ use super::{Rig, name};
 
 impl Rig {
     pub fn reports(&self) -> impl Iterator<Item = (usize, NodeReport)> {
-        self.nodes.iter().enumerate().filter(|(_, node)| node.up).map(|(at, node)| (at, node.trader.report(self.now)))
+        self.nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.up)
+            .map(|(at, node)| (at, node.trader.report(node.clock.read(self.now))))
     }
 
     /// An application's instances, each with its node.

@@ -1,0 +1,146 @@
+//! The invariants. They are judged from what really runs and is routed, and share no logic with the market.
+//!
+//! The rig adds two of its own: no start or resize overfills a node, and the shares of every route add up to 1.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bourse_protocol::{App, AppName, InstanceId, MemberId};
+
+use super::schedule::{DOOMED, Setting};
+use crate::rig::{Daemon, Rig, name};
+
+/// How long the routes that a dispatcher saved may be out of date after it starts.
+const CATCHING_UP: Duration = Duration::from_secs(4);
+
+#[derive(Debug)]
+#[expect(dead_code, reason = "the fields are for the reader of a failure")]
+pub enum Violation {
+    StoppedWithoutCause { node: usize, app: AppName },
+    StoppedWhileRoutedTo { node: usize, app: AppName },
+    BooksDifferFromWhatRuns { node: usize },
+    RemovedApplicationReturned { member: usize },
+    CapacityDipped { app: AppName },
+    ViewsDiffer,
+    Leaked { node: usize, app: AppName },
+    Doubled { node: usize, app: AppName },
+    OutsideItsBounds { app: AppName },
+    RoutesDifferFromWhatRuns { app: AppName },
+    Unserved { app: AppName },
+}
+
+pub struct Checker {
+    setting: Setting,
+    healthy: BTreeSet<InstanceId>,
+    /// The members that have had the doomed application, and whether each still has.
+    had_doomed: BTreeMap<MemberId, bool>,
+    floors: BTreeMap<AppName, usize>,
+}
+
+fn ensure(holds: bool, violation: impl FnOnce() -> Violation) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(violation()) }
+}
+
+fn known_to<'a>(rig: &'a Rig, member: usize, app: &AppName) -> Option<&'a Arc<App>> {
+    rig.mesh.peers[member].ledger.catalogue().apps.get(app)
+}
+
+fn healthy<'a>(rig: &'a Rig, app: &'a AppName) -> impl Iterator<Item = InstanceId> + 'a {
+    let guests = rig.nodes.iter().flat_map(|node| &node.guests);
+    guests.filter(|(_, guest)| guest.healthy && guest.app.name == *app).map(|(id, _)| *id)
+}
+
+fn routed(rig: &Rig, dispatcher: usize, app: &AppName) -> BTreeSet<InstanceId> {
+    let targets = rig.dispatchers[dispatcher].routes.get(app).into_iter().flat_map(|route| &route.targets);
+    targets.filter(|target| !target.draining).map(|target| target.instance).collect()
+}
+
+impl Checker {
+    pub fn new(setting: Setting) -> Self {
+        Self { setting, healthy: BTreeSet::new(), had_doomed: BTreeMap::new(), floors: BTreeMap::new() }
+    }
+
+    /// From now on, each application must keep the healthy instances that it has, up to its minimum.
+    pub fn expect_no_dip(&mut self, rig: &Rig) {
+        for app in rig.workloads.keys().filter(|app| self.setting.roomy && **app != name(DOOMED)) {
+            let minimums = (0..rig.members()).filter_map(|member| Some(known_to(rig, member, app)?.spec.min_instances));
+            self.floors.insert(app.clone(), healthy(rig, app).count().min(minimums.min().unwrap_or(0) as usize));
+        }
+    }
+
+    /// To be called at every tick.
+    pub fn watch(&mut self, rig: &Rig) -> Result<(), Violation> {
+        for (node, machine) in rig.nodes.iter().enumerate() {
+            for (id, guest) in &machine.guests {
+                if guest.healthy {
+                    self.healthy.insert(*id);
+                } else if self.healthy.remove(id) {
+                    self.judge_stop(rig, node, *id, &guest.app)?;
+                }
+            }
+        }
+        let doomed = name(DOOMED);
+        for member in (0..rig.members()).filter(|member| rig.daemon(*member) == Daemon::Running) {
+            let has = known_to(rig, member, &doomed).is_some();
+            if has || self.had_doomed.contains_key(&rig.id(member)) {
+                let had_lost = self.had_doomed.insert(rig.id(member), has) == Some(false);
+                ensure(!(has && had_lost), || Violation::RemovedApplicationReturned { member })?;
+            }
+        }
+        for (app, floor) in &self.floors {
+            ensure(healthy(rig, app).count() >= *floor, || Violation::CapacityDipped { app: app.clone() })?;
+        }
+        if rig.now.0.subsec_millis() == 0 { books_are_true(rig) } else { Ok(()) }
+    }
+
+    fn judge_stop(&self, rig: &Rig, node: usize, id: InstanceId, started_as: &App) -> Result<(), Violation> {
+        let app = started_as.name.clone();
+        let outdated = known_to(rig, node, &app).is_none_or(|wanted| wanted.revision != started_as.revision);
+        let has_twin = healthy(rig, &app).any(|other| rig.nodes[node].guests.contains_key(&other));
+        if self.setting.roomy && !outdated && !has_twin && started_as.spec.max_instances.is_none() {
+            return Err(Violation::StoppedWithoutCause { node, app });
+        }
+        let is_surprised = |at: usize| {
+            let dispatcher = &rig.dispatchers[at];
+            dispatcher.daemon == Daemon::Running
+                && rig.now - dispatcher.clock.started > CATCHING_UP
+                && routed(rig, at, &app).contains(&id)
+        };
+        let surprise = self.setting.planned && (0..rig.dispatchers.len()).any(is_surprised);
+        ensure(!surprise, || Violation::StoppedWhileRoutedTo { node, app })
+    }
+}
+
+fn books_are_true(rig: &Rig) -> Result<(), Violation> {
+    rig.reports().try_for_each(|(node, report)| {
+        let booked: BTreeSet<_> = report.instances.iter().map(|instance| instance.id).collect();
+        ensure(booked.iter().eq(rig.nodes[node].guests.keys()), || Violation::BooksDifferFromWhatRuns { node })
+    })
+}
+
+pub fn one_view(rig: &Rig) -> Result<(), Violation> {
+    ensure(rig.has_one_view(), || Violation::ViewsDiffer)
+}
+
+pub fn converged(rig: &Rig) -> Result<(), Violation> {
+    one_view(rig)?;
+    for (node, machine) in rig.nodes.iter().enumerate() {
+        let mut seen = BTreeSet::new();
+        for guest in machine.guests.values() {
+            let app = || guest.app.name.clone();
+            let wanted = known_to(rig, node, &app()).is_some_and(|wanted| wanted.revision == guest.app.revision);
+            ensure(wanted && guest.healthy, || Violation::Leaked { node, app: app() })?;
+            ensure(seen.insert(app()), || Violation::Doubled { node, app: app() })?;
+        }
+    }
+    for (name, App { spec, .. }) in rig.mesh.peers[0].ledger.catalogue().apps.iter().map(|(name, app)| (name, &**app)) {
+        let (running, app): (BTreeSet<_>, _) = (healthy(rig, name).collect(), || name.clone());
+        let bounds = spec.min_instances..=spec.max_instances.unwrap_or(u32::MAX);
+        ensure(bounds.contains(&(running.len() as u32)), || Violation::OutsideItsBounds { app: app() })?;
+        let agree = (0..rig.dispatchers.len()).all(|dispatcher| routed(rig, dispatcher, name) == running);
+        ensure(agree, || Violation::RoutesDifferFromWhatRuns { app: app() })?;
+        ensure(rig.serves_all(name.as_str()), || Violation::Unserved { app: app() })?;
+    }
+    Ok(())
+}
