@@ -14,6 +14,7 @@ mod dispatcher;
 mod dispatcher_acme;
 mod drain;
 mod examples;
+mod failures;
 mod isolation;
 mod keys;
 mod logs;
