@@ -19,7 +19,8 @@ use crate::rig::{Daemon, Rig, name};
 
 const EVENTS: usize = 12;
 const ONE_VIEW_WITHIN: Duration = Duration::from_secs(10);
-const CONVERGES_WITHIN: Duration = Duration::from_secs(60);
+/// An instance that was added for a surge is kept for a minute after it.
+const CONVERGES_WITHIN: Duration = Duration::from_secs(120);
 
 /// A manifest that differs from every other `version`, so that it needs new instances.
 fn apply(app: &str, version: usize, min_instances: u32, max_instances: Option<u32>) -> Change {
