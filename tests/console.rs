@@ -59,6 +59,8 @@ async fn curl(url: &str, args: &[&str]) -> Result<(u16, String)> {
     Ok((status.parse()?, body.to_owned()))
 }
 
+const NODE_IN_A_PATH: &str = "%3Cb%3En%221";
+
 async fn with_shop() -> Result<Cluster> {
     let mut cluster = Cluster::empty().await?;
     cluster.start(&[], "node", "<b>n\"1", &["--cpu", "1", "--memory", "1GiB", "--metrics", "127.0.0.1:0"]).await?;
@@ -122,10 +124,14 @@ async fn every_operation_answers_as_the_openapi_description_says() -> Result<()>
     assert!(paths.contains_key("/api/v1/status"));
     for (path, operations) in paths {
         for (method, operation) in operations.as_object().unwrap() {
-            let query = if path.ends_with("preview") { "?priority=3" } else { "" };
+            let (name, query) = match path.rsplit('/').next() {
+                Some("preview") => ("shop", "?priority=3"),
+                Some("drain") => (NODE_IN_A_PATH, "?force=true"),
+                _ => ("shop", ""),
+            };
             let method = method.to_uppercase();
             let args = ["--oauth2-bearer", &console.password, "--request", &method, "--json", r#"{"priority": 3}"#];
-            let (status, body) = console.curl(&(path.replace("{name}", "shop") + query), &args).await?;
+            let (status, body) = console.curl(&(path.replace("{name}", name) + query), &args).await?;
             assert_eq!(status, 200, "{method} {path}: {body}");
             if let Some(name) = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].as_str()
             {
@@ -206,7 +212,7 @@ async fn the_api_drains_and_freezes_and_lists_versions_and_logs() -> Result<()> 
     assert!(console.get("/api/v1/apps/shop/versions").await?.contains(r#""state":"live""#));
     assert!(console.get("/api/v1/apps/shop/logs").await?.contains("serving on"));
 
-    let drain = "/api/v1/nodes/%3Cb%3En%221/drain";
+    let drain = &format!("/api/v1/nodes/{NODE_IN_A_PATH}/drain");
     for (password, method, path, status, words) in [
         (&console.viewer_password, "PUT", "/api/v1/freeze", 403, ""),
         (&console.password, "PUT", "/api/v1/freeze", 200, r#""frozen":true"#),

@@ -84,3 +84,18 @@ async fn a_dry_run_names_who_would_lose_to_a_high_priority_and_that_is_who_loses
     assert!(status.instances("blog").is_empty() && status.ready("shop")[0].address == shop, "{:#}", status.json);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_wrong_health_path_fails_its_trial_and_is_not_held_against_the_old_instance() -> Result<()> {
+    let (mut cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    let good = cluster.sample("shop", 1.0, SMALL);
+    cluster.apply(&good, &[]).await?;
+    let load = Load::post(dispatcher, "shop.localhost", "/", 20.0);
+    let wrong = good.replace("health = \"/up\"", "health = '/hold/none'\nstart_timeout = '5s'");
+    let complaint = cluster.apply(&wrong, &[]).await.unwrap_err().to_string();
+    assert!(complaint.contains("rolled back") && complaint.contains("/hold/none"), "{complaint}");
+    let tally = load.finish().await;
+    assert_eq!(tally.served, tally.sent, "{tally:?}");
+    assert!(!cluster.daemon("d1").log().contains("Failing"));
+    Ok(())
+}

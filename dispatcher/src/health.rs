@@ -39,7 +39,7 @@ async fn examine(probe: &Probe) -> Health {
         Ok(Err(error)) if is_local_shortage(&error) => return probe.instance.health(),
         _ => return Health::Unreachable,
     };
-    let path = probe.application.app().spec.health.clone();
+    let path = &probe.instance.interface.health;
     match timeout(probe.patience, ask(probe, stream, path.as_deref())).await {
         Ok(Ok(status)) if path.is_none() || status.is_success() || status.is_redirection() => Health::Healthy,
         Ok(_) => Health::Failing,
@@ -56,7 +56,7 @@ async fn ask(probe: &Probe, stream: TcpStream, path: Option<&str>) -> anyhow::Re
     let request = Request::builder().method(method).header(header::USER_AGENT, "bourse-health");
     let (io, body) = (TokioIo::new(stream), Empty::<Bytes>::new());
     // Each connection ends by itself once its sender and reply are dropped.
-    let reply = match probe.instance.version {
+    let reply = match probe.instance.interface.protocol {
         HttpVersion::Http1 => {
             let (mut sender, connection) = http1::handshake(io).await?;
             tokio::spawn(connection);

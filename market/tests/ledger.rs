@@ -165,10 +165,11 @@ fn unchanged_applications_keep_their_arc() {
 }
 
 #[test]
-fn only_the_program_and_the_memory_ceiling_make_a_new_revision() {
+fn only_what_an_instance_is_started_and_checked_with_makes_a_new_revision() {
     let base = revision(&spec(64));
     assert_eq!(base, revision(&AppSpec { hosts: vec!["a".into()], memory: Mib(32), min_instances: 3, ..spec(64) }));
     assert_ne!(base, revision(&AppSpec { max_memory: Mib(128), ..spec(64) }));
+    assert_ne!(base, revision(&AppSpec { health: Some("/up".into()), ..spec(64) }));
     let env = [("MODE".to_owned(), String::new())].into();
     assert_ne!(
         base,

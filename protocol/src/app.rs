@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use derive_more::Display;
@@ -149,6 +150,19 @@ impl AppSpec {
 mod friendly {
     pub use jiff::fmt::serde::unsigned_duration::friendly::compact::optional::serialize;
     pub use jiff::fmt::serde::unsigned_duration::optional::deserialize;
+}
+
+/// How one instance is spoken to. During an update its application's manifest may say otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interface {
+    pub protocol: HttpVersion,
+    pub health: Option<String>,
+}
+
+impl Interface {
+    pub fn of(spec: &AppSpec) -> Arc<Self> {
+        Arc::new(Self { protocol: spec.protocol, health: spec.health.clone() })
+    }
 }
 
 /// What an instance speaks.

@@ -58,7 +58,8 @@ mod tests {
     #[test]
     fn addresses_survive_inside_tagged_enums() {
         let address = "10.0.0.1:80".parse().unwrap();
-        let endpoints = vec![Endpoint { instance: InstanceId(1), address, state: InstanceState::Ready }];
+        let endpoints =
+            vec![Endpoint { instance: InstanceId(1), address, state: InstanceState::Ready, interface: None }];
         let holding = Holding { app: "shop".parse().unwrap(), weight: 1.0, rate: None, expecting: false, endpoints };
         let message = Message::Holdings(Holdings { sequence: Sequence::default(), holdings: vec![holding] });
         assert_eq!(decode::<Message>(&encode(&message)).unwrap(), message);

@@ -1,11 +1,12 @@
 //! Who holds what, and how much is wanted. Each record has one writer and is sent whole.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, Cores, Cost, InstanceId, InstanceState, MemberId, Revision, Rps, Sequence};
+use crate::{AppName, Cores, Cost, InstanceId, InstanceState, Interface, MemberId, Revision, Rps, Sequence};
 
 /// All that a node holds, for one dispatcher. It is repeated until a `Demand` acknowledges it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,9 @@ pub struct Endpoint {
     #[serde(with = "crate::cbor::address")]
     pub address: SocketAddr,
     pub state: InstanceState,
+    /// `None` if it is as its manifest now says.
+    #[serde(default)]
+    pub interface: Option<Arc<Interface>>,
 }
 
 /// What one dispatcher sees of the applications that a node holds or stewards.

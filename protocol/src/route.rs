@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{App, AppName, InstanceId, MemberId, Rps};
+use crate::{App, AppName, InstanceId, Interface, MemberId, Rps};
 
 /// Where one application's requests go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub struct Target {
     pub instance: InstanceId,
     pub node: MemberId,
     pub address: SocketAddr,
+    /// `None` if it is as its manifest now says.
+    #[serde(default)]
+    pub interface: Option<Arc<Interface>>,
     /// The shares of a route add up to 1. A spare has none, but takes what the others cannot.
     pub share: f64,
     /// The most that this dispatcher may send it. `None` while nothing is known to limit it.

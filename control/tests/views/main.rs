@@ -2,5 +2,6 @@
 
 mod apply;
 mod fixture;
+mod previews;
 mod reserve;
 mod status;

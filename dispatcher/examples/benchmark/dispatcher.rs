@@ -65,6 +65,7 @@ impl Dispatcher {
                     instance: InstanceId((app * WEIGHTS.len() + node) as u64),
                     address: backend,
                     state: InstanceState::Ready,
+                    interface: None,
                 }],
             });
             nodes.spawn(play_node(mesh, events, held.collect(), trading.subscribe()));

@@ -102,7 +102,8 @@ impl<'a> Exchange<'a> {
             let upload = self.upload.restart().ok_or(Fault::Spent)?;
             let sized = hyper::body::Body::size_hint(&upload).exact().is_some();
             self.sent.set(true);
-            let fault = match connection.send(self.head.request(lease.instance.version, upload, sized)).await {
+            let fault = match connection.send(self.head.request(lease.instance.interface.protocol, upload, sized)).await
+            {
                 Ok(response) => return Ok(response),
                 Err(fault) => fault,
             };

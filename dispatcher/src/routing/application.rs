@@ -196,7 +196,7 @@ impl Application {
             Outcome::Replied { arrived, error } => {
                 slot.count(now - granted, error);
                 slot.replied(now - granted, !state.backlog.is_empty(), now);
-                if error && state.route.app.spec.health.is_some() {
+                if error && instance.interface.health.is_some() {
                     slot.watch.suspect();
                 }
                 state.record(arrived, error, now);
@@ -225,11 +225,10 @@ impl Application {
     pub(super) fn tend(self: &Arc<Self>, now: Instant, probes: &mut Vec<Probe>) -> usize {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let has_path = state.route.app.spec.health.is_some();
         for slot in state.slots.iter_mut() {
             slot.pace(!state.backlog.is_empty());
             slot.watch.fade();
-            if let Some(patience) = slot.begin_probe(has_path, now) {
+            if let Some(patience) = slot.begin_probe(now) {
                 probes.push(Probe { application: self.clone(), instance: slot.instance.clone(), began: now, patience });
             }
         }

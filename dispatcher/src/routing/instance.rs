@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
-use bourse_protocol::{HttpVersion, InstanceId};
+use bourse_protocol::{InstanceId, Interface};
 
 use super::Application;
 
@@ -31,15 +31,14 @@ pub enum Health {
 pub struct Instance {
     pub id: InstanceId,
     pub address: SocketAddr,
-    /// As of its first route, since it goes on speaking that while an update replaces it.
-    pub version: HttpVersion,
+    pub interface: Arc<Interface>,
     health: AtomicU8,
     pub(super) gone: AtomicBool,
 }
 
 impl Instance {
-    pub(super) fn new(id: InstanceId, address: SocketAddr, version: HttpVersion) -> Self {
-        Self { id, address, version, health: AtomicU8::new(Health::Healthy as u8), gone: AtomicBool::new(false) }
+    pub(super) fn new(id: InstanceId, address: SocketAddr, interface: Arc<Interface>) -> Self {
+        Self { id, address, interface, health: AtomicU8::new(Health::Healthy as u8), gone: AtomicBool::new(false) }
     }
 
     pub fn health(&self) -> Health {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use bourse_protocol::{InstanceId, InstanceTraffic, Route, Rps};
+use bourse_protocol::{InstanceId, InstanceTraffic, Interface, Route, Rps};
 
 use super::bucket::Bucket;
 use super::instance::Watch;
@@ -74,8 +74,9 @@ impl Slot {
     }
 
     /// Returns the probe's patience if one is due. An instance that is gone matters only while it owes a reply.
-    pub fn begin_probe(&mut self, has_path: bool, now: Instant) -> Option<Duration> {
+    pub fn begin_probe(&mut self, now: Instant) -> Option<Duration> {
         let owing = self.awaiting > 0;
+        let has_path = self.instance.interface.health.is_some();
         let matters = owing || self.standing != Standing::Gone;
         matters.then(|| self.watch.begin_probe(!self.instance.is_healthy(), owing, has_path, now))?
     }
@@ -138,7 +139,8 @@ impl Slots {
                 |slot: &Slot| slot.instance.id == target.instance && slot.instance.address == target.address;
             let known = self.0.get(place).filter(|slot| is_target(slot)).map(|_| place);
             let index = known.or_else(|| self.0.iter().position(is_target)).unwrap_or_else(|| {
-                self.0.push(Slot::new(Instance::new(target.instance, target.address, route.app.spec.protocol), now));
+                let interface = target.interface.clone().unwrap_or_else(|| Interface::of(&route.app.spec));
+                self.0.push(Slot::new(Instance::new(target.instance, target.address, interface), now));
                 self.0.len() - 1
             });
             let slot = &mut self.0[index];

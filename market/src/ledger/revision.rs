@@ -3,10 +3,11 @@
 use bourse_protocol::{AppSpec, Digest, Revision, cbor};
 use cbor4ii::core::Value;
 
-/// A digest of what an instance is started with: its program, files, secrets, services and memory ceiling, and
-/// whether it is a singleton.
+/// A digest of what an instance is started with: its program, files, secrets, services, memory ceiling and
+/// interface, and whether it is a singleton.
 pub fn revision(spec: &AppSpec) -> Revision {
-    let settings = (&spec.program, spec.max_memory, &spec.files, &spec.secrets, &spec.needs, spec.singleton);
+    let interface = (spec.protocol, &spec.health);
+    let settings = (&spec.program, spec.max_memory, &spec.files, &spec.secrets, &spec.needs, spec.singleton, interface);
     let mut settings = cbor::decode(&cbor::encode(&settings)).expect("it was just encoded");
     drop_unset(&mut settings);
     Revision(u64::from_be_bytes(Digest::of(&[&cbor::encode(&settings)]).prefix()))

@@ -111,6 +111,7 @@ impl Listing {
                     instance: endpoint.instance,
                     node: *node,
                     address: endpoint.address,
+                    interface: endpoint.interface.clone(),
                     share: if draining { 0.0 } else { holder.share / instances },
                     rate: holder.holding.rate.filter(|_| live && !draining).map(|rate| rate / instances),
                     draining,

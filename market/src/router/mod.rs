@@ -74,7 +74,12 @@ impl Router {
                 });
                 holding.weight += target.share;
                 let state = InstanceState::Ready;
-                holding.endpoints.push(Endpoint { instance: target.instance, address: target.address, state });
+                holding.endpoints.push(Endpoint {
+                    instance: target.instance,
+                    address: target.address,
+                    state,
+                    interface: target.interface,
+                });
             }
             router.listings.insert(app.name.clone(), Listing::new(app));
         }

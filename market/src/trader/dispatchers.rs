@@ -161,7 +161,12 @@ impl Position {
             self.instances.iter().filter(|instance| matches!(instance.phase, Phase::Healthy | Phase::Draining));
         let endpoints = listed.filter_map(|instance| {
             let state = instance.state(self.weight > 0.0);
-            Some(Endpoint { instance: instance.id, address: instance.address?, state })
+            Some(Endpoint {
+                instance: instance.id,
+                address: instance.address?,
+                state,
+                interface: Some(instance.interface.clone()),
+            })
         });
         let holding = Holding {
             app: self.app.name.clone(),

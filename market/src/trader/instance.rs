@@ -1,9 +1,10 @@
 //! One instance, as the trader knows it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{Grant, InstanceId, InstanceState, Mib, Moment, Reason, Revision, Usage};
+use bourse_protocol::{App, Grant, InstanceId, InstanceState, Interface, Mib, Moment, Reason, Revision, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -16,6 +17,7 @@ pub enum Phase {
 pub struct Instance {
     pub id: InstanceId,
     pub revision: Revision,
+    pub interface: Arc<Interface>,
     pub phase: Phase,
     /// When it entered that phase.
     pub since: Moment,
@@ -32,10 +34,11 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(id: InstanceId, revision: Revision, grant: Grant, overhead: Mib, reason: Reason, now: Moment) -> Self {
+    pub fn new(id: InstanceId, app: &App, grant: Grant, overhead: Mib, reason: Reason, now: Moment) -> Self {
         Self {
             id,
-            revision,
+            revision: app.revision,
+            interface: Interface::of(&app.spec),
             phase: Phase::Starting,
             since: now,
             address: None,

@@ -142,7 +142,7 @@ impl Trader {
         let grant = Grant { memory: app.spec.memory, ..position.first_grant(self.speed, self.config.capacity.cpu) };
         let overhead = footprint.saturating_sub(grant.memory);
         let reason = position.reason.clone();
-        position.instances.push(Instance::new(id, app.revision, grant, overhead, reason, self.context.now));
+        position.instances.push(Instance::new(id, &app, grant, overhead, reason, self.context.now));
         self.services.note_user(id, &app);
         self.context.actions.push_back(Action::Start { instance: id, app, grant });
         self.note_change(self.context.now);

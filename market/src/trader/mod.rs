@@ -128,7 +128,7 @@ impl Trader {
         }
         let overhead = self.config.overhead(&app).unwrap_or_default();
         let position = self.positions.entry(app.name.clone()).or_insert_with(|| Position::adopted(app.clone()));
-        position.instances.push(Instance::new(instance, app.revision, grant, overhead, Reason::Adopted, now));
+        position.instances.push(Instance::new(instance, &app, grant, overhead, Reason::Adopted, now));
         let same_revision = position.instances.iter().filter(|instance| instance.revision == app.revision).count();
         position.wanted = position.wanted.max(same_revision as u32);
     }

@@ -81,7 +81,7 @@ pub struct Multiplex {
 
 impl Worker {
     pub async fn connect(&self, instance: &Arc<Instance>) -> Result<Connection, Fault> {
-        let _turn = match instance.version {
+        let _turn = match instance.interface.protocol {
             HttpVersion::Http1 => None,
             HttpVersion::Http2 => {
                 let turn = self.pool.turn_to_connect(instance).await;
@@ -92,7 +92,7 @@ impl Worker {
             }
         };
         let stream = self.dial(instance).await?;
-        if instance.version == HttpVersion::Http1 {
+        if instance.interface.protocol == HttpVersion::Http1 {
             return Ok(Connection::Http1(Link::new(stream).await.map_err(Fault::Unsent)?));
         }
         let (sender, connection) = http2::Builder::new(LocalExecutor)

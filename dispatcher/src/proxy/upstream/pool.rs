@@ -112,5 +112,5 @@ impl Pool {
 }
 
 fn key(instance: &Instance) -> (SocketAddr, HttpVersion) {
-    (instance.address, instance.version)
+    (instance.address, instance.interface.protocol)
 }

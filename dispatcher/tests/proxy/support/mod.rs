@@ -78,7 +78,7 @@ pub fn route_of(name: &str, targets: impl IntoIterator<Item = Target>, configure
 
 pub fn target(address: SocketAddr, share: f64) -> Target {
     let instance = InstanceId(address.port().into());
-    Target { instance, node: MemberId(1), address, share, rate: None, draining: false }
+    Target { instance, node: MemberId(1), address, interface: None, share, rate: None, draining: false }
 }
 
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
