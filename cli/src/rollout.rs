@@ -33,11 +33,13 @@ pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &Vi
     let live = wait(cluster, patience.deadline, pending, |what| progress.waiting_for(what)).await;
     drop(progress);
     if let Err(Error::RolledBack { app, mut why }) = live {
-        // An instance that was still running at its verdict has more to say.
-        let lines = cluster.logs(&app, LAST_LINES).await.unwrap_or_default().into_iter();
-        let lines: Vec<_> = lines.filter(|line| Some(line.instance) == why.instance).map(|line| line.text).collect();
-        if !lines.is_empty() {
-            why.last_lines = lines;
+        // A verdict has no lines of an instance that was still running. Its log may be on its way to the archive.
+        for _ in 0..2 {
+            if why.last_lines.is_empty() {
+                let lines = cluster.logs(&app, LAST_LINES).await.unwrap_or_default().into_iter();
+                why.last_lines =
+                    lines.filter(|line| Some(line.instance) == why.instance).map(|line| line.text).collect();
+            }
         }
         return Err(Error::RolledBack { app, why }.into());
     }

@@ -47,6 +47,8 @@ pub const ASSUMED_COST: Cost = Cost(0.005);
 pub const HOPED_COST: Cost = Cost(0.02);
 /// The most load that an application is assumed to have before its cost is measured.
 pub const ASSUMED_LOAD: Cores = Cores(0.25);
+/// What an instance of a minimum is worth, in whole nodes of guaranteed CPU.
+pub const MINIMUM_WORTH: f64 = 10.0;
 /// The knapsack settles for its best answer after this many branches.
 pub const KNAPSACK_BRANCHES: u32 = 2_000;
 
@@ -63,6 +65,8 @@ pub const PEERS_KNOWN: usize = 6;
 pub const PEERS_ASKED: usize = 8;
 /// How long a seller gathers bids. Later ones are judged singly.
 pub const BIDDING_TIME: Duration = ms(60);
+/// How much longer a steward gathers them while each would displace a minimum.
+pub const DISPLACEMENT_WAIT: Duration = ms(1500);
 /// How long a bid sets capacity aside.
 pub const BID_HOLD: Duration = ms(120);
 /// How long a bid can be awarded, and a seller waits for word of an award.

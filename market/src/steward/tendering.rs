@@ -12,7 +12,8 @@ use super::ward::{Needs, Ward};
 use crate::context::Context;
 use crate::pacing::Backoff;
 use crate::tuning::{
-    AUDIENCE, BID_LIFE, BIDDING_TIME, MAX_BIDS, SPARE_PAUSE, SPARE_TRIES, TENDER_PAUSE, WIDE_OFFERS, WIDEST_AUDIENCE,
+    AUDIENCE, BID_LIFE, BIDDING_TIME, DISPLACEMENT_WAIT, MAX_BIDS, MINIMUM_WORTH, SPARE_PAUSE, SPARE_TRIES,
+    TENDER_PAUSE, WIDE_OFFERS, WIDEST_AUDIENCE,
 };
 
 #[derive(Default)]
@@ -66,6 +67,17 @@ impl Tendering {
     }
 }
 
+impl Open {
+    /// Displacing the wrong minimum would make it displace another in turn, so slower bidders are given time.
+    fn awaits_a_gentler_bid(&self, context: &mut Context) -> bool {
+        let displaces_a_minimum =
+            |(_, bid): &(MemberId, Bid)| bid.outlay >= MINIMUM_WORTH * bid.capacity.0 * bid.premium;
+        (1..context.roster.nodes().len()).contains(&self.bids.len())
+            && self.bids.iter().all(displaces_a_minimum)
+            && !context.reached(self.closes + DISPLACEMENT_WAIT)
+    }
+}
+
 impl Ward {
     pub fn handle_bid(&mut self, from: MemberId, bid: Bid) {
         if let Some(open) = &mut self.tendering.open
@@ -97,6 +109,9 @@ impl Ward {
         if std::mem::replace(&mut self.tendering.last, kind) != kind {
             self.tendering.open = None;
             self.tendering.hurry(context.now);
+        }
+        if self.tendering.open.as_ref().is_some_and(|open| open.awaits_a_gentler_bid(context)) {
+            return;
         }
         let stakes = if want.urgent { self.demand.0 } else { needs.peak.0 };
         if stakes > 1.5 * self.tendering.stakes {

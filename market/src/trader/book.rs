@@ -5,7 +5,7 @@ use bourse_protocol::{AppName, Cost, Mib, Rps, Standing};
 use super::Trader;
 use super::position::Position;
 use crate::pacing::differs;
-use crate::tuning::{ASSUMED_COST, RESALE, RESALE_PAUSE, UNLOAD_COST};
+use crate::tuning::{ASSUMED_COST, MINIMUM_WORTH, RESALE, RESALE_PAUSE, UNLOAD_COST};
 use crate::valuation::{Curve, Item, Scale, cover_value, promise};
 
 /// What could be unloaded to make room, and what that would lose.
@@ -85,7 +85,7 @@ impl Trader {
     fn item(&self, position: &Position, capacity: f64, scale: Scale, resale: f64) -> Item {
         let mut line = position.line();
         let standing = match position.brief.standing {
-            Standing::Minimum => 10.0 * capacity * (scale.premium + line.priority),
+            Standing::Minimum => MINIMUM_WORTH * capacity * (scale.premium + line.priority),
             Standing::Cover(cover) => cover_value(cover, line.priority, capacity, scale.unit),
             Standing::Ordinary | Standing::Retired => 0.0,
         };

@@ -179,3 +179,20 @@ fn a_stopped_application_is_started_for_its_trial() {
     rig.update("shop", 2, |_| ());
     rig.within(5.0, |rig| fault(rig).is_some());
 }
+
+#[test]
+fn a_high_priority_that_joins_a_full_cluster_displaces_only_the_lowest_even_if_its_node_bids_late() {
+    for seed in 0..6 {
+        let mut rig = Rig::seeded(seed, &[(1.0, 500); 3], 1);
+        for (name, priority) in [("blog", 1.0), ("wiki", 3.0), ("shop", 5.0)] {
+            rig.apply(app(name, priority, 400));
+            rig.run(3.0);
+        }
+        let (changes, slow) = (rig.starts_and_stops(), rig.nodes[rig.holders("blog")[0]].config.id);
+        rig.network.late.insert(slow, Duration::from_millis(300));
+        rig.apply(app("bank", 10.0, 400));
+        rig.run(20.0);
+        assert_eq!((rig.holders("bank").len(), rig.holders("blog").len()), (1, 0));
+        assert_eq!(rig.starts_and_stops(), changes + 2, "{}", rig.describe());
+    }
+}

@@ -64,7 +64,7 @@ impl Services {
 impl Trader {
     pub(super) fn adopt_service(&mut self, id: InstanceId, app: Arc<App>, grant: Grant) {
         let overhead = self.config.overhead(&app).unwrap_or_default();
-        let instance = Instance::new(id, app.revision, grant, overhead, Reason::Adopted, self.context.now);
+        let instance = Instance::new(id, &app, grant, overhead, Reason::Adopted, self.context.now);
         self.services.each.insert(app.name.clone(), Service::running(app, instance));
     }
 
@@ -120,7 +120,7 @@ impl Trader {
         let id = InstanceId(self.context.rng.random());
         let grant = Grant { cpu: LEAST_CPU_GRANT, cpu_weight: CPU_WEIGHT, memory: app.spec.memory };
         let overhead = footprint.saturating_sub(grant.memory);
-        let instance = Instance::new(id, app.revision, grant, overhead, Reason::Minimum, self.context.now);
+        let instance = Instance::new(id, &app, grant, overhead, Reason::Minimum, self.context.now);
         self.services.note_user(id, &app);
         self.services.each.entry(app.name.clone()).and_modify(|service| service.start(app.clone(), instance));
         self.context.actions.push_back(Action::Start { instance: id, app, grant });
