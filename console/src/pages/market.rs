@@ -33,7 +33,7 @@ fn content(page: &Page) -> Result<Markup, Failure> {
             (figure("Price of a GiB", number(status.summary.gib_price), "value that one more would add"))
             (figure("Nodes that want CPU", short, format!("of {}", status.summary.nodes_up)))
         }
-        (card("Moves", freeze::form(&page, None)))
+        (card("Moves", freeze::form(page, None)))
         div.pair {
             (card("Offers and bids", html! {
                 @if offers.is_empty() { (nothing("No offers lately. A node makes one when it is busy.")) }
@@ -44,7 +44,6 @@ fn content(page: &Page) -> Result<Markup, Failure> {
             (card("Awards", trades(page, status.trades.iter().filter(is_wanted_trade), MAX_LINES)))
         }
         (chart::heading(&series, ""))
-        (card("Moves", freeze::form(&page, None)))
         div.pair {
             (chart("Price of a core", &series, [Line::new(&series, "core_price", "a second", "accent area")]))
             (chart("Price of a GiB", &series, [Line::new(&series, "gib_price", "a second", "second area")]))
