@@ -172,6 +172,28 @@ fn memory_follows_the_working_set_and_only_what_came_back_is_sold() {
 }
 
 #[test]
+fn a_filled_node_leaves_each_instances_overhead_unsold() {
+    let mut rig = Rig::new(&[(1.0, 1000)]);
+    rig.nodes[0].config.runtimes[0].overhead = Mib(100);
+    rig.restart(0);
+    for index in 0..8 {
+        rig.apply(app(&format!("app{index}"), 1.0, 150));
+    }
+    rig.run(60.0);
+    assert_eq!((rig.nodes[0].guests.len(), rig.starts_and_stops()), (4, 4));
+}
+
+#[test]
+fn a_burst_on_an_idle_node_is_admitted_at_once() {
+    let mut rig = serving(&[(4.0, 1000)]);
+    for cores in [0.01, 3.5, 0.01, 3.5] {
+        rig.load("shop", cores);
+        rig.run(30.0);
+    }
+    assert_eq!(rig.workload("shop").refused, 0.0);
+}
+
+#[test]
 fn the_cpu_grant_follows_the_share() {
     let mut rig = serving(&[(4.0, 1000)]);
     for cores in [3.0, 0.5] {
