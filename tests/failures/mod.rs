@@ -75,7 +75,7 @@ async fn a_daemon_that_is_killed_at_any_step_of_a_start_leaves_exactly_one_insta
 
 #[tokio::test]
 async fn a_silent_nodes_share_is_awarded_again_and_repeatable_requests_wait_for_it() -> Result<()> {
-    let mut hosts = Hosts::start(&["n1", "n2", "n3"], &["d1"]).await?;
+    let hosts = Hosts::start(&["n1", "n2", "n3"], &["d1"]).await?;
     let before = hosts.deploy(1).await?;
     let victim = before.ready("shop")[0].node.clone();
     let gets = Load::get(hosts.http("d1"), "shop.localhost", "/", RPS);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, AppName, InstanceId, MemberId};
+use bourse_protocol::{App, AppName, InstanceId, MemberId, Reason};
 
 use super::schedule::{DOOMED, Setting};
 use crate::rig::{Daemon, Rig, name};
@@ -119,6 +119,11 @@ fn books_are_true(rig: &Rig) -> Result<(), Violation> {
     })
 }
 
+/// Whether it has been given several instances on a node on purpose.
+fn is_multiplied(rig: &Rig, app: &AppName) -> bool {
+    rig.instances(app.as_str()).iter().any(|(_, instance)| instance.reason == Reason::Saturation)
+}
+
 pub fn one_view(rig: &Rig) -> Result<(), Violation> {
     ensure(rig.has_one_view(), || Violation::ViewsDiffer)
 }
@@ -131,7 +136,7 @@ pub fn converged(rig: &Rig) -> Result<(), Violation> {
             let app = || guest.app.name.clone();
             let wanted = known_to(rig, node, &app()).is_some_and(|wanted| wanted.revision == guest.app.revision);
             ensure(wanted && guest.healthy, || Violation::Leaked { node, app: app() })?;
-            ensure(seen.insert(app()), || Violation::Doubled { node, app: app() })?;
+            ensure(seen.insert(app()) || is_multiplied(rig, &app()), || Violation::Doubled { node, app: app() })?;
         }
     }
     for (name, App { spec, .. }) in rig.mesh.peers[0].ledger.catalogue().apps.iter().map(|(name, app)| (name, &**app)) {
