@@ -16,13 +16,14 @@ use bourse_protocol::{AppName, Bid, Claim, MemberId, Moment, Receipt, Rps};
 pub use self::ring::steward_of;
 use self::ward::Ward;
 use crate::context::Context;
-use crate::tuning::{BATCH, STEWARD_GRACE};
+use crate::tuning::{BATCH, LONGEST_SLEEP, STEWARD_GRACE};
 
 #[derive(Default)]
 pub struct Steward {
     /// The applications that this node stewards, and those that a holder with another roster thinks it does.
     wards: BTreeMap<AppName, Ward>,
     due: Option<Moment>,
+    last_awake: Moment,
 }
 
 impl Steward {
@@ -73,6 +74,10 @@ impl Steward {
     }
 
     pub fn review(&mut self, context: &mut Context) {
+        // Holders that were unheard because this node slept, or its clock leapt, have not lapsed.
+        if context.now - std::mem::replace(&mut self.last_awake, context.now) > 2 * LONGEST_SLEEP {
+            self.wards.values_mut().for_each(|ward| ward.renew_claims(context));
+        }
         if self.due.is_some_and(|due| due <= context.now) {
             self.wards.retain(|name, ward| {
                 ward.review(context, name);

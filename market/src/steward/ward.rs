@@ -104,6 +104,11 @@ impl Ward {
         self.due = context.now;
     }
 
+    pub fn renew_claims(&mut self, context: &Context) {
+        self.claims.values_mut().for_each(|claimant| claimant.expires = context.now + CLAIM_LIFE);
+        self.handle_roster(context);
+    }
+
     pub fn handle_claim(&mut self, context: &Context, from: MemberId, claim: Claim) {
         let known = self.claims.get(&from);
         if known.is_some_and(|known| known.sequence > claim.sequence) {

@@ -1,5 +1,7 @@
 //! Particular failures, with the real failure detector.
 
+use std::time::Duration;
+
 use jiff::SignedDuration;
 
 use super::{apply, checker};
@@ -92,6 +94,16 @@ fn after_two_hundred_restarts_no_ghost_holds_a_share_and_no_removed_application_
     settle(&mut rig);
     assert!(rig.instances("old").is_empty());
     assert!(rig.mesh.peers.iter().all(|peer| peer.membership.roster().members().count() == 4));
+}
+
+#[test]
+fn a_steward_whose_clock_leaps_forgets_no_holder() {
+    let mut rig = serving(5, 5, 2, 0.1);
+    let steward = bourse_market::steward_of(&name("shop"), rig.mesh.peers[0].membership.roster());
+    let (steward, before) = ((0..5).find(|node| Some(rig.id(*node)) == steward).unwrap(), starts(&rig));
+    rig.clock(steward).leapt += Duration::from_secs(3600);
+    rig.run(10.0);
+    assert_eq!(starts(&rig), before);
 }
 
 #[test]
