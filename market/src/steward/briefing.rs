@@ -17,7 +17,7 @@ impl Ward {
         let saturation = self.saturation();
         let nodes: Vec<_> = self.holders().map(|(node, _)| node).collect();
         let total_weight: f64 = self.holders().map(|(_, stake)| stake.weight).sum();
-        let mut standings = self.standings(needs);
+        let mut standings = self.standings(needs, context.reached(self.contested_until));
         standings.sort_by_key(|(node, ..)| *node);
         let relief = self.expects_relief();
 
@@ -52,7 +52,7 @@ impl Ward {
     }
 
     /// Each holder's standing, and whether it may add an instance.
-    fn standings(&self, needs: &Needs) -> Vec<(MemberId, Standing, bool)> {
+    fn standings(&self, needs: &Needs, uncontested: bool) -> Vec<(MemberId, Standing, bool)> {
         let ranked = self.ranked();
         let most = needs.app.spec.max_instances.unwrap_or(u32::MAX);
         let fit = || ranked.iter().filter(|(_, stake)| !stake.unfit);
@@ -67,7 +67,7 @@ impl Ward {
         let judge = |(place, (node, stake)): (usize, &(MemberId, &Stake))| {
             let standing = if needs.dormant
                 || (stake.unfit && relieved && !stake.transition.laden)
-                || (!stake.unfit && kept >= most)
+                || (!stake.unfit && kept >= most && uncontested)
             {
                 Standing::Retired
             } else if (place as u32) < needs.minimum.instances {

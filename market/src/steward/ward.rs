@@ -26,6 +26,8 @@ pub struct Ward {
     start_time: Duration,
     outlook: Outlook,
     listen_until: Moment,
+    /// Until then another node may think that it is the steward, and would pick other holders to retire.
+    pub contested_until: Moment,
     last_request: Moment,
     idle_time: Duration,
     /// Whether it was stopped for want of requests.
@@ -67,6 +69,7 @@ impl Ward {
             start_time: Duration::ZERO,
             outlook: Outlook::default(),
             listen_until: now,
+            contested_until: now,
             last_request: now,
             idle_time: IDLE_TIME,
             dormant: false,
@@ -95,6 +98,7 @@ impl Ward {
     }
 
     pub fn handle_roster(&mut self, context: &Context) {
+        self.contested_until = context.now + ADOPTION_GRACE;
         for (node, claimant) in &mut self.claims {
             claimant.live = context.roster.is_up(*node);
             if context.boot_of(*node) > claimant.sequence.boot {
