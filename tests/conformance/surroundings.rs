@@ -54,7 +54,8 @@ pub async fn only_scratch_space_and_mounts_can_be_written_to(bench: &Bench) -> R
     for open in [&files, &uploads] {
         fs::set_permissions(open, Permissions::from_mode(0o777))?;
     }
-    let script = "set -e; cat \"$PWD/up\"; echo a > $BOURSE_SCRATCH/a; echo kept > $BOURSE_MOUNT_UPLOADS/b; ! touch c";
+    // An engine keeps no order between the two output streams.
+    let script = "exec 2>&1; set -e; cat \"$PWD/up\"; echo a > $BOURSE_SCRATCH/a; echo kept > $BOURSE_MOUNT_UPLOADS/b; ! touch c";
     let launch = bench.script(script, "run.mounts = ['uploads']", |launch| {
         launch.files = Some(files);
         launch.mounts.insert("uploads".into(), uploads.clone());
