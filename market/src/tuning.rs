@@ -28,7 +28,7 @@ pub const RESALE: f64 = 0.6;
 /// A node relies on that at most this often.
 pub const RESALE_PAUSE: Duration = secs(10);
 /// An application with no instance must be worth this many times what it displaces, so that noise swaps none back.
-pub const OUTBID: f64 = 1.4;
+pub const OUTBID: f64 = 1.7;
 /// The same for a spare that displaces spares.
 pub const SPARE_OUTBID: f64 = 4.0;
 /// The cost of filling a node's memory, for each of its cores. It steers new instances to empty nodes.

@@ -21,6 +21,13 @@ pub struct Posted {
     resend: Backoff,
 }
 
+impl Posted {
+    /// Has the claim sent afresh. To forget it instead would leave the steward believing the last one.
+    pub fn renew(&mut self) {
+        self.steward = None;
+    }
+}
+
 impl Trader {
     pub(super) fn handle_notice(&mut self, from: MemberId, Notice { app, heard, brief }: Notice) {
         let Some(posted) = self.claims.get_mut(&app) else { return };

@@ -10,6 +10,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::Trader;
+use super::claims::Posted;
 use super::offerings::Offerings;
 use super::position::{DUST, Position};
 use crate::pacing::Backoff;
@@ -95,7 +96,7 @@ impl Trader {
         self.note_change(self.context.now);
         if receipt.outcome == Outcome::Refused {
             // A fresh claim wins back any leave to add an instance that the sale used up.
-            self.claims.remove(&sale.app);
+            self.claims.entry(sale.app.clone()).and_modify(Posted::renew);
         }
         if let Some(position) = self.positions.get_mut(&sale.app) {
             position.outgoing = (position.outgoing - sale.award.weight).max(0.0);
