@@ -85,6 +85,8 @@ fn advice(view: &View, app: &App, status: &AppStatus) -> Vec<String> {
     if causes.iter().any(|cause| crate::failures(app, cause) > 0) {
         advice.push("Check that it starts, listens where its manifest says, and answers its `health` path".to_owned());
     }
+    // A rival of lower priority won by a guarantee, which no priority overrides.
+    let rivals = rivals.filter(|rival| rival.priority.0 >= status.priority.0);
     if let Some(rival) = rivals.min_by(|a, b| a.priority.0.total_cmp(&b.priority.0)) {
         let priority = words::number(rival.priority.0);
         advice.push(format!("A priority above {priority} would take capacity from {}", rival.name));

@@ -78,11 +78,11 @@ pub fn check_fit(
     let period = warming(period.start)..period.end;
     let rises = after.iter().flat_map(|app| &app.reservations).map(|booked| warming(booked.from));
     for at in rises.filter(|at| period.contains(at)).chain([period.start]).collect::<BTreeSet<_>>() {
-        let mut misfits = pack(nodes, &after, at);
+        let mut misfits = pack(nodes, catalogue, &after, at);
         if misfits.is_empty() {
             continue;
         }
-        let already = pack(nodes, &before, at);
+        let already = pack(nodes, catalogue, &before, at);
         misfits.retain(|misfit| misfit.app == changed.name || !already.contains(misfit));
         if let Some(misfit) = misfits.into_iter().max_by_key(|misfit| misfit.app == changed.name) {
             return Err(misfit);
@@ -92,14 +92,14 @@ pub fn check_fit(
 }
 
 /// Places every guarantee, the hardest first, and returns those that fell short.
-fn pack(nodes: &[&NodeReport], apps: &[&App], at: Timestamp) -> Vec<Misfit> {
+fn pack(nodes: &[&NodeReport], catalogue: &Catalogue, apps: &[&App], at: Timestamp) -> Vec<Misfit> {
     let mut free: Vec<_> = nodes.iter().map(|node| node.capacity).collect();
     let mut apps = apps.to_vec();
     apps.sort_by_key(|app| (app.spec.requires.is_empty(), Reverse(app.spec.memory), &app.name));
     let (with_cpu, without): (Vec<_>, Vec<_>) =
         apps.into_iter().map(|app| (app, Minimum::of(app, at))).partition(|(_, wanted)| wanted.cpu.0 > 0.0);
     let misfit = |(app, wanted): (&App, Minimum)| {
-        let room = place(nodes, &mut free, &app.spec, wanted);
+        let room = place(nodes, catalogue, &mut free, &app.spec, wanted);
         let fits = room.instances >= wanted.instances && room.cpu.0 + CRUMB >= wanted.cpu.0;
         (!fits).then(|| Misfit { at, app: app.name.clone(), wanted, room })
     };
@@ -107,10 +107,16 @@ fn pack(nodes: &[&NodeReport], apps: &[&App], at: Timestamp) -> Vec<Misfit> {
 }
 
 /// An instance on each of the nodes with the most free CPU or, if it needs none, with the least free memory.
-fn place(nodes: &[&NodeReport], free: &mut [Resources], spec: &AppSpec, wanted: Minimum) -> Minimum {
+fn place(
+    nodes: &[&NodeReport],
+    catalogue: &Catalogue,
+    free: &mut [Resources],
+    spec: &AppSpec,
+    wanted: Minimum,
+) -> Minimum {
     let has_room = |(node, free): (&&NodeReport, _)| {
         let free: &mut Resources = free;
-        Some((footprint(spec, &node.runtimes, &node.labels, free.memory).ok()?, free))
+        Some((whole_footprint(spec, catalogue, &node.runtimes, &node.labels, free.memory).ok()?, free))
     };
     let mut candidates: Vec<_> = nodes.iter().zip(free).filter_map(has_room).collect();
     let mut placed = Minimum { instances: 0, cpu: Cores(0.0) };
