@@ -48,7 +48,7 @@ impl Vigil {
                 ensure!(now - self.last_fit <= UNFIT_FOR, "it was unhealthy for {UNFIT_FOR:?}: {why}")
             }
             // Replacing an instance that is only overloaded would make the overload worse.
-            Health::Silent if cpu_time > cpu_then + IDLE_CPU => {}
+            Health::Silent if cpu_time > cpu_then + IDLE_CPU => self.last_fit = now,
             Health::Silent => {
                 ensure!(now - alive_at <= HUNG_FOR, "it hung: for {HUNG_FOR:?} it neither answered nor used the CPU");
                 return Ok(());

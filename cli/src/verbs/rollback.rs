@@ -1,6 +1,7 @@
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bourse_control::{Cluster, Error, Plan, check_secrets, earlier_version, versions};
 
+use crate::exit::Refusal;
 use crate::options::{Contact, Deadline};
 use crate::output::print;
 use crate::rollout::{describe, dry_run, see_through};
@@ -28,6 +29,10 @@ impl Args {
         let before = cluster.view().await?;
         let (app, _) = before.app(&self.app)?;
         let manifest = earlier_version(app, &versions(&cluster, &before, &self.app).await?, self.to.as_deref())?;
+        // An application is usually made a singleton because two copies would damage its data.
+        if app.spec.singleton && self.to.is_none() && !manifest.apps[&app.name].singleton {
+            bail!(Refusal("the version before is not a singleton; if that is what you want, name it with --to".into()));
+        }
         check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?)?;
         let plan = Plan::new(&manifest, &before)?.keeping_priorities();
         if self.dry_run {

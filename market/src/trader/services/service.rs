@@ -38,8 +38,9 @@ impl Service {
         }
     }
 
+    /// What an earlier daemon left running is the revision to fall back to.
     pub fn running(app: Arc<App>, instance: Instance) -> Self {
-        Self { instance: Some(instance), ..Self::new(app) }
+        Self { instance: Some(instance), proven: Some(app.clone()), ..Self::new(app) }
     }
 
     pub fn follow(&mut self, listed: Option<&Arc<App>>) {

@@ -106,7 +106,8 @@ impl Launcher {
             None => {
                 let began = Instant::now();
                 self.step(link, Self::boot).await?;
-                tokio::time::timeout(PATIENCE, self.healthy(link)).await.context("it never became healthy")??;
+                let patience = self.launch.app.spec.start_timeout.unwrap_or(PATIENCE);
+                tokio::time::timeout(patience, self.healthy(link)).await.context("it never became healthy")??;
                 info!(app = %self.launch.app.name, "booted in {:.1?}; saving it to resume from", began.elapsed());
                 self.step(link, move |this, connect| this.save(connect, &key)).await?
             }

@@ -51,6 +51,8 @@ impl Store {
     /// Gives an instance a new folder with all that it boots from. Returns the versions of the manifest's files.
     pub fn furnish(&self, launch: &Launch, vm: &VmSpec) -> Result<Vec<String>> {
         self.clear(launch.id)?;
+        // First, since on a full disk the copies below would fail.
+        self.collect().context("cannot tidy the cache of images")?;
         let folder = self.folder(launch.id);
         fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
@@ -68,7 +70,6 @@ impl Store {
             overlay::create(&folder, vm.disk)?;
             seed::write(private_file(&folder.join(SEED))?, launch, vm).context("cannot write cloud-init's seed")?;
         }
-        self.collect().context("cannot tidy the cache of images")?;
         Ok(versions)
     }
 
