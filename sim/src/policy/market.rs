@@ -18,13 +18,13 @@ use crate::{Agenda, NodeIndex, Notice, Transition, Violation, World, catalogue_o
 pub struct MarketSettings {
     /// Whether stewards keep spares warm for the demand that they forecast.
     forecast: bool,
-    /// Whether a request that an instance has no CPU for is tried once on another.
+    /// Whether a request that an instance has no CPU for is tried once on another, which no real dispatcher does.
     retries: bool,
 }
 
 impl Default for MarketSettings {
     fn default() -> Self {
-        Self { forecast: true, retries: true }
+        Self { forecast: true, retries: false }
     }
 }
 
