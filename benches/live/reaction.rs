@@ -16,6 +16,7 @@ fn settle(round: u32) -> Duration {
 
 pub async fn priority() -> Result<()> {
     const WINDOW: Duration = Duration::from_millis(500);
+    const HELD_FOR: Duration = Duration::from_secs(3);
     let (cluster, dispatcher) = cluster(3, 0.2, "256MiB").await?;
     let names = ["left", "right"];
     cluster.apply(&names.map(|name| cluster.sample(name, 5.0, "memory = '64MiB'")).concat(), &[]).await?;
@@ -30,15 +31,15 @@ pub async fn priority() -> Result<()> {
         let before = loads[starved].served_part(WINDOW * 2).await;
         let began = Instant::now();
         cluster.run(&["priority", names[starved], &(round + 3).to_string()]).await?;
-        while loads[starved].served_part(WINDOW).await < 0.9 {
+        // A dispatcher allows a short burst, so one good window is not yet a win.
+        let mut took = None;
+        while took.is_none_or(|took| began.elapsed() < took + HELD_FOR) {
+            let won = loads[starved].served_part(WINDOW).await >= 0.9;
+            took = won.then(|| took.unwrap_or(began.elapsed()));
             ensure!(began.elapsed().as_secs() < 60, "{} is still starved", names[starved]);
         }
-        println!(
-            "{:.0}% served before; the first half second at 90% ended after {:.2?}",
-            before * 100.0,
-            began.elapsed()
-        );
-        times.push(began.elapsed());
+        println!("{:.0}% served before; 90% or more from {:.2?} on", before * 100.0, took.unwrap_or_default());
+        times.extend(took);
     }
     summarise(times);
     Ok(())

@@ -126,6 +126,9 @@ pub const RESERVATION_LEAD: Duration = secs(120);
 pub const MEMORY_HEADROOM: f64 = 1.3;
 /// How long a grant must have been too large before it shrinks.
 pub const SHRINK_AFTER: Duration = secs(5);
+/// The part of a full node's CPU that is withheld while it has a backlog, which a node admitting all that it can serve
+/// would never work off: from all its work, and further from all but the most valuable.
+pub const CATCH_UP: (f64, f64) = (0.05, 0.2);
 pub const LEAST_CPU_GRANT: Cores = Cores(0.01);
 /// The most instances of one application that a node runs.
 pub const MOST_INSTANCES_ON_A_NODE: u32 = 128;

@@ -2,6 +2,7 @@
 
 use super::Trader;
 use super::position::Position;
+use crate::tuning::CATCH_UP;
 use crate::valuation::request_load;
 
 /// One application's part of the CPU, in standard cores.
@@ -32,7 +33,11 @@ struct Portion {
 
 impl Trader {
     pub(super) fn allot(&mut self) {
-        let (capacity, speed) = (self.capacity(), self.speed);
+        let mut backlogs = self.positions.values().filter_map(|position| position.saturation.backlog_until());
+        let (from_all, from_lesser) =
+            if backlogs.any(|until| !self.context.reached(until)) { CATCH_UP } else { (0.0, 0.0) };
+        let (capacity, speed) = (self.capacity() * (1.0 - from_all), self.speed);
+        let mut withheld = capacity * from_lesser;
         let mut positions: Vec<_> = self.positions.values_mut().collect();
         let mut portions = Vec::with_capacity(positions.len());
         for (index, position) in positions.iter_mut().enumerate() {
@@ -46,7 +51,7 @@ impl Trader {
         for equals in portions.chunk_by_mut(|a, b| a.rank == b.rank) {
             let wanted: f64 = equals.iter().map(|portion| portion.load).sum();
             let served = (idle / wanted).min(1.0);
-            idle = (idle - wanted).max(0.0);
+            idle = (idle - wanted - std::mem::take(&mut withheld)).max(0.0);
             for portion in equals {
                 portion.load *= served;
                 positions[portion.position].allotment.given += portion.load;

@@ -10,6 +10,7 @@ use bourse_protocol::{
 use super::Trader;
 use super::instance::Phase;
 use super::position::Position;
+use super::saturation::BUSY;
 use crate::context::Context;
 use crate::pacing::Backoff;
 use crate::tuning::{DEMAND_LIFE, RESEND_PAUSE};
@@ -102,12 +103,17 @@ impl Trader {
             }
         }
         link.demand = Some((demand, now));
+        let instances = self.positions.values().flat_map(|position| &position.instances);
+        let cpu_used = instances.map(|instance| instance.cpu_used).sum::<f64>() + self.services.cpu_used();
+        let is_busy = cpu_used > BUSY * self.config.capacity.cpu.0;
         let mut senders = Vec::new();
         for (name, position) in &mut self.positions {
             let sends = |link: &Link| link.app(name).is_some_and(|entry| entry.rate.0 > 0.0);
             senders.clear();
             senders.extend(self.dispatchers.0.iter().filter(|(_, link)| sends(link)).map(|(id, _)| *id));
-            position.read_meter(now, &senders, self.speed);
+            let backlog = position.saturation.backlog_until();
+            position.read_meter(now, &senders, self.speed, is_busy);
+            news |= backlog != position.saturation.backlog_until();
             news |= position.has_new_measurements(self.speed) || position.app.trial.is_some();
         }
         if news {

@@ -190,7 +190,7 @@ impl Position {
     }
 
     /// Sets the CPU used against the requests counted, if every healthy instance has been read.
-    pub fn read_meter(&mut self, now: Moment, senders: &[MemberId], speed: f64) {
+    pub fn read_meter(&mut self, now: Moment, senders: &[MemberId], speed: f64, node_is_busy: bool) {
         let unread: Option<f64> = self.healthy().map(|instance| instance.unread_cpu(now)).sum();
         let Some(unread) = unread.filter(|_| self.is_serving()) else { return self.meter.interrupt() };
         let window = self.meter.read(now, unread, if self.weight > 0.0 { senders } else { &[] });
@@ -199,6 +199,7 @@ impl Position {
                 instances: self.healthy().count() as f64,
                 sent: (self.share() * self.quote.demand.0).min(self.allotment.limit / cost.0),
                 cpu: self.allotment.limit / speed,
+                node_is_busy,
             };
             self.saturation.observe(now, window, conditions);
         }

@@ -9,6 +9,12 @@ use super::meter::Window;
 /// Requests queue if this many are in an instance at once, and take this many times their least time.
 const CROWD: f64 = 3.0;
 const SLOWDOWN: f64 = 4.0;
+/// An instance or node that uses this part of its CPU is short of it.
+pub const BUSY: f64 = 0.85;
+/// Replies that are slowed beyond this many seconds wait behind a backlog, and not just behind chance arrivals.
+const BACKLOG_LATENCY: f64 = 0.25;
+/// How long a backlog is believed in without a later window to show it.
+const BACKLOG_LIFE: Duration = Duration::from_secs(10);
 /// A sign must last for two windows and this long.
 const PERSISTENCE: Duration = Duration::from_millis(1500);
 /// The part of its greatest throughput that an instance is booked to, which leaves it a short queue.
@@ -29,6 +35,7 @@ pub struct Saturation {
     sign: Option<(Sign, Moment)>,
     /// When a ceiling last proved false.
     refuted: Option<Moment>,
+    backlog_until: Option<Moment>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +58,8 @@ pub struct Conditions {
     pub sent: f64,
     /// The cores of this node that they could have had.
     pub cpu: f64,
+    /// Whether the node as a whole was short of CPU, which explains any queue.
+    pub node_is_busy: bool,
 }
 
 impl Saturation {
@@ -64,6 +73,11 @@ impl Saturation {
         self.ceiling.map(|ceiling| ceiling.rate)
     }
 
+    /// Until when its requests are taken to be queued for want of the node's CPU.
+    pub fn backlog_until(&self) -> Option<Moment> {
+        self.backlog_until
+    }
+
     pub fn observe(&mut self, now: Moment, window: Window, conditions: Conditions) {
         let rate = window.rate / conditions.instances;
         let least = *self.least_latency.insert(self.least_latency.map_or(window.latency, |l| l.min(window.latency)));
@@ -73,9 +87,11 @@ impl Saturation {
         let waiting = untried && crowd > 2.0 * CROWD * (window.cores / conditions.instances).max(1.0);
         let queueing =
             waiting || crowd > CROWD && window.latency > SLOWDOWN * least || window.rate < 0.85 * conditions.sent;
+        let is_slowed = window.latency > BACKLOG_LATENCY.max(SLOWDOWN * least);
+        self.backlog_until = (conditions.node_is_busy && crowd > CROWD && is_slowed).then(|| now + BACKLOG_LIFE);
 
         let sign = match self.ceiling {
-            _ if window.cores > 0.85 * conditions.cpu || crowd < 1.0 => None,
+            _ if conditions.node_is_busy || window.cores > BUSY * conditions.cpu || crowd < 1.0 => None,
             Some(ceiling) if rate < 0.7 * ceiling.rate => {
                 (window.latency > 0.7 * ceiling.latency).then_some(Sign::NoFaster)
             }

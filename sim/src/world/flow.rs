@@ -191,11 +191,8 @@ impl World<'_> {
             let Instance { app, flow, .. } = &mut self.instances[owner];
             let model = &self.app_models[*app];
             // A request's time grows as that of a single queue does, as the instance nears its ceiling.
-            let idle = match model.max_rps_per_instance {
-                _ if falls_short(served, flow.sent + flow.retried) => 0.0,
-                Some(ceiling) => 1.0 - served / ceiling.0,
-                None => 1.0,
-            };
+            // Requests that found no CPU are lost at once, and so delay no others.
+            let idle = model.max_rps_per_instance.map_or(1.0, |ceiling| 1.0 - served / ceiling.0);
             let busy = model.cores(Rps(served)).0 / self.node_models[node].speed;
             flow.latency.set(self.now, busy / idle.max(1.0 / SATURATED_SLOWDOWN));
             if flow.served.rate() != served {
