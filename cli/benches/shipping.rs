@@ -24,8 +24,9 @@ async fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let image = folder.path().join("image");
     let (mut file, mut noise) = (File::create(&image)?, vec![0; 1 << 20]);
+    // Neither side compresses or looks for repeats within a file, so one block of noise will do.
+    rand::fill(&mut noise[..]);
     for _ in 0..mib {
-        rand::fill(&mut noise[..]);
         file.write_all(&noise)?;
     }
     file.sync_all()?;

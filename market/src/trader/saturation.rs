@@ -110,3 +110,31 @@ impl Saturation {
         self.ceiling.take_if(|ceiling| now - ceiling.confirmed > BELIEF || rate > 1.5 * ceiling.rate);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Replies that are quick at first and then take two seconds, while half the CPU on offer goes unused.
+    fn after_queueing(node_is_busy: bool) -> Saturation {
+        let mut saturation = Saturation::default();
+        for (second, latency) in [0.01, 2.0, 2.0, 2.0, 2.0].into_iter().enumerate() {
+            let conditions = Conditions { instances: 1.0, sent: 20.0, cpu: 0.2, node_is_busy };
+            let now = Moment(Duration::from_secs(second as u64));
+            saturation.observe(now, Window { rate: 20.0, cores: 0.1, latency }, conditions);
+        }
+        saturation
+    }
+
+    #[test]
+    fn a_queue_on_an_idle_node_is_the_applications_ceiling() {
+        let saturation = after_queueing(false);
+        assert_eq!((saturation.utmost(), saturation.backlog_until()), (Some(20.0), None));
+    }
+
+    #[test]
+    fn a_queue_on_a_full_node_is_a_backlog() {
+        let saturation = after_queueing(true);
+        assert!(saturation.utmost().is_none() && saturation.backlog_until().is_some());
+    }
+}

@@ -152,7 +152,8 @@ fn a_dispatcher_and_a_runtime_count_what_happened() {
         assert_near(traffic.arrived, 600.0);
         assert_near(traffic.refused, 200.0);
         assert_near(traffic.instances[0].completed, 400.0);
-        assert!(traffic.instances[0].latency > Duration::from_millis(10) * 400 * 10, "requests queue");
+        // The refused requests delay no others.
+        assert_near(traffic.instances[0].latency.as_secs_f64(), 400.0 * 0.01);
         assert_near(world.usages(0).next().unwrap().1.cpu_time.as_secs_f64(), 19.9);
         Ok(())
     });
