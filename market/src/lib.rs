@@ -9,6 +9,7 @@ pub mod ledger;
 pub mod membership;
 mod minimum;
 mod pacing;
+pub mod placement;
 mod router;
 mod seating;
 mod soundness;

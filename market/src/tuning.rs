@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bourse_protocol::{Cores, Cost};
+use bourse_protocol::{Amounts, Cores, Cost};
 
 const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -51,6 +51,19 @@ pub const ASSUMED_LOAD: Cores = Cores(0.25);
 pub const MINIMUM_WORTH: f64 = 10.0;
 /// The knapsack settles for its best answer after this many branches.
 pub const KNAPSACK_BRANCHES: u32 = 2_000;
+
+// Blocks
+
+/// The cost of a node's mean load, against 1 for each resource alone. The first evens nodes out; the second strands less.
+pub const MEAN_LOAD_COST: f64 = 3.0;
+/// How much each resource counts in a group's spread. Disk space only has to fit.
+pub const SPREAD_WEIGHTS: Amounts = Amounts { cpu: 0.3, memory: 0.3, disk: 0.0, disk_io: 0.2, network: 0.2 };
+/// How many layouts the group search breeds from.
+pub const POPULATION: usize = 12;
+/// The trades that it may try for each pair of blocks...
+pub const SEARCH_STEPS_PER_PAIR: usize = 300;
+/// ...and in all.
+pub const MOST_SEARCH_STEPS: usize = 5_000_000;
 
 // Auctions
 

@@ -21,6 +21,7 @@ use tracing::{info, warn};
 
 use crate::capacity;
 use crate::deeds::Deeds;
+use crate::host::{Host, HostOptions};
 use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
 use crate::logs::Logs;
@@ -32,7 +33,7 @@ use crate::runtime::process::Processes;
 use crate::runtime::{Launch, Runtime};
 use crate::supplies::Supplies;
 
-const WALL_CLOCK_EVERY: Duration = Duration::from_secs(10);
+const SURVEY_EVERY: Duration = Duration::from_secs(10);
 const METRICS_EVERY: Duration = Duration::from_secs(2);
 const HANDOVER_TIME: Duration = Duration::from_secs(30);
 const PENDING_EVENTS: usize = 1024;
@@ -42,6 +43,7 @@ pub struct NodeConfig {
     /// What it may sell; by default, what the machine has to spare.
     pub cpu: Option<Cores>,
     pub memory: Option<Mib>,
+    pub host: HostOptions,
     pub labels: Labels,
     /// Shared storage, by name.
     pub mounts: BTreeMap<String, PathBuf>,
@@ -79,6 +81,7 @@ pub struct Node {
     /// They answer calls for files and logs, until this is dropped.
     _services: JoinSet<()>,
     metrics: Option<Metrics>,
+    host: Host,
     ports: Ports,
     deeds: Deeds,
     /// The daemon's end of each keeper.
@@ -150,6 +153,7 @@ impl Node {
             logs,
             _services: services,
             metrics,
+            host: Host::new(config.host, &data_dir)?,
             ports: Ports::default(),
             deeds,
             kept: BTreeMap::new(),
@@ -168,7 +172,7 @@ impl Node {
                 node.trader.adopt(node.now(), id, app, grant);
             }
         }
-        node.trader.handle_wall_clock(node.now(), Timestamp::now());
+        node.survey_host();
         Ok(node)
     }
 
@@ -188,12 +192,12 @@ impl Node {
     }
 
     async fn trade_while(&mut self, busy: impl Fn(&Self) -> bool) -> Result<()> {
-        let mut wall_clock = interval(WALL_CLOCK_EVERY);
+        let mut survey_due = interval(SURVEY_EVERY);
         let mut stock = self.depot.stock();
         stock.mark_changed();
         let mut metrics_due = interval(METRICS_EVERY);
         while busy(self) {
-            let due = self.began + self.trader.poll_timeout().min(self.now() + WALL_CLOCK_EVERY).0;
+            let due = self.began + self.trader.poll_timeout().min(self.now() + SURVEY_EVERY).0;
             tokio::select! {
                 event = self.mesh_events.recv() => match event {
                     Some(event) => self.hear(event)?,
@@ -203,7 +207,7 @@ impl Node {
                 Ok(()) = stock.changed() => self.trader.handle_stock(stock.borrow_and_update().clone()),
                 () = sleep_until(due) => self.trader.handle_timeout(self.now()),
                 _ = metrics_due.tick(), if self.metrics.is_some() => self.update_metrics(),
-                _ = wall_clock.tick() => self.trader.handle_wall_clock(self.now(), Timestamp::now()),
+                _ = survey_due.tick() => self.survey_host(),
             }
             while let Some(action) = self.trader.poll_action() {
                 self.act(action);
@@ -220,6 +224,11 @@ impl Node {
         }
         drop(self.keepers_sender);
         while self.instance_events.recv().await.is_some() {}
+    }
+
+    fn survey_host(&mut self) {
+        self.trader.handle_wall_clock(self.now(), Timestamp::now());
+        self.trader.handle_host(self.host.measure());
     }
 
     fn update_metrics(&self) {

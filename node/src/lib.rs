@@ -6,6 +6,7 @@ mod capacity;
 mod daemon;
 mod deeds;
 mod health;
+mod host;
 mod keeper;
 pub mod launches;
 mod logs;
@@ -16,3 +17,4 @@ pub mod runtime;
 mod supplies;
 
 pub use daemon::{Node, NodeConfig};
+pub use host::HostOptions;

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, AppSpec, Charter, Cores, Custody, Digest, Drain, MemberId, Priority, PublicKey, Revision, SecretName,
-    SecretValue, Trial, Verdict, Worth,
+    AppName, AppSpec, Charter, Cores, Custody, Digest, Drain, Goal, MemberId, Priority, PublicKey, Revision,
+    SecretName, SecretValue, Trial, Verdict, Worth,
 };
 
 /// The catalogue as it stands, with every change merged.
@@ -27,6 +27,8 @@ pub struct Catalogue {
     /// Whether voluntary moves are stopped for every application.
     #[serde(default)]
     pub frozen: bool,
+    #[serde(default)]
+    pub goal: Goal,
 }
 
 impl Catalogue {
@@ -124,6 +126,9 @@ pub enum Change {
         app: Option<AppName>,
         frozen: bool,
     },
+    SetGoal {
+        goal: Goal,
+    },
     /// `None` lets the node trade again.
     SetDrain {
         node: MemberId,
@@ -164,6 +169,7 @@ impl Change {
             Self::SetFallback { app, .. } => Subject::fallback(app),
             Self::Judge(verdict) => Subject::verdict(&verdict.app),
             Self::SetFrozen { app, .. } => Subject::freeze(app.as_ref()),
+            Self::SetGoal { .. } => Subject("goal/*".to_owned()),
             Self::SetDrain { node, .. } => Subject(format!("drain/{node}")),
             Self::SetCharter { app, .. } => Subject::charter(app),
             Self::SetHome { app, .. } => Subject::home(app),

@@ -6,6 +6,7 @@
 mod acme;
 mod app;
 mod auction;
+mod block;
 mod catalogue;
 pub mod cbor;
 mod content;
@@ -29,6 +30,7 @@ mod update;
 pub use acme::*;
 pub use app::*;
 pub use auction::*;
+pub use block::*;
 pub use catalogue::*;
 pub use content::*;
 pub use holding::*;

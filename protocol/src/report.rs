@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, Cores, Deed, Grant, InstanceId, InstanceState, Labels, MemberId, Mib, Resources, Revision, Rps,
+    AppName, Cores, Deed, Grant, InstanceId, InstanceState, Labels, MemberId, Mib, Occupancy, Resources, Revision, Rps,
     RuntimeTerms, ServiceReport,
 };
 
@@ -25,6 +25,8 @@ pub enum Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub capacity: Resources,
+    #[serde(default)]
+    pub occupancy: Occupancy,
     pub labels: Labels,
     pub runtimes: Vec<RuntimeTerms>,
     pub instances: Vec<InstanceReport>,

@@ -28,6 +28,10 @@ async fn inspect(launch: &Launch, template: &str) -> Result<String> {
     docker(&["inspect", "--format", template, &name(launch)]).await
 }
 
+fn engine_socket() -> String {
+    std::env::var("DOCKER_HOST").map_or("/var/run/docker.sock".into(), |host| host.replace("unix://", ""))
+}
+
 /// A way to the engine that passes nothing on while it is shut.
 pub struct Valve {
     pub socket: PathBuf,
@@ -42,7 +46,7 @@ impl Valve {
             while let Ok((mut client, _)) = listener.accept().await {
                 let mut is_open = is_open.clone();
                 tokio::spawn(async move {
-                    let mut engine = UnixStream::connect("/var/run/docker.sock").await?;
+                    let mut engine = UnixStream::connect(engine_socket()).await?;
                     loop {
                         is_open.wait_for(|open| *open).await?;
                         tokio::select! {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bourse_node::runtime::Runtime;
-use bourse_node::{Node, NodeConfig};
+use bourse_node::{HostOptions, Node, NodeConfig};
 use bourse_protocol::{Cores, Mib, Role, is_mount_name};
 use tracing::info;
 
@@ -28,6 +28,8 @@ pub struct Args {
     /// The memory that it may sell, such as 8GiB [default: what is free, less a reserve]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Mib>,
+    #[command(flatten)]
+    host: HostOptions,
     /// A label that applications can require; `zone` also spreads their minimums. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
@@ -50,6 +52,7 @@ impl Args {
             mesh: self.membership.config(Role::Node).await?,
             cpu: self.cpu,
             memory: self.memory,
+            host: self.host,
             labels: self.label.into_iter().collect(),
             mounts: self.mount.into_iter().collect(),
             metrics: options::resolve_if_given(self.metrics).await?,

@@ -202,6 +202,7 @@ impl Ledger {
                     | Change::SetCharter { app, .. }
                     | Change::SetHome { app, .. }
                     | Change::SetReservations { app, .. } => _ = touched.insert(app.clone()),
+                    Change::SetGoal { goal } => Arc::make_mut(&mut self.catalogue).goal = *goal,
                     Change::SetFrozen { app: None, frozen } => Arc::make_mut(&mut self.catalogue).frozen = *frozen,
                     Change::SetDrain { node, drain, .. } => {
                         let drains = &mut Arc::make_mut(&mut self.catalogue).drains;

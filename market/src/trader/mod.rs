@@ -13,6 +13,7 @@ mod kills;
 mod leaving;
 mod lifecycle;
 mod meter;
+mod occupancy;
 mod offerings;
 mod position;
 mod report;
@@ -30,8 +31,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, ContentId, Grant, InstanceId, MemberId, MemoryKill, Message, Moment, Reason, Roster,
-    RuntimeKind,
+    App, AppName, Catalogue, ContentId, Grant, InstanceId, MemberId, MemoryKill, Message, Moment, Occupancy, Reason,
+    Roster, RuntimeKind,
 };
 use jiff::Timestamp;
 
@@ -70,6 +71,7 @@ pub struct Trader {
     singletons: Vec<Arc<App>>,
     titles: Titles,
     memory_kills: Vec<MemoryKill>,
+    host: Occupancy,
     /// How many standard cores one of this node's is worth.
     speed: f64,
     /// The shipped files that the node has.
@@ -106,6 +108,7 @@ impl Trader {
             singletons: Vec::new(),
             titles: Titles::default(),
             memory_kills: Vec::new(),
+            host: Occupancy::default(),
             speed: 1.0,
             stock: BTreeSet::new(),
             started: now,

@@ -43,6 +43,7 @@ impl Trader {
             .map(|position| Obstacle { app: position.app.name.clone(), cause: self.why_short(position) });
         NodeReport {
             capacity: self.config.capacity,
+            occupancy: self.occupancy(),
             labels: self.config.labels.clone(),
             runtimes: self
                 .config

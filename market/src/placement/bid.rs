@@ -1,0 +1,40 @@
+//! Whether a node takes a block, and what that costs it.
+
+use bourse_protocol::{Amounts, Block, Occupancy, Resource};
+
+use crate::tuning::MEAN_LOAD_COST;
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("too little {0} is free")]
+    Short(Resource),
+    #[error("its load would be {:.0}%", .0 * 100.0)]
+    Loaded(f64),
+}
+
+/// Why `node` would not bid for `block`.
+pub fn refusal(node: &Occupancy, block: &Block) -> Option<Refusal> {
+    overfilling(&node.with(block))
+}
+
+#[inline]
+pub(super) fn overfilling(node: &Occupancy) -> Option<Refusal> {
+    match node.booked.excess_over(&node.capacity) {
+        Some(resource) => Some(Refusal::Short(resource)),
+        None => Some(node.load()).filter(|load| *load > node.refuse + 1e-9).map(Refusal::Loaded),
+    }
+}
+
+/// The cost of a node's load: convex in each resource, as it is in CPU for shares.
+///
+/// What a block adds to it is each resource's utilisation times the block's part of that resource. So its dominant
+/// resource weighs most, and the node that is richest in that one bids best.
+pub(super) fn strain(node: &Occupancy) -> f64 {
+    let utilisation = node.utilisation();
+    Amounts::from_fn(|it| utilisation[it].powi(2)).total() + MEAN_LOAD_COST * node.load().powi(2)
+}
+
+/// The change in the node's utility. The highest wins.
+pub(super) fn bid(node: &Occupancy, block: &Block) -> f64 {
+    strain(node) - strain(&node.with(block))
+}
