@@ -127,6 +127,23 @@ async fn a_reservation_warms_instances_and_one_too_large_is_refused() -> Result<
 }
 
 #[tokio::test]
+async fn nodes_with_one_name_are_told_apart_and_drained_one_by_one() -> Result<()> {
+    let (mut cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    let renamed = ["sh", "-c", r#"shift 3; exec "$0" node --name n1 "$@""#];
+    cluster.start(&renamed, "node", "twin", &["--cpu", "1", "--memory", "1GiB"]).await?;
+    let status = cluster.until("both", |status| status.nodes.iter().filter(|it| it.state == "up").count() == 2).await?;
+    let [first, second] = [0, 1].map(|index| status.nodes[index].name.as_str());
+    assert!(first.starts_with("n1@") && second.starts_with("n1@") && first != second);
+
+    let (code, said) = refusal(&cluster, &["drain", "n1"]).await?;
+    assert!(code == 3 && said.contains(first) && said.contains(second), "{code}: {said}");
+    cluster.run(&["drain", second]).await?;
+    let nodes = &cluster.status().await?.json["nodes"];
+    assert!(nodes[0]["drain"].is_null() && nodes[1]["drain"] == "drained", "{nodes:#}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_doctor_names_the_fix_for_each_finding() -> Result<()> {
     let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
     let taken = TcpListener::bind("127.0.0.1:0")?;

@@ -83,6 +83,7 @@ async fn only_the_administrator_changes_a_priority_and_only_from_the_consoles_ow
     let jar = cluster.dir().join("cookies").display().to_string();
     let login = format!("password={}&then=//example.org", console.password);
     assert!(console.curl("/login", &["--include", "-c", &jar, "-d", &login]).await?.1.contains("location: /\r\n"));
+    assert_eq!(console.curl("/api/v1/status", &["-b", &jar]).await?.0, 200);
     let post =
         async |header: &str| console.curl("/apps/shop/priority", &["-b", &jar, "-H", header, "-d", "priority=7"]).await;
     for header in ["Sec-Fetch-Site: same-site", "Origin: http://127.0.0.1:1", "Origin: null"] {
@@ -140,6 +141,33 @@ async fn every_operation_answers_as_the_openapi_description_says() -> Result<()>
                 assert_eq!(keys(&serde_json::from_str(&body)?), keys(&schema["properties"]), "{path}");
             }
         }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_failure_of_the_api_is_json_and_guesses_do_not_lock_the_operator_out() -> Result<()> {
+    let mut cluster = with_shop().await?;
+    let console = Console::start(&mut cluster, &[]).await?;
+    let mut last = 0;
+    for _ in 0..25 {
+        last = last.max(console.put_priority("a guess", "{}").await?);
+    }
+    assert_eq!(last, 429);
+
+    for (method, path, status, words) in [
+        ("POST", "/api/v1/status", 405, "does not take POST"),
+        ("DELETE", "/api/v1/openapi.json", 405, "does not take DELETE"),
+        ("GET", "/api", 404, "no such operation"),
+        ("GET", "/api/", 404, "no such operation"),
+        ("PUT", "/api/v2/status", 404, "no such operation"),
+        ("GET", "/api/v1/apps/shpo", 404, "did you mean `shop`"),
+        ("GET", "/api/v1/apps/%FF", 400, "UTF-8"),
+        ("PUT", "/api/v1/apps/shop/priority", 415, "Content-Type"),
+    ] {
+        let (given, body) = console.curl(path, &["--oauth2-bearer", &console.password, "--request", method]).await?;
+        let failure: Value = serde_json::from_str(&body)?;
+        assert!(given == status && failure["error"].as_str().unwrap().contains(words), "{path}: {given} {body}");
     }
     Ok(())
 }

@@ -3,13 +3,17 @@
 use std::process::Stdio;
 
 use anyhow::Context;
+use axum::http::{HeaderMap, header};
+use axum::response::Html;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
 
 use crate::console::Console;
 use crate::harness::*;
@@ -45,10 +49,16 @@ impl Chromium {
         let args = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--window-size=1280,900"];
         let args =
             [&args[..], &["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]].concat();
-        let capabilities = [("goog:chromeOptions".to_owned(), json!({ "args": args }))].into_iter().collect();
+        let options = json!({ "args": args, "prefs": { "download.default_directory": cluster.dir() } });
+        let capabilities = [("goog:chromeOptions".to_owned(), options)].into_iter().collect();
         let mut builder = ClientBuilder::new(HttpConnector::new());
         let page = builder.capabilities(capabilities).connect(&format!("http://127.0.0.1:{port}")).await?;
         Ok(Self { page, _driver: driver })
+    }
+
+    async fn log_in(&self, console: &Console) -> Result<()> {
+        self.until_says("label", "Password").await?;
+        self.type_in("#password", &format!("{}\n", console.password)).await
     }
 
     async fn texts(&self, selector: &str) -> Result<Vec<String>> {
@@ -87,9 +97,10 @@ async fn an_administrator_logs_in_watches_a_surge_changes_a_priority_and_drains_
     let browser = Chromium::start(&cluster).await?;
 
     browser.page.goto(&console.url).await?;
+    browser.until_says("label", "Password").await?;
     browser.type_in("#password", "a wrong guess\n").await?;
     browser.until_says("[role=alert]", "not the password").await?;
-    browser.type_in("#password", &format!("{}\n", console.password)).await?;
+    browser.log_in(&console).await?;
     browser.until_says("h1", "All is well").await?;
     browser.until(".blocks [data-app=shop]", |blocks| blocks == ["shop 100%"]).await?;
 
@@ -124,10 +135,17 @@ async fn an_administrator_logs_in_watches_a_surge_changes_a_priority_and_drains_
     browser.click("td a[href='/apps/blog']").await?;
     browser.click("#freeze button").await?;
     browser.until_says("#freeze", "Frozen.").await?;
+    browser.click("a[download]").await?;
+    let csv = cluster.dir().join("app-blog-live.csv");
+    eventually("the download", async || std::fs::read_to_string(&csv).is_ok_and(|csv| csv.starts_with("time,")))
+        .await?;
     for (tab, words) in [("versions", "live"), ("logs", "serving on")] {
         browser.click(&format!(".tabs a[href$={tab}]")).await?;
         browser.until_says("main[data-live]", words).await?;
     }
+
+    browser.page.back().await?;
+    browser.until_says("th", "Version").await?;
 
     let node = cluster.status().await?.ready("shop")[0].node.clone();
     browser.page.goto(&format!("{}/nodes/{node}", console.url)).await?;
@@ -139,4 +157,40 @@ async fn an_administrator_logs_in_watches_a_surge_changes_a_priority_and_drains_
 
     cluster.daemon("c1").end(Signal::SIGTERM);
     browser.until_says("#stale:not([hidden])", "last answered").await
+}
+
+#[tokio::test]
+async fn a_login_reaches_no_other_port_of_the_host_and_ends_with_logging_out() -> Result<()> {
+    let (mut cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 1.0, "memory = '64MiB'"), &[]).await?;
+    let console = Console::start(&mut cluster, &[]).await?;
+    let (heard, mut requests) = mpsc::unbounded_channel();
+    let neighbour = axum::Router::new().fallback(async move |headers: HeaderMap| {
+        _ = heard.send(headers);
+        Html("<h1>A neighbour</h1>")
+    });
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let next_door = format!("http://{}/", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, neighbour).into_future());
+
+    let browser = Chromium::start(&cluster).await?;
+    browser.page.goto(&format!("{}/apps/shop", console.url)).await?;
+    browser.log_in(&console).await?;
+    browser.until_says("h1", "shop").await?;
+    assert!(browser.page.get_all_cookies().await?.is_empty());
+
+    browser.page.execute("location.assign(arguments[0])", vec![next_door.into()]).await?;
+    browser.until_says("h1", "A neighbour").await?;
+    let headers = requests.try_recv()?;
+    let telling = [header::COOKIE, header::AUTHORIZATION, header::REFERER];
+    assert!(telling.iter().all(|name| !headers.contains_key(name)), "{headers:?}");
+    assert_eq!(browser.page.execute("return localStorage.length", vec![]).await?, 0);
+
+    browser.page.goto(&format!("{}/api/v1/status", console.url)).await?;
+    browser.until_says("pre", r#""name":"shop""#).await?;
+    browser.page.goto(&console.url).await?;
+    browser.click("form[action='/logout'] button").await?;
+    browser.until_says("label", "Password").await?;
+    browser.page.goto(&console.url).await?;
+    browser.until_says("label", "Password").await
 }

@@ -1,11 +1,11 @@
 //! What `apply` and `rollback` share: telling of a plan, and seeing it through.
 
 use anyhow::{Context, Result};
-use bourse_control::{Cluster, Error, Plan, Rollout, View, wait, words};
-use bourse_protocol::{AppSpec, Manifest, Program};
+use bourse_control::{Cluster, Error, Plan, Rollout, View, words};
+use bourse_protocol::{AppSpec, Manifest, Program, Role};
 
 use crate::options::Deadline;
-use crate::output::{Progress, paragraphs, plain, print, section};
+use crate::output::{paragraphs, plain, print, section, wait_aloud};
 
 const LAST_LINES: usize = 10;
 const NO_FILES: &str = "hint: it starts in an empty folder, and can read only what every user of the node can. \
@@ -28,15 +28,16 @@ pub fn dry_run(plan: &Plan, view: &View) -> String {
 
 /// Waits until a manifest that was published after `before` is live.
 pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &View, patience: Deadline) -> Result<()> {
-    let (rollout, mut progress) = (Rollout::new(&manifest.apps, before), Progress::start());
+    let rollout = Rollout::new(&manifest.apps, before);
     let pending = |view: &View| Ok(view.services_pending(&manifest.services)?.or(rollout.pending(view)?));
-    let live = wait(cluster, patience.deadline, pending, |what| progress.waiting_for(what)).await;
-    drop(progress);
+    let live = wait_aloud(cluster, patience.deadline, pending).await;
     if let Err(Error::RolledBack { app, mut why }) = live {
         // A verdict has no lines of an instance that was still running. Its log may be on its way to the archive.
         for _ in 0..2 {
             if why.last_lines.is_empty() {
-                let lines = cluster.logs(&app, LAST_LINES).await.unwrap_or_default().into_iter();
+                let nodes = before.survey.roster.members().filter(|it| Some(&it.name) == why.node.as_ref());
+                let nodes = nodes.filter(|it| it.role == Role::Node).cloned().collect();
+                let lines = cluster.logs(&app, nodes, LAST_LINES).await.unwrap_or_default().into_iter();
                 why.last_lines =
                     lines.filter(|line| Some(line.instance) == why.instance).map(|line| line.text).collect();
             }

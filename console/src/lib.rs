@@ -26,6 +26,7 @@ use bourse_control::Cluster;
 use crate::access::Access;
 pub use crate::daemon::{Config, run};
 use crate::history::History;
+pub use crate::server::serve;
 pub use crate::tls::Certificate;
 use crate::watcher::Watcher;
 

@@ -1,13 +1,12 @@
 //! The whole cluster, for Prometheus.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
-use bourse_control::{AppState, AppStatus, MemberState, NodeStatus, Status};
+use bourse_control::{AppState, AppStatus, MemberState, NodeStatus, Status, aside};
 use bourse_metrics::{Gauges, registry, reply};
 
 use crate::Console;
@@ -50,7 +49,7 @@ const NODE: &[Gauge<NodeStatus>] = &[
 pub fn routes() -> Router<Arc<Console>> {
     let scrape = async |State(console): State<Arc<Console>>| {
         let view = console.watcher.view();
-        reply(&registry("bourse_cluster", move |gauges| write(&view.status, gauges)))
+        aside(move || reply(&registry("bourse_cluster", move |gauges| write(&view.status, gauges)))).await
     };
     Router::new().route("/metrics", get(scrape))
 }
@@ -62,12 +61,8 @@ fn write(status: &Status, gauges: &mut Gauges) -> fmt::Result {
     for (name, help, read) in APP {
         gauges.by("app", name, help, status.apps.iter().map(|app| (app.name.as_str(), read(app))))?;
     }
-    // A series must not come twice, so of nodes with one name, one that is up stands for all.
-    let mut nodes: Vec<_> = status.nodes.iter().collect();
-    nodes.sort_by_key(|node| node.state);
-    let nodes: BTreeMap<_, _> = nodes.into_iter().map(|node| (node.name.as_str(), node)).collect();
     for (name, help, read) in NODE {
-        gauges.by("node", name, help, nodes.iter().map(|(name, node)| (*name, read(node))))?;
+        gauges.by("node", name, help, status.nodes.iter().map(|node| (node.name.as_str(), read(node))))?;
     }
     Ok(())
 }

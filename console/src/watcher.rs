@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use bourse_control::{AppVersion, Cluster, Event, LogLine, View, drain, undrain, versions};
+use bourse_control::{AppVersion, Cluster, Event, LogLine, View, aside, drain, likely_hosts, undrain, versions};
 use bourse_protocol::{Change, Drain, Priority};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -27,7 +27,7 @@ pub struct Watcher {
     view: ArcSwap<View>,
     /// Administrators' changes, the latest first.
     changes: ArcSwap<Vec<Event>>,
-    journal: Mutex<Journal>,
+    journal: Arc<Mutex<Journal>>,
     pub history: Arc<History>,
     /// Held through a survey, so that an older one never replaces a newer.
     surveying: tokio::sync::Mutex<()>,
@@ -40,7 +40,7 @@ impl Watcher {
         Ok(Self {
             view: ArcSwap::from_pointee(view),
             changes: ArcSwap::from_pointee(cluster.changes().await?),
-            journal: Mutex::new(history.journal()?),
+            journal: Arc::new(Mutex::new(history.journal()?)),
             history: Arc::new(history),
             surveying: tokio::sync::Mutex::default(),
             cluster,
@@ -81,7 +81,9 @@ impl Watcher {
     }
 
     pub async fn logs(&self, app: &str) -> bourse_control::Result<Vec<LogLine>> {
-        self.cluster.logs(&self.view().app(app)?.0.name, LOG_TAIL).await
+        let view = self.view();
+        let app = &view.app(app)?.0.name;
+        self.cluster.logs(app, likely_hosts(&view.survey, app), LOG_TAIL).await
     }
 
     /// Returns once the pages show it.
@@ -119,9 +121,14 @@ impl Watcher {
             if reread_changes || now.survey.catalogue != before.survey.catalogue {
                 self.changes.store(Arc::new(self.cluster.changes().await?));
             }
-            self.journal.lock().compare(&before.status, &now.status);
-            self.history.record(&now.status);
-            self.view.store(now);
+            self.view.store(now.clone());
+            let (journal, history) = (self.journal.clone(), self.history.clone());
+            // Freeing the view before is a large part of this.
+            aside(move || {
+                journal.lock().compare(&before.status, &now.status);
+                history.record(&now.status);
+            })
+            .await;
             bourse_control::Result::Ok(())
         };
         refresh.await.unwrap_or_else(|error| warn!("cannot survey the cluster: {error}"));

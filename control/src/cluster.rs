@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bourse_mesh::{AdminKey, Client, Survey};
-use bourse_protocol::{AppName, Change, Subject, Version};
+use bourse_protocol::{AppName, Change, Member, Subject, Version};
 use jiff::Timestamp;
 use tokio::sync::mpsc;
+use tokio::task::JoinError;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Event, LogEvent, LogLine, Result, View, logs};
+use crate::{Error, Event, LogEvent, LogLine, Result, View, read_once};
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -23,8 +24,8 @@ pub trait Cluster: Send + Sync {
     /// The latest changes to one subject, newest first.
     async fn history(&self, subject: Subject) -> Result<Vec<Version>>;
 
-    /// The last `tail` lines of each of an application's instances.
-    async fn logs(&self, app: &AppName, tail: usize) -> Result<Vec<LogLine>>;
+    /// The last `tail` lines of each instance that an application has, or lately had, on `nodes`.
+    async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<Vec<LogLine>>;
 
     fn can_publish(&self) -> bool;
 
@@ -32,7 +33,18 @@ pub trait Cluster: Send + Sync {
     async fn publish(&self, changes: Vec<Change>) -> Result<()>;
 
     async fn view(&self) -> Result<View> {
-        Ok(View::new(self.survey().await?, Timestamp::now()))
+        let survey = self.survey().await?;
+        Ok(aside(|| View::new(survey, Timestamp::now())).await)
+    }
+}
+
+/// Does work that grows with the cluster on another thread, so that a daemon's one thread goes on answering.
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and drops this task next.
+        Err(Err(_)) => std::future::pending().await,
     }
 }
 
@@ -56,7 +68,7 @@ impl Cluster for Connection {
         Ok(self.client.history(subject).await?)
     }
 
-    async fn logs(&self, app: &AppName, tail: usize) -> Result<Vec<LogLine>> {
+    async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<Vec<LogLine>> {
         let (events, mut heard) = mpsc::channel(1);
         let mut all = Vec::new();
         let gather = async {
@@ -66,7 +78,8 @@ impl Cluster for Connection {
                 }
             }
         };
-        tokio::join!(logs(&self.client, app, Some(tail), false, events), gather).0?;
+        let ask = async move { read_once(&self.client, app, nodes, Some(tail), &events).await };
+        tokio::join!(ask, gather);
         Ok(all)
     }
 

@@ -20,6 +20,8 @@ pub enum Error {
     NoSuchApp { name: String, likely: Option<String> },
     #[error("there is no node `{0}`; `bourse status` lists them")]
     NoSuchNode(String),
+    #[error("several nodes are named `{name}`; name one of {}", choices.join(", "))]
+    AmbiguousNode { name: String, choices: Vec<String> },
     #[error("`{0}` is not a priority; use a number from {least} to {most}", least = Priority::RANGE.start(), most = Priority::RANGE.end())]
     BadPriority(String),
     #[error("there is no secret `{name}`; {fix}")]

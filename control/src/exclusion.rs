@@ -1,11 +1,19 @@
 //! What rules a node out for an application, however idle the node is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bourse_market::{Exclusion, whole_footprint};
-use bourse_protocol::{AppSpec, NodeReport};
+use bourse_protocol::{AppName, AppSpec, Labels, Mib, NodeReport, RuntimeKind};
+use parking_lot::Mutex;
 
 use crate::{Finding, View};
+
+/// All of a spec that can rule a node out.
+type Wants = (RuntimeKind, Labels, Mib, BTreeSet<AppName>);
+
+/// Each answer takes a look at every node, and in an outage thousands of applications ask alike.
+#[derive(Default)]
+pub(crate) struct Unplaceable(Mutex<BTreeMap<Wants, Option<String>>>);
 
 impl View {
     fn exclusion<'a>(&'a self, spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> {
@@ -45,9 +53,13 @@ impl View {
 
     /// Why no node could run `spec`, if none could.
     pub fn unplaceable(&self, spec: &AppSpec) -> Option<String> {
-        (self.eligible_nodes(spec, 1) == 0).then(|| match self.exclusions(spec).as_slice() {
-            [] => "no node is up".to_owned(),
-            findings => Finding::join(findings),
-        })
+        let wants = (spec.program.runtime(), spec.requires.clone(), spec.memory, spec.needs.clone());
+        let find_out = || {
+            (self.eligible_nodes(spec, 1) == 0).then(|| match self.exclusions(spec).as_slice() {
+                [] => "no node is up".to_owned(),
+                findings => Finding::join(findings),
+            })
+        };
+        self.unplaceable.0.lock().entry(wants).or_insert_with(find_out).clone()
     }
 }

@@ -45,25 +45,19 @@ pub async fn logs(
     events: mpsc::Sender<LogEvent>,
 ) -> Result<()> {
     let survey = client.survey().await?;
-    let query = |follow, tail, seen| LogQuery { app: app.clone(), tail, follow, seen };
-    let to_follow = |survey: &Survey| {
-        let small = survey.roster.nodes().len() <= BREADTH;
-        nodes(survey).filter(|node| follow && (small || is_involved(survey, node.id, app))).collect::<Vec<_>>()
-    };
-    let mut wanted = to_follow(&survey);
-    let others: Vec<_> = nodes(&survey).filter(|node| !wanted.contains(node)).collect();
-    let once = stream::iter(others).map(|node| read(client, node, query(false, tail, BTreeSet::new()), &events));
-    let shown: Vec<_> = once.buffer_unordered(BREADTH).collect().await;
+    let mut wanted = if follow { likely_hosts(&survey, app) } else { Vec::new() };
+    let others = nodes(&survey).filter(|node| !wanted.contains(node)).collect();
+    let mut seen = read_once(client, app, others, tail, &events).await;
     if !follow {
         return Ok(());
     }
 
-    let mut seen: BTreeSet<_> = shown.into_iter().flat_map(|(_, instances)| instances).collect();
     let (mut followed, mut readers) = (BTreeSet::new(), FuturesUnordered::new());
     let mut tail = tail;
     loop {
         let fresh = wanted.drain(..).filter(|node| followed.insert(node.id));
-        readers.extend(fresh.map(|node| read(client, node, query(true, tail, seen.clone()), &events)));
+        let query = || LogQuery { app: app.clone(), tail, follow, seen: seen.clone() };
+        readers.extend(fresh.map(|node| read(client, node, query(), &events)));
         tail = None;
         let mut look = std::pin::pin!(async {
             sleep(LOOK_FOR_NODES_EVERY).await;
@@ -75,7 +69,7 @@ pub async fn logs(
                     followed.remove(&node);
                     seen.extend(instances);
                 }
-                survey = &mut look => break survey.as_ref().map(to_follow).unwrap_or_default(),
+                survey = &mut look => break survey.as_ref().map(|survey| likely_hosts(survey, app)).unwrap_or_default(),
             }
         };
     }
@@ -83,6 +77,25 @@ pub async fn logs(
 
 fn nodes(survey: &Survey) -> impl Iterator<Item = Member> {
     survey.roster.nodes().iter().filter_map(|&node| survey.roster.get(node).cloned())
+}
+
+/// Every node of a small cluster, and those of a large one that run `app` or have failed to.
+pub fn likely_hosts(survey: &Survey, app: &AppName) -> Vec<Member> {
+    let small = survey.roster.nodes().len() <= BREADTH;
+    nodes(survey).filter(|node| small || is_involved(survey, node.id, app)).collect()
+}
+
+/// Returns the instances whose lines it passed on.
+pub(crate) async fn read_once(
+    client: &Client,
+    app: &AppName,
+    nodes: Vec<Member>,
+    tail: Option<usize>,
+    events: &mpsc::Sender<LogEvent>,
+) -> BTreeSet<InstanceId> {
+    let query = || LogQuery { app: app.clone(), tail, follow: false, seen: BTreeSet::new() };
+    let readers = stream::iter(nodes).map(|node| read(client, node, query(), events));
+    readers.buffer_unordered(BREADTH).flat_map(|(_, instances)| stream::iter(instances)).collect().await
 }
 
 fn is_involved(survey: &Survey, node: MemberId, app: &AppName) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use bourse_protocol::{
     App, AppName, AppSpec, Change, InstanceState, MemberId, Mib, Revision, RuntimeKind, ServiceReport,
@@ -46,7 +47,17 @@ impl ServiceStatus {
 
 impl View {
     pub(crate) fn services(&self) -> Vec<ServiceStatus> {
-        self.survey.catalogue.services.values().map(|service| self.service_status(service)).collect()
+        let (catalogue, mut copies) = (&self.survey.catalogue, self.copies());
+        let mut users = BTreeMap::<_, Vec<_>>::new();
+        for user in catalogue.all() {
+            for service in user.spec.needs.union(&user.proven().spec.needs) {
+                users.entry(service).or_default().push(user.name.clone());
+            }
+        }
+        let status = |(name, service): (_, &Arc<App>)| {
+            service_status(service, copies.remove(name).unwrap_or_default(), users.remove(name).unwrap_or_default())
+        };
+        catalogue.services.iter().map(status).collect()
     }
 
     /// Finds a service by a name as someone typed it.
@@ -56,11 +67,11 @@ impl View {
 
     /// What is still awaited after `services` were applied. One that no node needs yet has nothing to wait for.
     pub fn services_pending(&self, services: &BTreeMap<AppName, AppSpec>) -> Result<Option<String>> {
-        let mut awaited = None;
+        let (mut awaited, mut copies) = (None, self.copies());
         for (name, spec) in services {
             let live = self.survey.catalogue.services.get(name).filter(|live| live.spec == *spec);
             let revision = live.ok_or_else(|| Error::Superseded(name.clone()))?.revision;
-            for (node, _, report) in self.copies_of(name) {
+            for (node, _, report) in copies.remove(name).unwrap_or_default() {
                 match &report.failure {
                     Some(detail) if report.reverted && report.wanted == revision => {
                         let detail = format!("{detail}\nThe node goes on with the revision before.");
@@ -75,45 +86,46 @@ impl View {
         Ok(awaited)
     }
 
-    fn service_status(&self, service: &App) -> ServiceStatus {
-        let name = &service.name;
-        let (mut instances, mut failures) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for (node, node_id, report) in self.copies_of(name) {
-            if let Some(detail) = &report.failure {
-                let how = if report.reverted { "back at its last revision" } else { "failing" };
-                failures.entry(format!("{how} ({detail})")).or_default().push(node.to_owned());
+    fn copies(&self) -> BTreeMap<&AppName, Vec<Sighting<'_>>> {
+        let mut copies = BTreeMap::<_, Vec<_>>::new();
+        for (member, node) in self.node_reports() {
+            for report in &node.services {
+                copies.entry(&report.name).or_default().push((member.name.as_str(), member.id, report));
             }
-            instances.extend(report.state.map(|state| ServiceInstance {
-                node: node.to_owned(),
-                node_id,
-                state,
-                address: report.address,
-                revision: report.revision,
-                memory_mib: report.memory,
-                memory_used_mib: report.working_set,
-                users: report.users.clone(),
-            }));
         }
-        instances.sort_by(|a, b| a.node.cmp(&b.node));
-        let users = self
-            .survey
-            .catalogue
-            .all()
-            .filter(|user| [user, user.proven()].iter().any(|it| it.spec.needs.contains(name)));
-        ServiceStatus {
-            name: name.clone(),
-            revision: service.revision,
-            runtime: service.spec.program.runtime(),
-            needed_by: users.map(|user| user.name.clone()).collect(),
-            instances,
-            failures: failures.into_iter().map(|(what, nodes)| Finding::new(what, nodes)).collect(),
-        }
+        copies
     }
+}
 
-    fn copies_of(&self, service: &AppName) -> impl Iterator<Item = (&str, MemberId, &ServiceReport)> {
-        self.node_reports().filter_map(move |(member, node)| {
-            Some((member.name.as_str(), member.id, node.services.iter().find(|report| report.name == *service)?))
-        })
+/// A node's name and id, and what it says of one service.
+type Sighting<'a> = (&'a str, MemberId, &'a ServiceReport);
+
+fn service_status(service: &App, copies: Vec<Sighting>, needed_by: Vec<AppName>) -> ServiceStatus {
+    let (mut instances, mut failures) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (node, node_id, report) in copies {
+        if let Some(detail) = &report.failure {
+            let how = if report.reverted { "back at its last revision" } else { "failing" };
+            failures.entry(format!("{how} ({detail})")).or_default().push(node.to_owned());
+        }
+        instances.extend(report.state.map(|state| ServiceInstance {
+            node: node.to_owned(),
+            node_id,
+            state,
+            address: report.address,
+            revision: report.revision,
+            memory_mib: report.memory,
+            memory_used_mib: report.working_set,
+            users: report.users.clone(),
+        }));
+    }
+    instances.sort_by(|a, b| a.node.cmp(&b.node));
+    ServiceStatus {
+        name: service.name.clone(),
+        revision: service.revision,
+        runtime: service.spec.program.runtime(),
+        needed_by,
+        instances,
+        failures: failures.into_iter().map(|(what, nodes)| Finding::new(what, nodes)).collect(),
     }
 }
 

@@ -7,20 +7,26 @@ use std::time::Duration;
 
 use bourse_market::ledger::{Draft, Ledger};
 use bourse_protocol::{
-    Catalogue, Change, Edition, Eviction, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey, Subject, Version,
+    Catalogue, Change, Edition, Eviction, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey, Signed, Subject,
+    Version,
 };
+use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use crate::call::Dialled;
 use crate::credentials::Secret;
 use crate::gate::Gate;
+use crate::namesakes::told_apart;
 use crate::net::{Endpoint, Link, resolve, within};
-use crate::request::{Batch, Reply, Request};
+use crate::request::{Batch, Reply, Request, Testimony};
 use crate::{AdminKey, Channel, Error, JoinToken, Mesh, disk};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// Not worth a thread.
+const FEW_REPORTS: usize = 32;
 
 /// The cluster as one member sees it, with what each member that answered in time says of itself.
 pub struct Survey {
@@ -73,7 +79,7 @@ impl Client {
     /// Unlike a survey, this troubles no other member.
     pub async fn roster(&self) -> Result<Roster, Error> {
         let Reply::Roster(members) = self.ask(Request::Roster).await? else { return Err(irrelevant()) };
-        Ok(members.into_iter().collect())
+        Ok(told_apart(members))
     }
 
     pub async fn survey(&self) -> Result<Survey, Error> {
@@ -81,11 +87,7 @@ impl Client {
         let Reply::Survey { members, catalogue, reports } = self.ask(Request::Survey { nonce }).await? else {
             return Err(irrelevant());
         };
-        let reports = reports.iter().filter_map(|signed| {
-            let testimony = signed.open().filter(|testimony| testimony.nonce == nonce)?;
-            Some((signed.signer().member_id(), testimony.report))
-        });
-        Ok(Survey { roster: Arc::new(members.into_iter().collect()), catalogue, reports: reports.collect() })
+        Ok(Survey { roster: Arc::new(told_apart(members)), catalogue, reports: open(reports, nonce).await })
     }
 
     /// Makes all the changes or none, and returns how many members have stored them durably: two, unless no second
@@ -213,6 +215,21 @@ impl Client {
             reply => Ok(reply),
         }
     }
+}
+
+/// Checking and decoding reports is most of a large survey's cost, so every core takes a part.
+async fn open(reports: Vec<Signed<Testimony>>, nonce: u64) -> BTreeMap<MemberId, Report> {
+    let open_one = move |signed: Signed<Testimony>| {
+        let testimony = signed.open().filter(|testimony| testimony.nonce == nonce)?;
+        Some((signed.signer().member_id(), testimony.report))
+    };
+    if reports.len() <= FEW_REPORTS {
+        return reports.into_iter().filter_map(open_one).collect();
+    }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let parts = reports.chunks(reports.len().div_ceil(cores).max(FEW_REPORTS)).map(<[_]>::to_vec);
+    let parts = parts.map(|part| spawn_blocking(move || Vec::from_iter(part.into_iter().filter_map(open_one))));
+    join_all(parts).await.into_iter().flatten().flatten().collect()
 }
 
 fn irrelevant() -> Error {

@@ -11,8 +11,10 @@ pub mod disk;
 mod error;
 mod gate;
 mod mesh;
+mod namesakes;
 mod net;
 mod request;
+mod stand_in;
 
 pub use bourse_market::ledger::{ROOT_KEY_NAME, revision};
 
@@ -22,4 +24,6 @@ pub use crate::credentials::{AdminKey, JoinToken, init, is_credential};
 pub use crate::disk::create as create_private_file;
 pub use crate::error::Error;
 pub use crate::mesh::{Event, Mesh, MeshConfig};
+pub use crate::namesakes::given_name;
 pub use crate::net::{Channel, frame, within};
+pub use crate::stand_in::StandIn;

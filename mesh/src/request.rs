@@ -90,6 +90,7 @@ impl Request {
     pub async fn send(&self, link: &Link) -> io::Result<Reply> {
         let mut stream = link.open().await?;
         frame::write(&mut stream, self).await?;
-        frame::read(&mut stream, frame::MAX_CALL).await
+        let limit = if matches!(self, Self::Survey { .. }) { frame::MAX_SURVEY } else { frame::MAX_CALL };
+        frame::read(&mut stream, limit).await
     }
 }

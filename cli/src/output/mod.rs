@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use comfy_table::{Cell, CellAlignment, Color, Row, Table, presets};
 use serde::Serialize;
 
-pub use progress::Progress;
+pub use progress::wait_aloud;
 pub use transfer::TransferBar;
 
 /// Unlike `println!`, it does not panic when the reader has gone.

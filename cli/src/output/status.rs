@@ -1,9 +1,11 @@
 //! The status document, for a terminal.
 
+use std::io::{IsTerminal, stdout};
+
 use bourse_control::words::{self, number, percent};
 use bourse_control::{AppState, AppStatus, InstanceStatus, MemberState, NodeStatus, ServiceStatus, Severity, Status};
 use bourse_protocol::{AppName, Mib};
-use comfy_table::{Cell, Color};
+use comfy_table::{Cell, Color, Row};
 use console::style;
 use jiff::Timestamp;
 
@@ -11,9 +13,11 @@ use super::{cell, paragraphs, plain, section, table};
 
 const MAX_PROBLEMS: usize = 10;
 const MAX_TRADES: usize = 5;
+/// For a table on a terminal, where more would push the problems out of sight.
+const MAX_ROWS: usize = 30;
 
 pub fn cluster(status: &Status) -> String {
-    let node_headings = ["NODE", "STATE", ">CORES USED", ">MEMORY GRANTED", ">INSTANCES", "LIMITS"];
+    let node_headings = ["NODE", "STATE", "ADDRESS", ">CORES USED", ">MEMORY GRANTED", ">INSTANCES", "LIMITS"];
     let app_headings = ["APPLICATION", "STATE", ">PRIORITY", ">REQ/S", ">UNSERVED", ">INSTANCES", "SHARES"];
     let dispatchers = status.dispatchers.iter().map(|dispatcher| {
         let rate = number(dispatcher.demand_rps.0);
@@ -21,11 +25,11 @@ pub fn cluster(status: &Status) -> String {
     });
     paragraphs([
         Some(overview(status)),
-        Some(table(&node_headings, status.nodes.iter().map(node_row))),
+        Some(abridged(&node_headings, &status.nodes, |node| (node.state, node.drain.is_none()), node_row)),
         (!status.dispatchers.is_empty()).then(|| table(&["DISPATCHER", "STATE", ">REQ/S", "HTTP"], dispatchers)),
         Some(match status.apps.as_slice() {
             [] => "No applications yet. Add one with `bourse apply FILE`.".to_owned(),
-            apps => table(&app_headings, apps.iter().map(app_row)),
+            apps => abridged(&app_headings, apps, |app| app.state, app_row),
         }),
         (!status.services.is_empty())
             .then(|| table(&["SERVICE", "RUNTIME", "NEEDED BY", "RUNS ON"], status.services.iter().map(service_row))),
@@ -58,6 +62,22 @@ pub fn app(status: &Status, app: &AppStatus) -> String {
     ])
 }
 
+/// A table of all the rows or, if they are too many for a terminal, of the gravest.
+fn abridged<T, Gravity: Ord, R: Into<Row>>(
+    headings: &[&str],
+    all: &[T],
+    gravity: impl Fn(&T) -> Gravity,
+    row: impl Fn(&T) -> R,
+) -> String {
+    if all.len() <= MAX_ROWS || !stdout().is_terminal() {
+        return table(headings, all.iter().map(row));
+    }
+    let mut gravest: Vec<_> = all.iter().collect();
+    gravest.sort_by_key(|it| gravity(it));
+    let shown = table(headings, gravest.into_iter().take(MAX_ROWS).map(row));
+    format!("{shown}\nand {} more, which `bourse status | less` shows too", all.len() - MAX_ROWS)
+}
+
 fn overview(status: &Status) -> String {
     let summary = &status.summary;
     let headline = match status.severity() {
@@ -86,7 +106,7 @@ fn overview(status: &Status) -> String {
 fn node_row(node: &NodeStatus) -> Vec<Cell> {
     let drain = node.drain.filter(|_| node.state == MemberState::Up);
     let state = drain.map_or_else(|| member_state(node.state), |drain| cell(drain).fg(Color::Yellow));
-    let mut row = vec![cell(&node.name), state];
+    let mut row = vec![cell(&node.name), state, cell(node.address)];
     if node.state == MemberState::Up {
         row.extend([
             cores(node.cpu_used.0, node.cpu.0),

@@ -1,15 +1,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bourse_control::{Cluster, MemberState, drain, drain_pending, wait};
+use bourse_control::{Cluster, MemberState, drain, drain_pending};
 
 use crate::options::{Contact, duration};
-use crate::output::{Progress, plain, print};
+use crate::output::{plain, print, wait_aloud};
 
 /// Move everything off a node, and wait until it is empty. It takes nothing until `undrain`
 #[derive(clap::Args)]
 pub struct Args {
-    /// Its name or id
+    /// Its name, mesh address or id
     node: String,
     /// Drain it even if not everything fits elsewhere, and stop what no other node takes
     #[arg(long)]
@@ -25,16 +25,13 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let cluster = self.contact.administer().await?;
         let view = cluster.view().await?;
-        let node = view.node(self.node.trim())?;
+        let node = view.node(&self.node)?;
         let changes =
             drain(&view, node, self.force).context("nothing was changed (--force would drain it regardless)")?;
         cluster.publish(changes).await?;
 
-        let (name, mut progress) = (plain(&node.name), Progress::start());
-        let empty =
-            wait(&cluster, self.deadline, |view| drain_pending(view, node.id), |what| progress.waiting_for(what));
-        let empty = empty.await;
-        drop(progress);
+        let name = plain(&node.name);
+        let empty = wait_aloud(&cluster, self.deadline, |view| drain_pending(view, node.id)).await;
         let view = empty.with_context(|| format!("{name} is not empty yet"))?;
         let state = match view.node(&node.id.to_string())?.state {
             MemberState::Down => "is down, and will empty itself if it comes back",

@@ -1,7 +1,8 @@
 use anyhow::{Result, bail};
-use bourse_mesh::AdminKey;
+use bourse_mesh::{AdminKey, given_name};
 use bourse_protocol::{Member, Roster};
 
+use crate::exit::Refusal;
 use crate::options::{Contact, home};
 use crate::output::{paragraphs, plain, print, section};
 
@@ -30,15 +31,17 @@ impl Args {
 
 fn find<'a>(roster: &'a Roster, wanted: &str) -> Result<&'a Member> {
     let is_wanted = |member: &&Member| {
-        [member.name.clone(), member.address.to_string(), member.id.to_string()].iter().any(|it| it == wanted)
+        [&member.name, given_name(&member.name, member.id), &member.address.to_string(), &member.id.to_string()]
+            .contains(&wanted)
     };
     match roster.members().filter(is_wanted).collect::<Vec<_>>()[..] {
         [member] => Ok(member),
-        [] => bail!("no member is called `{wanted}`; `bourse status` lists them"),
+        [] => bail!(Refusal(format!("no member is called `{wanted}`; `bourse status` lists them"))),
         ref several => {
             let choices: Vec<_> =
                 several.iter().map(|member| format!("  {}  {}", member.id, describe(member))).collect();
-            bail!("several members are called `{wanted}`; name one by its address or id:\n{}", choices.join("\n"))
+            let choices = choices.join("\n");
+            bail!(Refusal(format!("several members are called `{wanted}`; name one by its address or id:\n{choices}")))
         }
     }
 }

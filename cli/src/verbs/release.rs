@@ -1,15 +1,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use bourse_control::{Cluster, Release, Rollout, wait, words};
+use bourse_control::{Cluster, Release, Rollout, words};
 
 use crate::input::confirm;
 use crate::options::{Contact, Deadline};
-use crate::output::{Progress, plain, print};
+use crate::output::{plain, print, wait_aloud};
 
 /// Start a singleton afresh, on your word that no node which is down still runs it
 #[derive(clap::Args)]
 pub struct Args {
+    /// The application's name
     app: String,
     /// Do not ask first
     #[arg(long, short)]
@@ -34,11 +35,8 @@ impl Args {
         cluster.publish(changes).await?;
 
         let apps = BTreeMap::from([(app.name.clone(), app.spec.clone())]);
-        let (rollout, mut progress) = (Rollout::new(&apps, &before), Progress::start());
-        let live =
-            wait(&cluster, self.deadline.deadline, |view| rollout.pending(view), |what| progress.waiting_for(what));
-        let live = live.await;
-        drop(progress);
+        let rollout = Rollout::new(&apps, &before);
+        let live = wait_aloud(&cluster, self.deadline.deadline, |view| rollout.pending(view)).await;
         let live = live.context("it is released, but is not live")?;
         let nodes: Vec<_> = live.app(&self.app)?.1.healthy_instances().map(|instance| &instance.node).collect();
         Ok(print(&plain(format!("{} runs on {}.", app.name, words::list(&nodes))))?)

@@ -1,10 +1,10 @@
 use anyhow::{Context, Result};
-use bourse_control::{Cluster, removal_pending, remove_service, wait, words};
+use bourse_control::{Cluster, removal_pending, remove_service, words};
 use bourse_protocol::Change;
 
 use crate::input::confirm;
 use crate::options::{Contact, Deadline};
-use crate::output::{Progress, print};
+use crate::output::{print, wait_aloud};
 
 /// Remove an application or a service that nothing needs, and wait until its instances are gone
 #[derive(clap::Args)]
@@ -39,10 +39,7 @@ impl Args {
         };
         cluster.publish(vec![change]).await?;
 
-        let mut progress = Progress::start();
-        let pending = |view: &_| Ok(removal_pending(name, view));
-        let gone = wait(&cluster, self.deadline.deadline, pending, |what| progress.waiting_for(what)).await;
-        drop(progress);
+        let gone = wait_aloud(&cluster, self.deadline.deadline, |view| Ok(removal_pending(name, view))).await;
         gone.context("it is out of the catalogue, but has not stopped")?;
         Ok(print(&format!("{name} is removed."))?)
     }

@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 use std::io::{IsTerminal, Read, stdin};
 
 use anyhow::{Context, Result};
-use bourse_control::{Cluster, Rollout, remove_secret, set_secret, users_of, wait, words};
+use bourse_control::{Cluster, Rollout, remove_secret, set_secret, users_of, words};
 use bourse_protocol::{AppName, SecretInfo, SecretName, SecretValue};
 use serde::Serialize;
 
 use crate::options::{Contact, Deadline};
-use crate::output::{Progress, cell, print, print_json, table};
+use crate::output::{cell, print, print_json, table, wait_aloud};
 
 /// Keep values that manifests name as `{ secret = "NAME" }`
 #[derive(clap::Args)]
@@ -65,9 +65,8 @@ async fn set(contact: &Contact, name: SecretName, patience: Option<Deadline>) ->
     let users = users_of(catalogue, &name).into_iter().map(|app| (app.clone(), catalogue.apps[&app].spec.clone()));
     let users: BTreeMap<_, _> = users.collect();
     let Some(Deadline { deadline }) = patience.filter(|_| !users.is_empty()) else { return Ok(()) };
-    let (rollout, mut progress) = (Rollout::new(&users, &before), Progress::start());
-    let live = wait(&cluster, deadline, |view| rollout.pending(view), |what| progress.waiting_for(what)).await;
-    drop(progress);
+    let rollout = Rollout::new(&users, &before);
+    let live = wait_aloud(&cluster, deadline, |view| rollout.pending(view)).await;
     live.context("the secret is stored, but is not live")?;
     Ok(print(&format!("It is live in {}.", words::list(&users.keys().map(AppName::as_str).collect::<Vec<_>>())))?)
 }

@@ -7,7 +7,7 @@ use crate::output::{plain, print};
 /// Let a drained node take work again
 #[derive(clap::Args)]
 pub struct Args {
-    /// Its name or id
+    /// Its name, mesh address or id
     node: String,
     #[command(flatten)]
     contact: Contact,
@@ -17,7 +17,7 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let cluster = self.contact.administer().await?;
         let view = cluster.view().await?;
-        let node = view.node(self.node.trim())?;
+        let node = view.node(&self.node)?;
         cluster.publish(vec![undrain(node)]).await?;
         Ok(print(&format!("{} takes work again, as soon as there is some for it.", plain(&node.name)))?)
     }

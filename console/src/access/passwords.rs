@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::{Role, secret};
+use super::{Role, is_secret, secret};
 use crate::failure::Failure;
 
 const MIN_LENGTH: usize = 12;
@@ -43,15 +43,19 @@ impl Passwords {
             (self.wrong_guesses, self.window_began) = (HashMap::new(), now);
         }
         let wrong = self.wrong_guesses.get(&from).copied().unwrap_or(0);
-        if wrong >= MAX_WRONG_GUESSES || self.wrong_guesses.len() >= MAX_ADDRESSES {
-            return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many wrong passwords; try again in a minute"));
-        }
+        let barred = wrong >= MAX_WRONG_GUESSES || self.wrong_guesses.len() >= MAX_ADDRESSES;
         let guess = digest(password);
-        let matching = self.digests.iter().find(|(_, digest)| digest.ct_eq(&guess).into());
-        matching.map(|(role, _)| *role).ok_or_else(|| {
-            self.wrong_guesses.insert(from, wrong + 1);
-            Failure::new(StatusCode::UNAUTHORIZED, "that is not the password")
-        })
+        match self.digests.iter().find(|(_, digest)| digest.ct_eq(&guess).into()) {
+            // A password that the console made is past guessing, and on loopback a guesser has the operator's address.
+            Some((role, _)) if !barred || is_secret(password.trim()) => Ok(*role),
+            _ if barred => {
+                Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many wrong passwords; try again in a minute"))
+            }
+            _ => {
+                self.wrong_guesses.insert(from, wrong + 1);
+                Err(Failure::new(StatusCode::UNAUTHORIZED, "that is not the password"))
+            }
+        }
     }
 }
 
@@ -78,17 +82,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn guessing_locks_out_one_address_for_a_minute() -> Result<()> {
+    fn guessing_bars_one_address_for_a_minute_from_a_chosen_password_but_not_from_a_made_one() -> Result<()> {
         let dir = tempfile::tempdir()?;
         fs::write(dir.path().join("password"), "\u{feff}a chosen password\r\n")?;
         let mut passwords = Passwords::open(dir.path())?;
         let (guesser, other, now) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]), Instant::now());
+        let made = fs::read_to_string(dir.path().join("viewer-password"))?;
         let mut check = |password, from, at| passwords.check(password, from, at).map_err(|failure| failure.status);
 
         for _ in 0..MAX_WRONG_GUESSES {
             assert_eq!(check("a guess", guesser, now), Err(StatusCode::UNAUTHORIZED));
         }
         assert_eq!(check("a chosen password", guesser, now), Err(StatusCode::TOO_MANY_REQUESTS));
+        assert_eq!(check(&made, guesser, now), Ok(Role::Viewer));
         assert_eq!(check("a chosen password", other, now), Ok(Role::Administrator));
         assert_eq!(check("a chosen password", guesser, now + WINDOW), Ok(Role::Administrator));
         Ok(())

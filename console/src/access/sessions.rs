@@ -1,4 +1,4 @@
-//! Browsers that have logged in. A restart logs them all out.
+//! Clients that have logged in. A restart logs them all out.
 
 use std::collections::VecDeque;
 use std::time::Duration;

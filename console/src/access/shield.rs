@@ -31,7 +31,7 @@ pub async fn shield(request: Request, next: Next) -> Response {
     response
 }
 
-/// A cookie's `SameSite` is not enough: an application on another port of this host is the same site.
+/// An application on another port of this host counts as elsewhere, though it is the same site.
 ///
 /// Every browser sends one of these two headers with a change, so a request with neither is a script's.
 fn is_from_elsewhere(headers: &HeaderMap) -> bool {

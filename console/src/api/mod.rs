@@ -5,14 +5,16 @@ mod orders;
 
 use std::sync::Arc;
 
+use axum::body::to_bytes;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::{Method, StatusCode, header};
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use bourse_control::{
-    AppStatus, AppVersion, Event, Explanation, LogLine, Shift, Status, explain, parse_priority, preview_priority,
+    AppStatus, AppVersion, Event, Explanation, LogLine, Shift, Status, aside, explain, parse_priority, preview_priority,
 };
 use bourse_protocol::Priority;
 use schemars::JsonSchema;
@@ -52,8 +54,29 @@ pub fn routes() -> Router<Arc<Console>> {
     api.add(Method::GET, "/history.csv", "Figures over time, as CSV", history_csv).query::<Wanted>().returns_csv();
 
     let (router, description) = api.finish();
-    let unknown = async || Failure::new(StatusCode::NOT_FOUND, "there is no such operation; see /api/v1/openapi.json");
-    router.route("/api/v1/openapi.json", get(Json(description))).route("/api/{*rest}", any(unknown))
+    let unknown = any(async || StatusCode::NOT_FOUND);
+    let router = ["/api", "/api/", "/api/{*rest}"].iter().fold(router, |all, path| all.route(path, unknown.clone()));
+    router.route("/api/v1/openapi.json", get(Json(description))).layer(map_response(in_json))
+}
+
+/// Whether what is at `path` is read by programs, which a login page is of no use to.
+pub fn is_for_programs(path: &str) -> bool {
+    path == "/metrics" || path == "/api" || path.starts_with("/api/")
+}
+
+/// Words the refusals of the router and of extractors as every other failure is.
+async fn in_json(method: Method, reply: Response) -> Response {
+    let is_json = reply.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    if is_json || !reply.status().is_client_error() {
+        return reply;
+    }
+    let status = reply.status();
+    let cause = match status {
+        StatusCode::NOT_FOUND => "there is no such operation".to_owned(),
+        StatusCode::METHOD_NOT_ALLOWED => format!("this path does not take {method}"),
+        _ => String::from_utf8_lossy(&to_bytes(reply.into_body(), usize::MAX).await.unwrap_or_default()).into_owned(),
+    };
+    Failure::new(status, format!("{cause}; see /api/v1/openapi.json")).into_response()
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -99,7 +122,8 @@ impl Wanted {
 }
 
 async fn status(State(console): Shared) -> Response {
-    Json(&console.watcher.view().status).into_response()
+    let view = console.watcher.view();
+    aside(move || Json(&view.status).into_response()).await
 }
 
 async fn app(State(console): Shared, Path(name): Path<String>) -> Reply<AppStatus> {

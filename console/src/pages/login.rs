@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Extension, Form};
-use axum_extra::extract::CookieJar;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::document;
 use crate::Console;
+use crate::access::is_browser;
 use crate::server::Peer;
 
 #[derive(Default, Deserialize)]
@@ -42,17 +43,32 @@ pub async fn show(Query(login): Query<Login>) -> Markup {
 pub async fn log_in(
     State(console): State<Arc<Console>>,
     Extension(peer): Extension<Peer>,
-    cookies: CookieJar,
+    headers: HeaderMap,
     Form(login): Form<Login>,
 ) -> Response {
-    match console.access.log_in(&login.password, peer, cookies) {
-        Ok(cookies) => (cookies, Redirect::to(own_page(&login.then))).into_response(),
-        Err(failure) => (failure.status, form(&login.then, Some(&failure.error))).into_response(),
+    let then = own_page(&login.then);
+    match console.access.log_in(&login.password, peer.ip) {
+        Ok(token) if is_browser(&headers) => {
+            document("Log in", html! { main data-session=(token) data-then=(then) { (needs_script()) } })
+                .into_response()
+        }
+        Ok(token) => (console.access.cookie(token, peer), Redirect::to(then)).into_response(),
+        Err(failure) => (failure.status, form(then, Some(&failure.error))).into_response(),
     }
 }
 
-pub async fn log_out(State(console): State<Arc<Console>>, cookies: CookieJar) -> (CookieJar, Redirect) {
-    (console.access.log_out(cookies), Redirect::to("/login"))
+pub async fn log_out(State(console): State<Arc<Console>>, headers: HeaderMap) -> Redirect {
+    console.access.log_out(&headers);
+    Redirect::to("/login")
+}
+
+/// What a browser gets at any address. Its script asks again, with the session's token.
+pub fn empty_frame() -> Markup {
+    document("Loading", html! { p #stale role="status" hidden {} main data-live { (needs_script()) } })
+}
+
+fn needs_script() -> Markup {
+    html! { noscript { p { "The console needs JavaScript, to keep your login from the other ports of this host." } } }
 }
 
 fn form(then: &str, error: Option<&str>) -> Markup {

@@ -27,7 +27,7 @@ use axum::http::{StatusCode, header};
 use axum::routing::{MethodRouter, get, post};
 
 use self::layout::Page;
-pub use self::login::login_then;
+pub use self::login::{empty_frame, login_then};
 use crate::Console;
 use crate::failure::Failure;
 

@@ -168,7 +168,8 @@ fn is_erring(app: &AppStatus) -> bool {
 fn why(view: &View, app: &App, status: &AppStatus) -> String {
     let minimum = app.spec.min_instances as usize;
     let healthy = status.healthy_instances().count();
-    if let Some(why) = view.singleton_wait(app).filter(|_| healthy == 0).or_else(|| view.unplaceable(&app.spec)) {
+    let stuck = if healthy == 0 { view.singleton_wait(app) } else { None };
+    if let Some(why) = stuck.or_else(|| view.unplaceable(&app.spec)) {
         why
     } else if status.state == AppState::Degraded && is_erring(status) {
         format!("{} of its replies are errors", words::percent(status.error_fraction()))

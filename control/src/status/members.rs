@@ -103,10 +103,9 @@ pub(super) fn trades(view: &View) -> Vec<TradeStatus> {
     let roster = &view.survey.roster;
     let mut trades: Vec<_> =
         view.node_reports().flat_map(|(seller, node)| node.trades.iter().map(move |trade| (seller, trade))).collect();
-    trades.sort_by_key(|(_, trade)| Reverse((trade.at, trade.number)));
+    latest(&mut trades, MAX_TRADES, |(_, trade)| (trade.at, trade.number));
     trades
         .into_iter()
-        .take(MAX_TRADES)
         .map(|(seller, trade)| TradeStatus {
             at: trade.at,
             app: trade.app.clone(),
@@ -123,7 +122,7 @@ pub(super) fn trades(view: &View) -> Vec<TradeStatus> {
 pub(super) fn offers(view: &View) -> Vec<OfferStatus> {
     let mut offers: Vec<_> =
         view.node_reports().flat_map(|(seller, node)| node.offerings.iter().map(move |it| (seller, it))).collect();
-    offers.sort_by_key(|(_, offering)| Reverse(offering.at));
+    latest(&mut offers, MAX_OFFERS, |(_, offering)| offering.at);
     let status = |(seller, &Offering { at, short, asked, offers, bids, awards }): (&Member, _)| OfferStatus {
         at,
         seller: seller.name.clone(),
@@ -134,5 +133,14 @@ pub(super) fn offers(view: &View) -> Vec<OfferStatus> {
         bids,
         awards,
     };
-    offers.into_iter().take(MAX_OFFERS).map(status).collect()
+    offers.into_iter().map(status).collect()
+}
+
+/// Keeps the `most` latest, the latest first.
+fn latest<T, Time: Ord>(all: &mut Vec<T>, most: usize, time: impl Fn(&T) -> Time) {
+    if all.len() > most {
+        all.select_nth_unstable_by_key(most, |it| Reverse(time(it)));
+        all.truncate(most);
+    }
+    all.sort_by_key(|it| Reverse(time(it)));
 }

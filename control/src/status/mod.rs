@@ -6,7 +6,7 @@ mod members;
 mod orders;
 mod summary;
 
-use bourse_mesh::Survey;
+use bourse_mesh::{Survey, given_name};
 use bourse_protocol::{App, AppName, DispatcherReport, Member, MemberId, NodeReport, Report, closest};
 use jiff::Timestamp;
 
@@ -14,12 +14,16 @@ pub(crate) use apps::{cpu_seconds, failures};
 pub use document::*;
 pub use orders::*;
 
+use crate::exclusion::Unplaceable;
 use crate::{Error, Result};
+
+const MAX_CHOICES: usize = 10;
 
 /// One survey, and the status that follows from it.
 pub struct View {
     pub survey: Survey,
     pub status: Status,
+    pub(crate) unplaceable: Unplaceable,
 }
 
 impl View {
@@ -37,7 +41,7 @@ impl View {
             trades: Vec::new(),
             offers: Vec::new(),
         };
-        let mut view = Self { survey, status };
+        let mut view = Self { survey, status, unplaceable: Unplaceable::default() };
         view.status.apps = apps::apps(&view);
         view.status.services = view.services();
         view.status.memory_kills = members::memory_kills(&view);
@@ -61,11 +65,25 @@ impl View {
         })
     }
 
-    /// Finds a node by its id or its name. Of several with one name, it takes one that is up.
+    /// Finds a node by its id, its mesh address, or its name in any letter case.
     pub fn node(&self, name: &str) -> Result<&NodeStatus> {
-        let id = name.parse().ok();
-        let matching = self.status.nodes.iter().filter(|node| Some(node.id) == id || node.name == name);
-        matching.max_by_key(|node| node.state).ok_or_else(|| Error::NoSuchNode(name.to_owned()))
+        let (name, nodes) = (name.trim(), &self.status.nodes);
+        let (id, address) = (name.parse().ok(), name.parse().ok());
+        if let Some(node) = nodes.iter().find(|node| node.name == name || Some(node.id) == id) {
+            return Ok(node);
+        }
+        let is_meant = |node: &&NodeStatus| {
+            Some(node.address) == address || given_name(&node.name, node.id).eq_ignore_ascii_case(name)
+        };
+        match nodes.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+            [node] => Ok(node),
+            [] => Err(Error::NoSuchNode(name.to_owned())),
+            ref several => {
+                let choices =
+                    several.iter().take(MAX_CHOICES).map(|node| format!("{} (at {})", node.name, node.address));
+                Err(Error::AmbiguousNode { name: name.to_owned(), choices: choices.collect() })
+            }
+        }
     }
 
     pub(crate) fn node_reports(&self) -> impl Iterator<Item = (&Member, &NodeReport)> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bourse_mesh::given_name;
 use bourse_protocol::{Cores, Rps};
 
 use super::{AppState, AppStatus, MemberState, NodeStatus, Problem, Severity, Status, Summary, fraction, total};
@@ -52,7 +53,7 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
     problems.extend(status.services.iter().filter_map(ServiceStatus::problem));
     problems.extend(status.memory_kills.iter().map(|kill| Problem {
         severity: Severity::Warning,
-        app: status.apps.iter().any(|app| app.name == kill.app).then(|| kill.app.clone()),
+        app: status.apps.binary_search_by(|app| app.name.cmp(&kill.app)).ok().map(|_| kill.app.clone()),
         node: Some(kill.node_id),
         text: kill.to_string(),
     }));
@@ -66,6 +67,15 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
     }
 
     problems.extend(super::orders::problems(status));
+
+    let up = status.nodes.iter().filter(|node| node.state != MemberState::Down);
+    let namesakes: Vec<_> =
+        up.filter(|node| given_name(&node.name, node.id) != node.name).map(|node| &node.name).collect();
+    if !namesakes.is_empty() {
+        let text =
+            format!("Nodes {} were given the same name; restart each with its own `--name`", words::list(&namesakes));
+        problems.push(general(Severity::Notice, text));
+    }
 
     let mut notices = BTreeMap::<_, Vec<_>>::new();
     for node in &status.nodes {

@@ -13,6 +13,8 @@ pub const MAX_GREETING: usize = 4 << 10;
 pub const MAX_MESSAGE: usize = 8 << 20;
 /// For a request or its reply.
 pub const MAX_CALL: usize = 64 << 20;
+/// For the reply to a survey, which has about 10 KiB for each node.
+pub const MAX_SURVEY: usize = 512 << 20;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let body = cbor::encode(value);
