@@ -54,8 +54,8 @@ pub const KNAPSACK_BRANCHES: u32 = 2_000;
 
 // Blocks
 
-/// The cost of a node's mean load, against 1 for each resource alone. The first evens nodes out; the second strands less.
-pub const MEAN_LOAD_COST: f64 = 3.0;
+/// The cost of a load that differs from the other nodes', against 1 for each resource's own. More would strand more.
+pub const UNEVEN_COST: f64 = 20.0;
 /// How much each resource counts in a group's spread. Disk space only has to fit.
 pub const SPREAD_WEIGHTS: Amounts = Amounts { cpu: 0.3, memory: 0.3, disk: 0.0, disk_io: 0.2, network: 0.2 };
 /// How many layouts the group search breeds from.

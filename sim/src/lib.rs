@@ -6,6 +6,7 @@
 mod agenda;
 mod back_test;
 mod bound;
+mod fleet;
 mod outcome;
 mod policy;
 mod report;
@@ -13,10 +14,12 @@ mod scenario;
 mod simulation;
 mod sizing;
 mod trace;
+mod workload;
 mod world;
 
 pub use agenda::*;
 pub use back_test::*;
+pub use fleet::*;
 pub use outcome::*;
 pub use policy::*;
 pub use report::*;
@@ -24,4 +27,5 @@ pub use scenario::*;
 pub use simulation::*;
 pub use sizing::*;
 pub use trace::*;
+pub use workload::*;
 pub use world::*;

@@ -2,7 +2,7 @@
 
 use bourse_protocol::{Amounts, Block, Occupancy, Resource};
 
-use crate::tuning::MEAN_LOAD_COST;
+use crate::tuning::UNEVEN_COST;
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -25,16 +25,16 @@ pub(super) fn overfilling(node: &Occupancy) -> Option<Refusal> {
     }
 }
 
-/// The cost of a node's load: convex in each resource, as it is in CPU for shares.
+/// The cost of a node's load: convex in each resource, as it is in CPU for shares, and in its distance from the others'.
 ///
 /// What a block adds to it is each resource's utilisation times the block's part of that resource. So its dominant
 /// resource weighs most, and the node that is richest in that one bids best.
-pub(super) fn strain(node: &Occupancy) -> f64 {
+fn strain(node: &Occupancy, usual_load: f64) -> f64 {
     let utilisation = node.utilisation();
-    Amounts::from_fn(|it| utilisation[it].powi(2)).total() + MEAN_LOAD_COST * node.load().powi(2)
+    Amounts::from_fn(|it| utilisation[it].powi(2)).total() + UNEVEN_COST * (node.load() - usual_load).powi(2)
 }
 
 /// The change in the node's utility. The highest wins.
-pub(super) fn bid(node: &Occupancy, block: &Block) -> f64 {
-    strain(node) - strain(&node.with(block))
+pub(super) fn bid(node: &Occupancy, block: &Block, usual_load: f64) -> f64 {
+    strain(node, usual_load) - strain(&node.with(block), usual_load)
 }

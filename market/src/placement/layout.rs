@@ -72,6 +72,7 @@ struct Node {
 struct Tally {
     utilisation: Amounts,
     squares: Amounts,
+    load: f64,
     /// The nodes in use. A hot one counts twice, since it will need another.
     powered: f64,
     /// Highest when some nodes are full and others nearly empty, which leads the search towards emptying them.
@@ -86,6 +87,7 @@ impl Tally {
         Self {
             utilisation,
             squares: Amounts::from_fn(|it| utilisation[it].powi(2)),
+            load: node.load(),
             powered: f64::from(u8::from(in_use) + u8::from(node.is_hot())),
             fill: node.load().min(1.0).powi(2),
         }
@@ -196,9 +198,10 @@ impl<'a> Layout<'a> {
 
     fn best_bid(&self, block: usize) -> Option<usize> {
         let size = &self.auction.blocks[block];
+        let usual = self.tally.load / self.nodes.len() as f64;
         let bids = (self.nodes.iter().enumerate())
             .filter(|(index, node)| self.auction.is_eligible(block, *index) && refusal(&node.occupancy, size).is_none())
-            .map(|(index, node)| (index, bid(&node.occupancy, size)));
+            .map(|(index, node)| (index, bid(&node.occupancy, size, usual)));
         bids.min_by(|(_, a), (_, b)| b.total_cmp(a)).map(|(index, _)| index)
     }
 

@@ -16,7 +16,8 @@ pub fn relief(node: &Occupancy, blocks: &[Block]) -> Vec<usize> {
 
 /// Whether moving `block` helps the two nodes together, and leaves the buyer with no cause to offer it again.
 pub fn is_worth_moving(block: &Block, seller: &Occupancy, buyer: &Occupancy) -> bool {
+    let usual = seller.load().midpoint(buyer.load());
     refusal(buyer, block).is_none()
         && !buyer.with(block).is_hot()
-        && bid(buyer, block) > bid(&seller.without(block), block)
+        && bid(buyer, block, usual) > bid(&seller.without(block), block, usual)
 }
