@@ -20,6 +20,7 @@ mod keys;
 mod logs;
 mod market;
 mod process;
+mod readme;
 mod secrets;
 mod services;
 mod shipping;

@@ -31,3 +31,14 @@ pub fn confirm(question: &str, deed: &str) -> Result<()> {
     ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), Refusal("nothing was changed".to_owned()));
     Ok(())
 }
+
+/// Reads up to `max_bytes` of standard input or, on a terminal, asks for `what` and does not show the answer.
+pub fn read_hidden(what: &str, max_bytes: usize) -> Result<Vec<u8>> {
+    if stdin().is_terminal() && console::user_attended_stderr() {
+        eprint!("{what} (it is not shown): ");
+        return Ok(console::Term::stderr().read_secure_line()?.into_bytes());
+    }
+    let mut bytes = Vec::new();
+    stdin().take(max_bytes as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,12 +1,16 @@
 //! The `bourse` command.
 
 mod demo;
+#[cfg(test)]
+mod docs;
 mod doctor;
 mod exit;
+mod host;
 mod input;
 mod options;
 mod output;
 mod rollout;
+mod service;
 mod signals;
 mod verbs;
 

@@ -12,22 +12,16 @@ use nix::ifaddrs::getifaddrs;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-const NODE_PORT: u16 = 7400;
+use crate::host::{Host, NODE_PORT, home};
+
 const PEER_VARIABLE: &str = "BOURSE_PEER";
 /// Only a firewall keeps one of this machine's own addresses from answering at once.
 const LOCAL_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_HOURS: i64 = 24 * 365;
 
-/// The folder of the join token and the admin key.
-pub fn home() -> Result<PathBuf> {
-    std::env::var_os("BOURSE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(dirs::config_dir()?.join("bourse")))
-        .context("this user has no config folder; set BOURSE_HOME")
-}
-
-/// The node on this machine, which listens on just one of its addresses. With none, it is where a node would be by default.
-async fn local_node() -> String {
+/// The node on this machine, which listens on just one of its addresses. With none, it is the one that the machine joined
+/// through, or where a node here would be by default.
+async fn nearest_node() -> Result<String> {
     let loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, NODE_PORT));
     let interfaces = getifaddrs().into_iter().flatten().filter_map(|interface| {
         let address = interface.address?;
@@ -36,10 +30,14 @@ async fn local_node() -> String {
     });
     for address in Vec::from_iter([loopback].into_iter().chain(interfaces)) {
         if let Ok(Ok(_)) = timeout(LOCAL_PATIENCE, TcpStream::connect(address)).await {
-            return address.to_string();
+            return Ok(address.to_string());
         }
     }
-    loopback.to_string()
+    Ok(match Host::load(&home()?)? {
+        Some(Host { peer: Some(peer), .. }) => peer,
+        Some(host) => host.mesh_address(Role::Node).to_string(),
+        None => loopback.to_string(),
+    })
 }
 
 /// How a daemon joins the mesh.
@@ -48,10 +46,10 @@ pub struct Membership {
     /// What `status` calls it [default: the host's name]
     #[arg(long)]
     name: Option<String>,
-    /// Its mesh address, which other members must be able to reach [default: loopback, port 7400 for a node]
+    /// Its mesh address, which other members must be able to reach [default: as `init` or `join` set, or loopback]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Any member of the cluster to join; may be repeated [default, but for a node: $BOURSE_PEER, or this machine]
+    /// Any member of the cluster to join; may be repeated [default: as `join` set; but for a node, $BOURSE_PEER or this machine]
     #[arg(long, value_name = "ADDR")]
     peer: Vec<String>,
     /// Where it keeps its identity and its copy of the catalogue [default: in the user's data folder]
@@ -74,17 +72,22 @@ impl Membership {
             .data_dir
             .or_else(|| Some(dirs::data_dir()?.join("bourse").join(folder)))
             .context("this user has no data folder; pass --data-dir")?;
+        let host = Host::load(&home()?)?;
+        let listen = host.as_ref().map_or((Ipv4Addr::LOCALHOST, default_port).into(), |host| host.mesh_address(role));
         let mut peers = self.peer;
+        if peers.is_empty() && role == Role::Node {
+            peers.extend(host.and_then(|host| host.peer));
+        }
         if peers.is_empty() && role != Role::Node {
             peers.push(match std::env::var(PEER_VARIABLE) {
                 Ok(peer) => peer,
-                Err(_) => local_node().await,
+                Err(_) => nearest_node().await?,
             });
         }
         Ok(MeshConfig {
             name,
             role,
-            listen: resolve_if_given(self.listen).await?.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into()),
+            listen: resolve_if_given(self.listen).await?.unwrap_or(listen),
             peers,
             data_dir: std::path::absolute(data_dir)?,
             token: JoinToken::load(&home()?)?,
@@ -105,7 +108,7 @@ impl Contact {
         let token = JoinToken::load(&home()?)?;
         let peer = match &self.peer {
             Some(peer) => peer.clone(),
-            None => local_node().await,
+            None => nearest_node().await?,
         };
         Ok(Client::connect(&peer, &token).await.map_err(bourse_control::Error::from)?)
     }

@@ -49,7 +49,7 @@ pub struct TradeStatus {
 }
 
 impl Status {
-    pub(crate) fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let json: serde_json::Value = serde_json::from_str(text)?;
         Ok(Self { json: json.clone(), ..serde_json::from_value(json)? })
     }

@@ -22,7 +22,7 @@ const TOKEN: Format = Format {
     file: "join.token",
     prefix: "bourse-join-1-",
     what: "a join token",
-    if_missing: "copy it from a member of the cluster, or make a new cluster with `bourse init`",
+    if_missing: "join a cluster with `bourse join PEER`, or make a new one with `bourse init`",
 };
 
 const KEY: Format = Format {
@@ -34,7 +34,6 @@ const KEY: Format = Format {
 
 impl Format {
     const CHECKSUM_BYTES: usize = 4;
-    const MAX_FILE_BYTES: u64 = 4096;
 
     fn write(&self, payload: &[u8]) -> Vec<u8> {
         let checked = [payload, &Digest::of(&[payload]).0[..Self::CHECKSUM_BYTES]].concat();
@@ -43,7 +42,7 @@ impl Format {
 
     fn read<const N: usize>(&self, path: &Path) -> Result<[u8; N], Error> {
         let mut text = Vec::new();
-        match File::open(path).and_then(|file| file.take(Self::MAX_FILE_BYTES).read_to_end(&mut text)) {
+        match File::open(path).and_then(|file| file.take(JoinToken::MAX_BYTES as u64).read_to_end(&mut text)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 return Err(Error::NoCredential { path: path.to_owned(), fix: self.if_missing });
             }
@@ -86,12 +85,22 @@ pub struct JoinToken {
 }
 
 impl JoinToken {
+    /// Far more than a token or key takes, however it was saved.
+    pub const MAX_BYTES: usize = 4096;
+
     /// Reads `join.token` in `home`.
     pub fn load(home: &Path) -> Result<Self, Error> {
-        let path = home.join(TOKEN.file);
-        let payload: [u8; 64] = TOKEN.read(&path)?;
+        Ok(Self::of(TOKEN.read(&home.join(TOKEN.file))?, home))
+    }
+
+    /// The token in `text`, which [`Self::save`] would write to `home`.
+    pub fn parse(text: Vec<u8>, home: &Path) -> Option<Self> {
+        Some(Self::of(TOKEN.parse(text)?, home))
+    }
+
+    fn of(payload: [u8; 64], home: &Path) -> Self {
         let (halves, _) = payload.as_chunks();
-        Ok(Self { root: PublicKey(halves[0]), secret: Secret(halves[1]), path })
+        Self { root: PublicKey(halves[0]), secret: Secret(halves[1]), path: home.join(TOKEN.file) }
     }
 
     pub(crate) fn text(&self) -> Vec<u8> {
@@ -102,7 +111,7 @@ impl JoinToken {
         Self { secret, ..self.clone() }
     }
 
-    pub(crate) fn save(&self) -> Result<(), Error> {
+    pub fn save(&self) -> Result<(), Error> {
         disk::replace(&self.path, &self.text())
     }
 }

@@ -49,6 +49,8 @@ pub struct NodeConfig {
     pub mounts: BTreeMap<String, PathBuf>,
     /// The folder of the cluster's keys, which instances must not read.
     pub home: PathBuf,
+    /// Where process instances run, if not beneath the daemon's own cgroup.
+    pub cgroup: Option<PathBuf>,
     /// Where Prometheus can read its metrics.
     pub metrics: Option<SocketAddr>,
     /// Offered beside `process`, and `container` where an engine answers.
@@ -116,7 +118,7 @@ impl Node {
         let member = mesh.member();
         let mut runtimes = config.runtimes;
         let private: Vec<PathBuf> = config.mounts.values().cloned().chain([config.home]).collect();
-        runtimes.push(Arc::new(Processes::new(member.id, capacity, &data_dir, &private)?));
+        runtimes.push(Arc::new(Processes::new(member.id, capacity, &data_dir, &private, config.cgroup.as_deref())?));
         match Containers::connect(member.id, None).await {
             Ok(containers) => runtimes.push(Arc::new(containers)),
             Err(error) => info!("running no containers: {error:#}"),

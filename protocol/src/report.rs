@@ -14,6 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "report", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "most reports are from nodes")]
 pub enum Report {
     Node(NodeReport),
     Dispatcher(DispatcherReport),

@@ -118,7 +118,7 @@ impl Bench {
 async fn connect(node: MemberId, data_dir: &Path, containers: bool) -> Result<Arc<dyn Runtime>> {
     Ok(match containers {
         true => Arc::new(Containers::connect(node, None).await?),
-        false => Arc::new(Processes::new(node, CAPACITY, data_dir, &[])?.with_shim(Path::new(BOURSE))),
+        false => Arc::new(Processes::new(node, CAPACITY, data_dir, &[], None)?.with_shim(Path::new(BOURSE))),
     })
 }
 

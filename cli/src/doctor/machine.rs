@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bourse_mesh::{AdminKey, Error, JoinToken};
 use bourse_node::runtime::Runtime;
 use bourse_node::runtime::container::Containers;
@@ -11,6 +11,7 @@ use bourse_node::runtime::process::Processes;
 use bourse_protocol::{Cores, MemberId, Mib, Resources};
 
 use super::Check;
+use crate::service;
 
 pub fn keys(home: &Path) -> Vec<Check> {
     let private = |name: &'static str| {
@@ -33,10 +34,11 @@ pub fn keys(home: &Path) -> Vec<Check> {
     vec![token, key]
 }
 
-pub fn processes() -> Result<[Check; 2]> {
+pub fn processes(home: &Path) -> Result<[Check; 2]> {
     let scratch = tempfile::tempdir()?;
     let capacity = Resources { cpu: Cores(1.0), memory: Mib(1024) };
-    let terms = Processes::new(MemberId(rand::random()), capacity, scratch.path(), &[])?.terms();
+    let terms = Processes::new(MemberId(rand::random()), capacity, scratch.path(), &[], service::cgroup(home));
+    let terms = terms.context("cannot try the process runtime; is the `bourse-node` service running?")?.terms();
     let delegate =
         "run the node as root, or under systemd with Delegate=yes (systemd-run --user --scope -p Delegate=yes)";
     Ok([

@@ -6,7 +6,8 @@ use bourse_mesh::{AdminKey, Error};
 use bourse_protocol::Role;
 use futures::FutureExt;
 
-use crate::options::{Membership, home, resolve};
+use crate::host::home;
+use crate::options::{Membership, resolve};
 use crate::signals;
 
 /// Serve the web console, its JSON API and the cluster's metrics

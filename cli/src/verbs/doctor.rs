@@ -2,7 +2,8 @@ use anyhow::{Result, ensure};
 use comfy_table::Color;
 
 use crate::doctor::{Check, Outcome, cluster, machine};
-use crate::options::{Contact, home};
+use crate::host::home;
+use crate::options::Contact;
 use crate::output::{cell, print, print_json, table};
 
 /// Check this machine and its way to the cluster, and name the fix for what is wrong
@@ -26,7 +27,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let mut checks = machine::keys(&home()?);
-        checks.extend(machine::processes()?);
+        checks.extend(machine::processes(&home()?)?);
         checks.push(machine::docker().await);
         #[cfg(feature = "vm")]
         checks.push(machine::libvirt(&self.vm).await);

@@ -3,7 +3,8 @@ use bourse_mesh::{AdminKey, given_name};
 use bourse_protocol::{Member, Roster};
 
 use crate::exit::Refusal;
-use crate::options::{Contact, home};
+use crate::host::home;
+use crate::options::Contact;
 use crate::output::{paragraphs, plain, print, section};
 
 /// Shut a member out for good, and replace the join token for all who remain

@@ -6,7 +6,8 @@ use bourse_mesh::{AdminKey, Client, ROOT_KEY_NAME};
 use bourse_protocol::{Change, NamedKey, Power};
 use serde::Serialize;
 
-use crate::options::{Contact, home};
+use crate::host::home;
+use crate::options::Contact;
 use crate::output::{cell, print, print_json, table};
 
 const MAX_NAME_LENGTH: usize = 64;

@@ -15,6 +15,7 @@ mod forecast;
 mod freeze;
 mod history;
 mod init;
+mod join;
 mod key;
 mod logs;
 mod man;
@@ -34,6 +35,8 @@ mod undrain;
 pub enum Verb {
     Demo(demo::Args),
     Init(init::Args),
+    Join(join::Args),
+    Node(node::Args),
     Dispatcher(dispatcher::Args),
     Console(console::Args),
     Apply(apply::Args),
@@ -60,7 +63,6 @@ pub enum Verb {
     Evict(evict::Args),
     Simulate(simulate::Args),
     Forecast(forecast::Args),
-    Node(node::Args),
     Doctor(doctor::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -74,7 +76,8 @@ impl Verb {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Demo(args) => args.run().await,
-            Self::Init(args) => args.run(),
+            Self::Init(args) => args.run().await,
+            Self::Join(args) => args.run().await,
             Self::Dispatcher(args) => args.run().await,
             Self::Console(args) => args.run().await,
             Self::Apply(args) => args.run().await,

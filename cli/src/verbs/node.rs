@@ -8,6 +8,7 @@ use bourse_node::{HostOptions, Node, NodeConfig};
 use bourse_protocol::{Cores, Mib, Role, is_mount_name};
 use tracing::info;
 
+use crate::host::home;
 use crate::options::{self, Membership};
 use crate::signals::{self, Ending};
 
@@ -36,6 +37,9 @@ pub struct Args {
     /// Shared storage that is mounted at PATH here, for applications that list NAME in `mounts`. May be repeated
     #[arg(long, value_name = "NAME=PATH", value_parser = mount)]
     mount: Vec<(String, PathBuf)>,
+    /// A cgroup that is set aside for process instances, as /proc/PID/cgroup writes it [default: its own]
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
     /// Where Prometheus can read its metrics
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
@@ -56,7 +60,8 @@ impl Args {
             labels: self.label.into_iter().collect(),
             mounts: self.mount.into_iter().collect(),
             metrics: options::resolve_if_given(self.metrics).await?,
-            home: options::home()?,
+            home: home()?,
+            cgroup: self.cgroup,
             runtimes,
         })
         .await?;

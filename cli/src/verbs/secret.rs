@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, Read, stdin};
 
 use anyhow::{Context, Result};
 use bourse_control::{Cluster, Rollout, remove_secret, set_secret, users_of, words};
 use bourse_protocol::{AppName, SecretInfo, SecretName, SecretValue};
 use serde::Serialize;
 
+use crate::input::read_hidden;
 use crate::options::{Contact, Deadline};
 use crate::output::{cell, print, print_json, table, wait_aloud};
 
@@ -72,13 +72,7 @@ async fn set(contact: &Contact, name: SecretName, patience: Option<Deadline>) ->
 }
 
 fn read_value(name: &SecretName) -> Result<SecretValue> {
-    let mut bytes = Vec::new();
-    if stdin().is_terminal() && console::user_attended_stderr() {
-        eprint!("The value of {name} (it is not shown): ");
-        bytes = console::Term::stderr().read_secure_line()?.into_bytes();
-    } else {
-        stdin().take(2 * SecretValue::MAX_BYTES as u64).read_to_end(&mut bytes)?;
-    }
+    let bytes = read_hidden(&format!("The value of {name}"), 2 * SecretValue::MAX_BYTES)?;
     Ok(SecretValue::from_input(&bytes)?)
 }
 

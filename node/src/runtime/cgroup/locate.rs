@@ -13,16 +13,30 @@ use super::{Cgroup, MEMBERS, read, write};
 const LEAF: &str = "daemon";
 
 pub fn own() -> Result<Cgroup> {
-    let group = of(&Process::myself()?)?;
+    let group = of(&Process::myself()?, None)?;
     if let Cgroup::V2(dir) = &group {
-        step_aside(dir)
-            .and_then(|()| delegate(dir))
-            .context("this daemon has no cgroup of its own; start it with `systemd-run --scope -p Delegate=yes`")?;
+        let alone = || {
+            let is_alone = is_root(dir) || read(dir, MEMBERS)?.trim() == Pid::this().to_string();
+            ensure!(is_alone, "other processes share {}", dir.display());
+            hand_down(dir)
+        };
+        alone().context("this daemon has no cgroup of its own; start it with `systemd-run --scope -p Delegate=yes`")?;
     }
     Ok(group)
 }
 
-pub fn of(process: &Process) -> Result<Cgroup> {
+/// The group at `path` in each hierarchy, which the operator has set aside for instances.
+pub fn given(path: &Path) -> Result<Cgroup> {
+    let group = of(&Process::myself()?, Some(path))?;
+    ensure!(group.exists(), "there is no cgroup {}", path.display());
+    if let Cgroup::V2(dir) = &group {
+        hand_down(dir)?;
+    }
+    Ok(group)
+}
+
+/// The group of `process`, or else the one at `path` in the same hierarchies.
+pub fn of(process: &Process, path: Option<&Path>) -> Result<Cgroup> {
     let (groups, mounts) = (process.cgroups()?.0, Process::myself()?.mountinfo()?.0);
     // `None` is the unified hierarchy, which lists no controllers.
     let folder = |controller: Option<&str>| -> Option<PathBuf> {
@@ -30,13 +44,14 @@ pub fn of(process: &Process) -> Result<Cgroup> {
             Some(name) => group.controllers.iter().any(|listed| listed == name),
             None => group.hierarchy == 0,
         })?;
+        let path = path.unwrap_or(Path::new(&group.pathname));
         mounts
             .iter()
             .filter(|mount| match controller {
                 Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
                 None => mount.fs_type == "cgroup2",
             })
-            .find_map(|mount| Some(mount.mount_point.join(Path::new(&group.pathname).strip_prefix(&mount.root).ok()?)))
+            .find_map(|mount| Some(mount.mount_point.join(path.strip_prefix(&mount.root).ok()?)))
     };
 
     if let [Some(cpu), Some(cpuacct), Some(memory)] = ["cpu", "cpuacct", "memory"].map(|name| folder(Some(name))) {
@@ -45,15 +60,18 @@ pub fn of(process: &Process) -> Result<Cgroup> {
     folder(None).map(Cgroup::V2).context("no cgroup file system is mounted")
 }
 
-fn step_aside(dir: &Path) -> Result<()> {
-    // Only the machine's root group, which has no type, may hold both processes and children.
-    if !dir.join("cgroup.type").exists() {
-        return Ok(());
+/// Only the machine's root group, which has no type, may hold both processes and children.
+fn is_root(dir: &Path) -> bool {
+    !dir.join("cgroup.type").exists()
+}
+
+fn hand_down(dir: &Path) -> Result<()> {
+    if !is_root(dir) {
+        let leaf = dir.join(LEAF);
+        fs::create_dir_all(&leaf).with_context(|| format!("cannot make {}", leaf.display()))?;
+        read(dir, MEMBERS)?.lines().try_for_each(|pid| write(&leaf, MEMBERS, pid))?;
     }
-    ensure!(read(dir, MEMBERS)?.trim() == Pid::this().to_string(), "other processes share {}", dir.display());
-    let leaf = dir.join(LEAF);
-    fs::create_dir_all(&leaf).with_context(|| format!("cannot make {}", leaf.display()))?;
-    write(&leaf, MEMBERS, 0)
+    delegate(dir)
 }
 
 /// Lets the children of a v2 group have CPU and memory limits.

@@ -1,4 +1,4 @@
-//! Limits and accounts through cgroups, v1 or v2. Groups are made only beneath the daemon's own.
+//! Limits and accounts through cgroups, v1 or v2. Groups are made only beneath the daemon's own, or one that it is given.
 
 mod locate;
 
@@ -51,8 +51,8 @@ pub enum Cgroup {
 
 impl Cgroup {
     /// Makes the group that caps a node's instances together, or finds it again.
-    pub fn for_node(name: &str, capacity: Resources) -> Result<Self> {
-        let group = locate::own()?.child(name);
+    pub fn for_node(name: &str, capacity: Resources, parent: Option<&Path>) -> Result<Self> {
+        let group = parent.map_or_else(locate::own, locate::given)?.child(name);
         let made = group.create(Some(capacity.cpu), capacity.memory).and_then(|()| match &group {
             Self::V1 { .. } => Ok(()),
             Self::V2(dir) => locate::delegate(dir),
@@ -66,8 +66,18 @@ impl Cgroup {
         }
     }
 
+    /// Makes the group in `parent` that keeps shims apart from both the daemon and the instances' limits.
+    pub fn for_shims(parent: &Path) -> Result<Self> {
+        let group = locate::given(parent)?.child("shims");
+        group.make_dirs().map(|()| group)
+    }
+
+    pub fn admit(&self, pid: u32) -> Result<()> {
+        self.dirs().into_iter().try_for_each(|dir| write(dir, MEMBERS, pid))
+    }
+
     pub fn of(pid: i32) -> Result<Self> {
-        locate::of(&Process::new(pid)?)
+        locate::of(&Process::new(pid)?, None)
     }
 
     pub fn is_named_after(&self, id: &str) -> bool {
@@ -101,10 +111,13 @@ impl Cgroup {
     }
 
     pub fn create(&self, cpu_cap: Option<Cores>, memory_cap: Mib) -> Result<()> {
-        for dir in self.dirs() {
-            fs::create_dir_all(dir).with_context(|| format!("cannot make a cgroup in {}", parent_of(dir)))?;
-        }
+        self.make_dirs()?;
         self.limit(cpu_cap, memory_cap)
+    }
+
+    fn make_dirs(&self) -> Result<()> {
+        let make = |dir| fs::create_dir_all(dir).with_context(|| format!("cannot make a cgroup in {}", parent_of(dir)));
+        self.dirs().into_iter().map(PathBuf::as_path).try_for_each(make)
     }
 
     pub fn limit(&self, cpu_cap: Option<Cores>, memory_cap: Mib) -> Result<()> {

@@ -20,6 +20,8 @@ use super::{Ending, Instance, Launch, Observation, Runtime, within};
 pub struct Processes {
     /// Holds every instance's group and caps their total; or why there is none.
     cgroup: Result<Cgroup, String>,
+    /// Where shims go, if the daemon's own cgroup may not outlive it.
+    shims: Option<Cgroup>,
     capacity: Resources,
     sandbox: Sandbox,
     bourse: PathBuf,
@@ -27,10 +29,20 @@ pub struct Processes {
 
 impl Processes {
     /// Of `data_dir` and the `private` folders, an instance sees only what its launch names.
-    pub fn new(node: MemberId, capacity: Resources, data_dir: &Path, private: &[PathBuf]) -> Result<Self> {
+    ///
+    /// Instances run beneath the cgroup `parent`, or else the daemon's own.
+    pub fn new(
+        node: MemberId,
+        capacity: Resources,
+        data_dir: &Path,
+        private: &[PathBuf],
+        parent: Option<&Path>,
+    ) -> Result<Self> {
         let sandbox = Sandbox::probe(data_dir, private).context("cannot prepare to confine processes")?;
-        let cgroup = Cgroup::for_node(&format!("bourse-{node}"), capacity).map_err(|error| format!("{error:#}"));
-        Ok(Self { cgroup, capacity, sandbox, bourse: shim::OWN_BINARY.into() })
+        let cgroup =
+            Cgroup::for_node(&format!("bourse-{node}"), capacity, parent).map_err(|error| format!("{error:#}"));
+        let shims = parent.map(Cgroup::for_shims).transpose()?;
+        Ok(Self { cgroup, shims, capacity, sandbox, bourse: shim::OWN_BINARY.into() })
     }
 
     /// For a caller that is not the `bourse` binary itself.
@@ -60,7 +72,9 @@ impl Processes {
             cgroup.grant(launch.grant)?;
         }
         let cgroups = process.cgroup.iter().flat_map(Cgroup::member_lists).collect();
-        process.shim.spawn(&self.bourse, &Brief { cgroups, sandbox: self.sandbox.clone() }, &launch.secret_env)
+        let shim =
+            process.shim.spawn(&self.bourse, &Brief { cgroups, sandbox: self.sandbox.clone() }, &launch.secret_env)?;
+        self.shims.as_ref().map_or(Ok(()), |group| group.admit(shim))
     }
 }
 

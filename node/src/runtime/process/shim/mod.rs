@@ -90,7 +90,8 @@ impl Shim {
         Self { dir: dir.to_owned() }
     }
 
-    pub fn spawn(&self, bourse: &Path, brief: &Brief, secrets: &SecretEnv) -> Result<()> {
+    /// Returns its process id.
+    pub fn spawn(&self, bourse: &Path, brief: &Brief, secrets: &SecretEnv) -> Result<u32> {
         // The shim inherits the lock, so there is no moment at which it runs unnoticed.
         let lock = File::create(self.dir.join(LOCK))?;
         lock.lock()?;
@@ -98,8 +99,7 @@ impl Shim {
         command.env(BRIEF, serde_json::to_string(brief)?);
         command.envs(secrets.0.iter().map(|(name, value)| (format!("{SECRET}{name}"), value)));
         command.stdin(lock).stdout(Stdio::null()).stderr(File::create(self.dir.join(ENDING))?);
-        command.spawn().context("cannot start a shim")?;
-        Ok(())
+        command.spawn().context("cannot start a shim")?.id().context("the shim ended at once")
     }
 
     pub fn was_spawned(&self) -> bool {
