@@ -65,16 +65,14 @@ impl AccessLog {
         Ok(log)
     }
 
-    pub fn begin<B>(&self, client: IpAddr, request: &http::Request<B>) -> Box<Entry> {
+    pub fn begin(&self, client: IpAddr, method: &http::Method, host: &[u8], path: &str) -> Box<Entry> {
         let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT)]).into_owned();
-        let header = request.headers().get(http::header::HOST).map(http::HeaderValue::as_bytes);
-        let host = request.uri().host().map(str::as_bytes).or(header);
         let line = Line {
             time: Timestamp::now(),
             client,
-            method: text(request.method().as_str().as_bytes()),
-            host: text(host.unwrap_or_default()),
-            path: text(request.uri().path().as_bytes()),
+            method: text(method.as_str().as_bytes()),
+            host: text(host),
+            path: text(path.as_bytes()),
             status: CLIENT_LEFT,
             bytes: 0,
             duration_ms: 0.0,

@@ -4,6 +4,12 @@ use std::time::Duration;
 
 /// The most bytes in the head of a request or reply.
 pub const MAX_HEAD: usize = 64 * 1024;
+/// The most fields in a head of HTTP/1.
+pub const MAX_FIELDS: usize = 100;
+/// The least bytes a second in which a client must send a body.
+pub const MIN_UPLOAD_RATE: u32 = 256;
+/// How much an HTTP/2 client may send ahead of what instances have taken.
+pub const UPLOAD_WINDOW: usize = 1024 * 1024;
 /// The most requests at once on one HTTP/2 connection.
 pub const MAX_STREAMS: u32 = 256;
 /// The most of a request's body that is kept in order to send it again.
@@ -15,11 +21,13 @@ pub const MAX_ATTEMPTS: u32 = 3;
 pub struct Limits {
     /// Open connections from clients.
     pub connections: usize,
+    /// Bytes that open requests and their replies may take.
+    pub memory: usize,
     /// For a TLS handshake, and for the whole head of a request from its first byte.
     pub head: Duration,
     /// For a connection with no request on it.
     pub idle: Duration,
-    /// For a client that sends none of the body it owes, or takes none of its reply.
+    /// For a client that falls behind `MIN_UPLOAD_RATE`, or takes none of its reply.
     pub stall: Duration,
     /// For the head of a reply, once the request is sent in full.
     pub reply: Duration,
@@ -39,6 +47,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             connections: 100_000,
+            memory: 1 << 30,
             head: Duration::from_secs(10),
             idle: Duration::from_secs(75),
             stall: Duration::from_secs(60),

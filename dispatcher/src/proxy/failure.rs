@@ -1,12 +1,14 @@
 //! The replies that a dispatcher gives by itself.
 
-use http::{HeaderValue, Response, StatusCode, header};
+use http::StatusCode;
 
 use super::reply::Reply;
 use crate::metrics::Metrics;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
+    MalformedHead,
+    HeadTooLarge,
     BadHost,
     AmbiguousFraming,
     BrokenUpload,
@@ -19,9 +21,11 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn response(self, metrics: &Metrics) -> Response<Reply> {
+    pub fn reply(self, metrics: &Metrics) -> Reply {
         use StatusCode as Status;
         let (status, reason, text) = match self {
+            Self::MalformedHead => (Status::BAD_REQUEST, "bad_head", "The head of the request is malformed.\n"),
+            Self::HeadTooLarge => (Status::REQUEST_HEADER_FIELDS_TOO_LARGE, "large_head", "The head is too large.\n"),
             Self::BadHost => (Status::BAD_REQUEST, "bad_host", "A request must name exactly one valid host.\n"),
             Self::AmbiguousFraming => (Status::BAD_REQUEST, "framing", "The length of the body is ambiguous.\n"),
             Self::BrokenUpload => (Status::BAD_REQUEST, "bad_body", "The body is malformed or cut short.\n"),
@@ -33,10 +37,10 @@ impl Failure {
             Self::InstanceTimedOut => (Status::GATEWAY_TIMEOUT, "timed_out", "The application is too slow.\n"),
         };
         metrics.own_replies.get_or_create(&[("reason", reason)]).inc();
-        let mut response = Reply::text(status, text.into());
+        let mut reply = Reply::text(status, text.into());
         if status == Status::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+            reply.head.lines.add("retry-after", b"1");
         }
-        response
+        reply
     }
 }

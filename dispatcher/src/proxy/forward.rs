@@ -5,12 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::{Response, StatusCode, Version, header};
+use bourse_protocol::HttpVersion;
+use http::{StatusCode, Version};
 
-use super::client::{Bypass, Client, Splice};
+use super::client::Client;
 use super::failure::Failure;
-use super::headers::{self, Head};
-use super::reply::Reply;
+use super::head::{Head, ReplyHead};
+use super::http1::Framing;
+use super::reply::{Content, Reply};
 use super::upload::Upload;
 use super::upstream::{Download, Fault, Reuse};
 use super::worker::PULSE;
@@ -36,7 +38,7 @@ impl<'a> Exchange<'a> {
         Self { client, head, upload, arrived: Instant::now(), attempts: 0, sent: Cell::new(false) }
     }
 
-    pub async fn forward(&mut self, application: &Arc<Application>) -> Result<Response<Reply>, Failure> {
+    pub async fn forward(&mut self, application: &Arc<Application>) -> Result<Reply, Failure> {
         let mut admission = application.admit(|| self.head.session(&application.name), self.arrived);
         let failure = loop {
             let mut lease = match admission {
@@ -44,6 +46,9 @@ impl<'a> Exchange<'a> {
                 Admission::Held(granted) => granted.await.map_err(|_| Failure::Overloaded)?,
                 Admission::Refused => return Err(Failure::Overloaded),
             };
+            if self.head.expects_continue {
+                Box::pin(self.upload.invite()).await.map_err(|_| Failure::BrokenUpload)?;
+            }
             self.sent.set(false);
             let outcome = tokio::select! {
                 biased;
@@ -51,9 +56,9 @@ impl<'a> Exchange<'a> {
                 fault = self.supervise(&lease) => Err(fault),
             };
             let fault = match outcome {
-                Ok(response) => {
-                    lease.replied(self.arrived, response.status().is_server_error());
-                    return self.relay(response, lease);
+                Ok((head, download)) => {
+                    lease.replied(self.arrived, head.status.is_server_error());
+                    return self.relay(head, download, lease);
                 }
                 Err(_) if !self.upload.is_intact() => return Err(Failure::BrokenUpload),
                 Err(fault) => fault,
@@ -91,7 +96,10 @@ impl<'a> Exchange<'a> {
 
     /// An instance may close an idle connection just as it is reused. That is no failure of the instance, so the
     /// request goes to it again on a new connection.
-    async fn send(&self, lease: &Lease) -> Result<Response<Download>, Fault> {
+    async fn send(&self, lease: &Lease) -> Result<(ReplyHead, Download), Fault> {
+        // A body of no stated length, with HTTP/2 on both sides, is a stream such as gRPC's.
+        let is_stream = (self.head.version, self.head.framing, lease.instance.interface.protocol)
+            == (Version::HTTP_2, Framing::Chunked, HttpVersion::Http2);
         let mut reuse = if self.head.method.is_idempotent() { Reuse::Any } else { Reuse::Recent };
         loop {
             let worker = &self.client.worker;
@@ -99,12 +107,10 @@ impl<'a> Exchange<'a> {
                 Some(connection) => (connection, true),
                 None => (Box::pin(worker.connect(&lease.instance)).await?, false),
             };
-            let upload = self.upload.restart().ok_or(Fault::Spent)?;
-            let sized = hyper::body::Body::size_hint(&upload).exact().is_some();
+            let upload = self.upload.restart(is_stream).ok_or(Fault::Spent)?;
             self.sent.set(true);
-            let fault = match connection.send(self.head.request(lease.instance.interface.protocol, upload, sized)).await
-            {
-                Ok(response) => return Ok(response),
+            let fault = match connection.send(self.head, upload).await {
+                Ok(reply) => return Ok(reply),
                 Err(fault) => fault,
             };
             self.sent.set(!matches!(fault, Fault::Unsent(_)));
@@ -137,27 +143,16 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn relay(&self, response: Response<Download>, lease: Lease) -> Result<Response<Reply>, Failure> {
-        let (mut parts, download) = response.into_parts();
-        let (bypass, protocol) = if parts.status == StatusCode::SWITCHING_PROTOCOLS {
-            let protocol = self.head.upgrade.as_ref().and(parts.headers.remove(header::UPGRADE));
-            (Some(Bypass::Tunnel), Some(protocol.ok_or(Failure::InstanceFailed)?))
-        } else if self.head.version == Version::HTTP_11 && !self.client.origin.secure && self.upload.is_complete() {
-            let persistent = || headers::is_persistent(&parts.headers, parts.version);
-            (Splice::prepare(&self.client.worker.pipes, &download, persistent).map(Bypass::Splice), None)
-        } else {
-            (None, None)
-        };
-        parts.version = Version::HTTP_11;
-        headers::clean_reply(&mut parts.headers);
-        if let Some(protocol) = protocol {
-            headers::add_upgrade(&mut parts.headers, protocol);
+    fn relay(&self, mut head: ReplyHead, download: Download, lease: Lease) -> Result<Reply, Failure> {
+        if head.status == StatusCode::SWITCHING_PROTOCOLS
+            && (self.head.upgrade.is_none() || head.lines.values("upgrade").next().is_none())
+        {
+            return Err(Failure::InstanceFailed);
         }
         let app = &lease.application.name;
         if lease.sticky && self.head.session(app) != Some(lease.instance.id) {
-            let cookie = headers::session_cookie(app, lease.instance.id, self.head.came_by_https());
-            parts.headers.append(header::SET_COOKIE, cookie);
+            head.pin(app, lease.instance.id, self.head.came_by_https);
         }
-        Ok(Response::from_parts(parts, Reply::relay(download, lease, bypass)))
+        Ok(Reply { head, content: Content::Relayed(download, lease) })
     }
 }

@@ -3,7 +3,8 @@
 mod client;
 mod failure;
 mod forward;
-mod headers;
+mod head;
+mod http1;
 mod listener;
 mod reply;
 mod upload;
@@ -84,6 +85,7 @@ impl Proxy {
 
         let shared = Arc::new(Shared {
             max_clients: max_connections(routes.limits().connections)?.div_ceil(config.threads.get()),
+            max_memory: routes.limits().memory / config.threads,
             routes: routes.clone(),
             certificates: config.certificates,
             redirect_port: https.filter(|_| config.redirect_to_https).map(|https| https.port()),

@@ -1,85 +1,85 @@
 //! A request's body, which streams through and can be sent again while it is small.
 
 use std::cell::RefCell;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, Incoming};
+use tokio::io::AsyncWriteExt;
 
-use super::client::{Busy, Client};
+use super::client::{Busy, Client, Stream, Uploading};
+use super::head::Lines;
 use crate::limits::MAX_REPLAY;
 
-#[derive(Debug, thiserror::Error)]
-pub enum UploadError {
-    #[error(transparent)]
-    Client(#[from] hyper::Error),
-    #[error("the request went to another instance")]
-    Superseded,
-}
-
 /// One reading of the body. Only the latest may go on.
+#[derive(Default)]
 pub struct Upload(Option<Reading>);
+
+pub enum Inflow {
+    Http1(Stream),
+    Http2(Incoming),
+}
 
 struct Reading {
     source: Rc<RefCell<Source>>,
     number: u32,
     /// What earlier readings took, to be given first.
     replay: Bytes,
+    /// Whether the client may be quiet for as long as it likes.
+    patient: bool,
 }
 
 struct Source {
-    body: Incoming,
+    inflow: Inflow,
     /// A body may outlast its reply, and the connection is not idle before its end.
     busy: Busy,
     readings: u32,
     /// All that has been read, unless that is too much.
     kept: Option<Vec<u8>>,
-    /// Whether it waits for the client, and whether it has moved since anyone asked.
-    pending: bool,
+    /// `None` once it has ended.
+    state: Option<Uploading>,
+    /// Whether it has moved since anyone asked.
     moved: bool,
-    ended: bool,
     broken: bool,
 }
 
 impl Upload {
-    pub fn new(body: Incoming, client: &Rc<Client>) -> Self {
-        Self((!body.is_end_stream()).then(|| {
-            let kept = Some(Vec::new());
-            let source = Source {
-                body,
-                busy: Busy::new(client, None),
-                readings: 0,
-                kept,
-                pending: false,
-                moved: false,
-                ended: false,
-                broken: false,
-            };
-            Reading { source: Rc::new(RefCell::new(source)), number: 0, replay: Bytes::new() }
-        }))
+    pub fn new(inflow: Inflow, client: &Rc<Client>) -> Self {
+        let (busy, kept) = (Busy::new(client, None), Some(Vec::new()));
+        let mut source = Source { inflow, busy, readings: 0, kept, state: None, moved: false, broken: false };
+        source.enter(Some(Uploading::Unread));
+        Self(Some(Reading { source: Rc::new(RefCell::new(source)), number: 0, replay: Bytes::new(), patient: false }))
+    }
+
+    /// Tells a client that has asked to go on with the body, unless the reading has begun.
+    pub async fn invite(&self) -> io::Result<()> {
+        let stream = self.0.as_ref().and_then(|reading| match &*reading.source.borrow() {
+            Source { inflow: Inflow::Http1(stream), readings: 0, .. } => Some(stream.clone()),
+            _ => None,
+        });
+        let Some(mut stream) = stream else { return Ok(()) };
+        stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
+        stream.flush().await
     }
 
     /// Reads from the start again, unless too much has been read. An abandoned HTTP/2 stream reads on by itself, so
     /// what `can_restart` said before a wait may no longer hold.
-    pub fn restart(&self) -> Option<Self> {
+    pub fn restart(&self, patient: bool) -> Option<Self> {
         self.can_restart().then(|| {
             Self(self.0.as_ref().map(|reading| {
                 let mut source = reading.source.borrow_mut();
                 source.readings += 1;
                 let replay = source.kept.clone().unwrap_or_default().into();
-                Reading { source: reading.source.clone(), number: source.readings, replay }
+                Reading { source: reading.source.clone(), number: source.readings, replay, patient }
             }))
         })
     }
 
     pub fn can_restart(&self) -> bool {
         self.holds(|source| source.kept.is_some())
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.holds(Source::is_complete)
     }
 
     pub fn is_intact(&self) -> bool {
@@ -90,7 +90,7 @@ impl Upload {
     pub fn take_progress(&self) -> bool {
         self.0.as_ref().is_some_and(|reading| {
             let mut source = reading.source.borrow_mut();
-            std::mem::take(&mut source.moved) || source.pending
+            std::mem::take(&mut source.moved) || source.state.is_some_and(|state| state != Uploading::Unread)
         })
     }
 
@@ -100,8 +100,35 @@ impl Upload {
 }
 
 impl Source {
-    fn is_complete(&self) -> bool {
-        self.ended || self.body.is_end_stream()
+    fn poll_frame(&mut self, cx: &mut Context<'_>, patient: bool) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let (polled, ended) = match &mut self.inflow {
+            Inflow::Http1(stream) => stream.with(|wire| (wire.poll_body(cx), wire.has_whole_body())),
+            Inflow::Http2(body) => {
+                (Pin::new(&mut *body).poll_frame(cx).map_err(io::Error::other), body.is_end_stream())
+            }
+        };
+        self.moved = true;
+        if polled.is_pending() {
+            self.enter(Some(if patient { Uploading::Streaming } else { Uploading::Awaited }));
+        }
+        let mut frame = ready!(polled).transpose().inspect_err(|_| self.broken = true)?;
+        let data = frame.as_ref().and_then(Frame::data_ref);
+        self.busy.client.activity.uploaded(data.map_or(0, Bytes::len));
+        self.enter((data.is_some() && !ended).then_some(Uploading::Unread));
+        if self.state.is_none() {
+            self.busy.client.activity.wake_unless(cx);
+        }
+        if let Some(frame) = &mut frame {
+            self.keep(frame);
+            if let Some(trailers) = frame.trailers_mut() {
+                *trailers = Lines::of_trailers(trailers).to_map().unwrap_or_default();
+            }
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn enter(&mut self, state: Option<Uploading>) {
+        self.busy.client.activity.upload_changed(std::mem::replace(&mut self.state, state), state);
     }
 
     fn keep(&mut self, frame: &Frame<Bytes>) {
@@ -109,54 +136,39 @@ impl Source {
             (Some(kept), Some(data)) if kept.len() + data.len() <= MAX_REPLAY => kept.extend_from_slice(data),
             _ => self.kept = None,
         }
+        // What is not kept may still wait for the instance to take it.
+        self.busy.held.set(self.kept.as_ref().map_or(MAX_REPLAY, Vec::len));
     }
 }
 
 impl Drop for Source {
     fn drop(&mut self) {
-        self.busy.client.activity.upload_ended(self.is_complete());
+        if self.state.is_some() {
+            self.enter(None);
+            self.busy.client.activity.wake();
+        }
     }
 }
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = UploadError;
+    type Error = io::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, UploadError>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Some(reading) = &mut self.get_mut().0 else { return Poll::Ready(None) };
         let mut source = reading.source.borrow_mut();
         if reading.number != source.readings {
-            return Poll::Ready(Some(Err(UploadError::Superseded)));
+            Poll::Ready(Some(Err(io::Error::other("the request went to another instance"))))
+        } else if !reading.replay.is_empty() {
+            Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut reading.replay)))))
+        } else if source.state.is_none() {
+            Poll::Ready(None)
+        } else {
+            source.poll_frame(cx, reading.patient)
         }
-        if !reading.replay.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut reading.replay)))));
-        }
-        let polled = Pin::new(&mut source.body).poll_frame(cx);
-        (source.pending, source.moved) = (polled.is_pending(), true);
-        // An HTTP/2 body of no stated length is a stream, which may be quiet for as long as it likes.
-        if !source.busy.client.activity.multiplexed.get() || source.body.size_hint().exact().is_some() {
-            source.busy.client.activity.awaiting_upload(source.pending);
-        }
-        let frame = ready!(polled);
-        match &frame {
-            Some(Ok(frame)) => {
-                source.ended = frame.is_trailers();
-                source.keep(frame);
-            }
-            Some(Err(_)) => source.broken = true,
-            None => source.ended = true,
-        }
-        Poll::Ready(frame.map(|frame| Ok(frame?)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|reading| reading.replay.is_empty()) && self.is_complete()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        let Some(reading) = &self.0 else { return SizeHint::with_exact(0) };
-        let source = reading.source.borrow();
-        let left = if source.is_complete() { Some(0) } else { source.body.size_hint().exact() };
-        left.map_or_else(SizeHint::new, |left| SizeHint::with_exact(left + reading.replay.len() as u64))
+        self.0.as_ref().is_none_or(|reading| reading.replay.is_empty() && reading.source.borrow().state.is_none())
     }
 }

@@ -33,6 +33,7 @@ pub struct Shared {
     pub trusted_proxies: Vec<IpNet>,
     /// For each worker.
     pub max_clients: usize,
+    pub max_memory: usize,
 }
 
 pub struct Worker {
@@ -111,6 +112,7 @@ impl Worker {
             self.pulse.notify_waiters();
             self.pool.sweep();
             self.clients.sweep(self.shared.routes.limits(), self.draining.get());
+            self.clients.shed_to(self.shared.max_memory);
         }
     }
 

@@ -1,28 +1,37 @@
 //! What each client's connection is doing, and the timeouts that follow from it.
 
 use std::cell::{Cell, RefCell};
-use std::cmp::Reverse;
 use std::rc::Rc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use slab::Slab;
-
 use crate::Limits;
+use crate::limits::{MIN_UPLOAD_RATE, UPLOAD_WINDOW};
 use crate::proxy::worker::PULSE;
 
-/// After this long an idle connection gives up its buffers. While draining it is closed then, and no sooner, so that a
-/// client in mid-conversation is told by a reply and does not race with the close.
-const REST_AFTER: Duration = Duration::from_secs(1);
-/// One in this many connections is closed when there is no room for another.
-const EVICTED_PART: usize = 16;
+/// While draining, a connection is closed once it has idled for this long, and no sooner, so that a client in
+/// mid-conversation is told by a reply and does not race with the close.
+const LULL: Duration = Duration::from_secs(1);
+/// The memory of a request's own state, and of the buffers behind a write that the client does not take.
+const REQUEST_BYTES: usize = 4 * 1024;
+const WRITE_BYTES: usize = 128 * 1024;
+
+/// What the body of a request is doing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Uploading {
+    /// It waits for an instance to take more.
+    Unread,
+    /// It waits for the client, which must keep up.
+    Awaited,
+    /// It waits for the client, which may take its time.
+    Streaming,
+}
 
 /// What a connection is asked to do, from the mildest.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub enum Order {
     #[default]
     Serve,
-    Rest,
     /// Finish the open requests, and take no more.
     Finish,
     Abort,
@@ -54,23 +63,32 @@ impl Stopwatch {
 
 #[derive(Default)]
 pub struct Activity {
-    requests: Cell<u32>,
+    requests: Cell<usize>,
     idle: Stopwatch,
     head: Stopwatch,
-    upload: Stopwatch,
     write: Stopwatch,
     /// Runs while an HTTP/2 client's flow control holds up a reply, and no other moves.
     window: Stopwatch,
-    /// Whether all that was written has been flushed since this was last cleared.
-    pub flushed: Cell<bool>,
-    pub multiplexed: Cell<bool>,
-    /// Whether the client may still be sending a body that nobody will read.
-    pub unread_upload: Cell<bool>,
+    /// How many there are of each kind of `Uploading`.
+    uploads: [Cell<u32>; 3],
+    /// How far the awaited uploads have fallen behind the least rate.
+    arrears: Cell<Duration>,
+    /// The sum of its `Held`s.
+    held: Cell<usize>,
+    /// Bytes that were read from the socket and wait to be parsed.
+    pub unread: Cell<usize>,
+    /// The most that HTTP/2 can have taken in for uploads that nobody reads.
+    received: Cell<usize>,
+    multiplexed: Cell<bool>,
     order: Cell<Order>,
     task: RefCell<Option<Waker>>,
 }
 
 impl Activity {
+    pub fn opened(&self) {
+        self.idle.run_if(true);
+    }
+
     pub fn request_began(&self) {
         self.requests.update(|requests| requests + 1);
         self.idle.run_if(false);
@@ -82,14 +100,8 @@ impl Activity {
         self.idle.run_if(self.requests.get() == 0);
     }
 
-    pub fn received(&self) {
-        if self.requests.get() == 0 && !self.multiplexed.get() {
-            self.head.run_if(true);
-        }
-    }
-
-    pub fn shook_hands(&self) {
-        self.head.run_if(false);
+    pub fn awaiting_head(&self, awaiting: bool) {
+        self.head.run_if(awaiting);
     }
 
     pub fn switched_to_http2(&self) {
@@ -97,41 +109,53 @@ impl Activity {
         self.head.run_if(false);
     }
 
-    pub fn awaiting_upload(&self, awaiting: bool) {
-        self.upload.run_if(awaiting);
+    pub fn received(&self, bytes: usize) {
+        self.received.update(|received| UPLOAD_WINDOW.min(received + bytes));
     }
 
-    pub fn upload_ended(&self, complete: bool) {
-        self.upload.run_if(false);
-        self.unread_upload.set(!complete);
+    pub fn upload_changed(&self, from: Option<Uploading>, to: Option<Uploading>) {
+        from.inspect(|&from| self.uploads(from).update(|count| count - 1));
+        to.inspect(|&to| self.uploads(to).update(|count| count + 1));
+        if to.is_none() && !self.awaits_upload() {
+            self.arrears.take();
+        }
+    }
+
+    /// The uploads of a connection must keep to the least rate on average. None can pay in advance.
+    pub fn uploaded(&self, bytes: usize) {
+        let rate = MIN_UPLOAD_RATE * self.uploads(Uploading::Awaited).get().max(1);
+        self.arrears.update(|arrears| arrears.saturating_sub(Duration::from_secs(bytes as u64) / rate));
+    }
+
+    pub fn awaits_upload(&self) -> bool {
+        self.uploads(Uploading::Awaited).get() > 0
+    }
+
+    pub fn has_uploads(&self) -> bool {
+        self.uploads.iter().any(|count| count.get() > 0)
+    }
+
+    fn uploads(&self, kind: Uploading) -> &Cell<u32> {
+        &self.uploads[kind as usize]
     }
 
     pub fn awaiting_write(&self, awaiting: bool) {
         self.write.run_if(awaiting);
-        // The end of a reply may still be on its way out after its request has ended.
-        if !self.multiplexed.get() {
-            self.idle.restart_if(!awaiting && self.requests.get() == 0);
-        }
-    }
-
-    pub fn awaiting_flush(&self, awaiting: bool) {
-        self.flushed.set(!awaiting);
-        if awaiting || self.write.elapsed().is_some() {
-            self.awaiting_write(awaiting);
-        }
     }
 
     pub fn awaiting_window(&self, awaiting: bool) {
-        self.window.restart_if(awaiting && self.multiplexed.get());
+        self.window.restart_if(awaiting);
     }
 
-    pub fn has_requests(&self) -> bool {
-        self.requests.get() > 0
+    pub fn idle(&self) -> Option<Duration> {
+        self.idle.elapsed()
     }
 
-    /// Whether nothing is on its way in or out.
-    pub fn is_quiet(&self) -> bool {
-        self.idle.elapsed().is_some() && self.head.elapsed().is_none()
+    /// About how much memory its requests and replies take.
+    pub fn memory(&self) -> usize {
+        let writing = if self.write.elapsed().is_some() { WRITE_BYTES } else { 0 };
+        let received = if self.uploads(Uploading::Unread).get() > 0 { self.received.get() } else { 0 };
+        self.requests.get() * REQUEST_BYTES + self.held.get() + self.unread.get() + writing + received
     }
 
     /// The standing order. The task is woken when it changes.
@@ -140,68 +164,62 @@ impl Activity {
         self.order.get()
     }
 
-    pub fn resume(&self) {
-        if self.order.get() == Order::Rest {
-            self.order.set(Order::Serve);
-        }
-    }
-
-    fn give(&self, order: Order) {
+    pub fn give(&self, order: Order) {
         if order > self.order.get() {
             self.order.set(order);
-            if let Some(task) = &*self.task.borrow() {
-                task.wake_by_ref();
-            }
+            self.wake();
         }
     }
 
-    fn tick(&self, limits: &Limits, draining: bool) {
+    pub fn wake(&self) {
+        self.task.borrow().as_ref().map(Waker::wake_by_ref);
+    }
+
+    /// Wakes an HTTP/1 connection after another task has read its socket, and so has taken its place as the reader.
+    pub fn wake_unless(&self, cx: &Context<'_>) {
+        if !self.multiplexed.get() && !self.task.borrow().as_ref().is_some_and(|task| task.will_wake(cx.waker())) {
+            self.wake();
+        }
+    }
+
+    pub fn tick(&self, limits: &Limits, draining: bool) {
         let (idle, head) = (self.idle.tick(), self.head.tick());
-        let stalled = self.upload.tick().max(self.write.tick()).max(self.window.tick());
-        let resting = idle >= REST_AFTER && self.is_quiet();
+        let stalled = self.arrears.get().max(self.write.tick()).max(self.window.tick());
+        if self.awaits_upload() {
+            self.arrears.update(|arrears| arrears + PULSE);
+        }
+        if self.uploads(Uploading::Unread).get() == 0 {
+            self.received.take();
+        }
+        let lull = if self.head.elapsed().is_none() { idle } else { Duration::ZERO };
         if head >= limits.head || stalled >= limits.stall || idle >= limits.idle + limits.head {
             self.give(Order::Abort);
-        } else if (idle >= limits.idle && self.is_quiet()) || (draining && (resting || self.multiplexed.get())) {
+        } else if lull >= limits.idle || (draining && (lull >= LULL || self.multiplexed.get())) {
             self.give(Order::Finish);
-        } else if resting {
-            self.give(Order::Rest);
         }
     }
 }
 
-/// A worker's connections.
-#[derive(Default)]
-pub struct Clients(RefCell<Slab<Rc<Activity>>>);
+/// Memory that counts against a connection for as long as this lives.
+pub struct Held {
+    activity: Rc<Activity>,
+    bytes: usize,
+}
 
-impl Clients {
-    pub fn len(&self) -> usize {
-        self.0.borrow().len()
+impl Held {
+    pub fn new(activity: &Rc<Activity>, bytes: usize) -> Self {
+        activity.held.update(|held| held + bytes);
+        Self { activity: activity.clone(), bytes }
     }
 
-    pub(super) fn add(&self) -> (usize, Rc<Activity>) {
-        let activity = Rc::new(Activity::default());
-        activity.idle.run_if(true);
-        (self.0.borrow_mut().insert(activity.clone()), activity)
+    pub fn set(&mut self, bytes: usize) {
+        self.activity.held.update(|held| held + bytes - self.bytes);
+        self.bytes = bytes;
     }
+}
 
-    pub(super) fn remove(&self, key: usize) {
-        self.0.borrow_mut().remove(key);
-    }
-
-    pub fn sweep(&self, limits: &Limits, draining: bool) {
-        for (_, activity) in &*self.0.borrow() {
-            activity.tick(limits, draining);
-        }
-    }
-
-    /// Closes the connections that have gone longest without a request, be they idle or slow with a head.
-    pub fn evict(&self) {
-        let clients = self.0.borrow();
-        let idle = |activity: &Activity| activity.idle.elapsed().filter(|idle| *idle > PULSE);
-        let mut idlers: Vec<_> = clients.iter().filter_map(|(_, activity)| Some((idle(activity)?, activity))).collect();
-        idlers.sort_unstable_by_key(|(idle, _)| Reverse(*idle));
-        for (_, activity) in idlers.into_iter().take(clients.len().div_ceil(EVICTED_PART)) {
-            activity.give(Order::Abort);
-        }
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.set(0);
     }
 }

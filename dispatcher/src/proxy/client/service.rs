@@ -1,73 +1,73 @@
-//! Answers each request of a connection, by itself or from an instance.
+//! Answers a request, by itself or from an instance.
 
-use std::convert::Infallible;
 use std::rc::Rc;
 
-use futures::future::LocalBoxFuture;
-use http::{HeaderValue, Request, Response, StatusCode, header};
-use hyper::body::Incoming;
+use bytes::Bytes;
+use http::{Method, StatusCode};
 
 use super::{Busy, Client};
 use crate::proxy::failure::Failure;
 use crate::proxy::forward::Exchange;
-use crate::proxy::headers::Head;
-use crate::proxy::reply::Reply;
+use crate::proxy::head::{Head, Parsed, ReplyHead};
+use crate::proxy::http1::Framing;
+use crate::proxy::reply::{Content, Delivery, Reply};
 use crate::proxy::upload::Upload;
 use crate::routing::host_name;
 
-pub struct Service(pub Rc<Client>);
+/// A request whose head has come.
+pub struct Call {
+    pub head: Result<Head, Failure>,
+    wants_no_body: bool,
+    busy: Busy,
+}
 
-impl hyper::service::Service<Request<Incoming>> for Service {
-    type Response = Response<Reply>;
-    type Error = Infallible;
-    type Future = LocalBoxFuture<'static, Result<Response<Reply>, Infallible>>;
+impl Call {
+    pub fn new(client: &Rc<Client>, parsed: Parsed) -> Self {
+        let entry = client.worker.shared.access_log.as_ref().map(|log| {
+            log.begin(client.origin.ip, &parsed.method, parsed.host().unwrap_or_default(), parsed.uri.path())
+        });
+        let (mut busy, wants_no_body) = (Busy::new(client, entry), parsed.method == Method::HEAD);
+        let head = Head::new(parsed, &client.origin);
+        // Once here, and once as it is sent on.
+        busy.held.set(head.as_ref().map_or(0, |head| 2 * head.bytes()));
+        Self { head, wants_no_body, busy }
+    }
 
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let client = &self.0;
-        let entry = client.worker.shared.access_log.as_ref().map(|log| log.begin(client.origin.ip, &request));
-        let mut busy = Busy::new(client, entry);
-        let (parts, body) = request.into_parts();
-        let upload = Upload::new(body, client);
-        let head = if client.ambiguous.get() && parts.headers.contains_key(header::TRANSFER_ENCODING) {
-            Err(Failure::AmbiguousFraming)
-        } else {
-            Head::new(parts, &client.origin)
+    pub fn unreadable(client: &Rc<Client>, failure: Failure) -> Self {
+        Self { head: Err(failure), wants_no_body: false, busy: Busy::new(client, None) }
+    }
+
+    pub async fn answer(mut self, upload: Upload) -> (ReplyHead, Delivery) {
+        let reply = match &self.head {
+            Ok(head) => route(&mut self.busy, head, upload).await,
+            Err(failure) => Err(*failure),
         };
-        Box::pin(async move {
-            let answer = match &head {
-                Ok(head) => answer(&mut busy, head, upload).await,
-                Err(failure) => Err(*failure),
-            };
-            let client = &busy.client;
-            let mut response = answer.unwrap_or_else(|failure| failure.response(&client.worker.shared.metrics));
-            let status = response.status();
-            if !client.activity.multiplexed.get()
-                && status != StatusCode::SWITCHING_PROTOCOLS
-                && (client.worker.draining.get() || !head.is_ok_and(|head| head.persistent))
-            {
-                client.last_reply.set(true);
-                response.headers_mut().insert(header::CONNECTION, const { HeaderValue::from_static("close") });
-            }
-            if let Some(line) = busy.line() {
-                line.status = status.as_u16();
-                line.instance = response.body().instance();
-            }
-            response.body_mut().send_as(busy);
-            Ok(response)
-        })
+        let Self { mut busy, wants_no_body, .. } = self;
+        let Reply { mut head, mut content } =
+            reply.unwrap_or_else(|failure| failure.reply(&busy.client.worker.shared.metrics));
+        if let (Content::Text(text), true) = (&mut content, wants_no_body) {
+            head.lines.add_length(text.len() as u64);
+            (head.framing, *text) = (Framing::None, Bytes::new());
+        }
+        if let Some(line) = busy.line() {
+            line.status = head.status.as_u16();
+            line.instance = if let Content::Relayed(_, lease) = &content { Some(lease.instance.address) } else { None };
+        }
+        busy.held.set(0);
+        (head, Delivery::new(content, busy))
     }
 }
 
-async fn answer(busy: &mut Busy, head: &Head, upload: Upload) -> Result<Response<Reply>, Failure> {
-    let shared = &busy.client.worker.shared;
-    if let Some(answer) = shared.certificates.challenge_at(head.target.path()) {
+async fn route(busy: &mut Busy, head: &Head, upload: Upload) -> Result<Reply, Failure> {
+    let (shared, path) = (&busy.client.worker.shared, head.target.path());
+    if let Some(answer) = shared.certificates.challenge_at(path) {
         return Ok(Reply::text(StatusCode::OK, answer.into()));
     }
-    let Some(application) = shared.routes.find(head.host.as_bytes(), head.target.path()) else {
+    let Some(application) = shared.routes.find(&head.host, path) else {
         return Err(if shared.routes.is_known() { Failure::UnknownHost } else { Failure::NoRoutesYet });
     };
-    if let Some(port) = shared.redirect_port.filter(|_| !head.came_by_https()) {
-        return redirect(head, port);
+    if let Some(port) = shared.redirect_port.filter(|_| !head.came_by_https) {
+        return Ok(redirect(head, port));
     }
     if let Some(line) = busy.line() {
         line.app = Some(application.name.clone());
@@ -75,12 +75,11 @@ async fn answer(busy: &mut Busy, head: &Head, upload: Upload) -> Result<Response
     Exchange::new(&busy.client, head, upload).forward(&application).await
 }
 
-fn redirect(head: &Head, port: u16) -> Result<Response<Reply>, Failure> {
-    let host = String::from_utf8_lossy(host_name(head.host.as_bytes()));
+fn redirect(head: &Head, port: u16) -> Reply {
+    let host = String::from_utf8_lossy(host_name(&head.host));
     let port = if port == 443 { String::new() } else { format!(":{port}") };
     let target = Some(head.target.as_str()).filter(|target| target.starts_with('/')).unwrap_or("/");
-    let location = HeaderValue::try_from(format!("https://{host}{port}{target}")).map_err(|_| Failure::BadHost)?;
-    let mut response = Reply::text(StatusCode::PERMANENT_REDIRECT, "Use HTTPS.\n".into());
-    response.headers_mut().insert(header::LOCATION, location);
-    Ok(response)
+    let mut reply = Reply::text(StatusCode::PERMANENT_REDIRECT, "Use HTTPS.\n".into());
+    reply.head.lines.add("location", format!("https://{host}{port}{target}").as_bytes());
+    reply
 }

@@ -1,77 +1,105 @@
-//! A client's socket, which reports its progress and can take back bytes that were read too early.
+//! A client's socket, which its connection and the body of its request share, and which reports its progress.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
+use std::net::Shutdown;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
 use nix::libc::{MSG_MORE, MSG_NOSIGNAL};
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
-use super::Client;
-use super::framing::Framing;
+use super::activity::Activity;
+use crate::proxy::http1::{Outlet, Wire};
 
-pub enum Transport {
-    Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
-}
+pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
+#[derive(Clone)]
 pub struct Stream {
-    pub transport: Transport,
-    /// For as long as the bytes are HTTP/1.
-    pub framing: Option<Framing>,
-    unread: Bytes,
-    client: Rc<Client>,
+    wire: Rc<RefCell<Wire<Transport>>>,
+    activity: Rc<Activity>,
+    /// Whether the connection ends after the current reply.
+    pub closing: bool,
+    /// Held back for the close that follows, the last bytes share a packet with it.
+    corked: bool,
 }
 
 impl Stream {
-    pub fn new(transport: Transport, client: Rc<Client>) -> Self {
-        Self { transport, framing: Some(Framing::default()), unread: Bytes::new(), client }
+    pub fn new(transport: Transport, activity: Rc<Activity>) -> Self {
+        Self { wire: Rc::new(RefCell::new(Wire::new(transport))), activity, closing: false, corked: false }
     }
 
-    /// Copies the bytes, so as not to keep the large buffer that they lie in.
-    pub fn put_back(&mut self, bytes: &[u8]) {
-        if !bytes.is_empty() {
-            self.unread = [bytes, &self.unread].concat().into();
+    pub fn with<T>(&self, act: impl FnOnce(&mut Wire<Transport>) -> T) -> T {
+        let mut wire = self.wire.borrow_mut();
+        let result = act(&mut wire);
+        self.activity.unread.set(wire.unread());
+        result
+    }
+
+    /// Writes by a system call of the caller's choice, which TLS leaves no room for.
+    pub fn poll_write_by(
+        &self,
+        cx: &mut Context<'_>,
+        mut call: impl FnMut(&TcpStream) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        self.write(|transport| {
+            let Either::Left(socket) = transport else { return Poll::Ready(Err(io::ErrorKind::Unsupported.into())) };
+            loop {
+                ready!(socket.poll_write_ready(cx))?;
+                match socket.try_io(Interest::WRITABLE, || call(socket)) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    sent => return Poll::Ready(sent),
+                }
+            }
+        })
+    }
+
+    /// Ends the connection although the body of a request may still hold the socket.
+    pub fn close(self) {
+        if Rc::strong_count(&self.wire) > 1 {
+            let wire = self.wire.borrow();
+            let socket = match &wire.io {
+                Either::Left(socket) => socket,
+                Either::Right(tls) => tls.get_ref().0,
+            };
+            drop(SockRef::from(socket).shutdown(Shutdown::Both));
         }
     }
 
-    /// Waits for input without holding a buffer for it.
-    pub async fn wait_for_input(&mut self) -> io::Result<()> {
-        let mut first = [0];
-        let count = self.read(&mut first).await?;
-        self.put_back(&first[..count]);
-        Ok(())
+    fn write<T>(&self, write: impl FnOnce(&mut Transport) -> Poll<T>) -> Poll<T> {
+        let polled = write(&mut self.wire.borrow_mut().io);
+        self.activity.awaiting_write(polled.is_pending());
+        polled
+    }
+}
+
+impl Outlet for Stream {
+    fn ending(&mut self) {
+        self.corked = self.closing && matches!(self.wire.borrow().io, Either::Left(_));
     }
 }
 
 impl AsyncRead for Stream {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        if this.unread.is_empty() {
-            let before = buf.filled().len();
-            ready!(match &mut this.transport {
-                Transport::Plain(socket) => Pin::new(socket).poll_read(cx, buf),
-                Transport::Tls(tls) => Pin::new(tls).poll_read(cx, buf),
-            })?;
-            if this.framing.as_mut().is_some_and(|framing| framing.finds_ambiguity(&buf.filled()[before..])) {
-                this.client.ambiguous.set(true);
-            }
-        } else {
-            buf.put_slice(&this.unread.split_to(this.unread.len().min(buf.remaining())));
-        }
-        this.client.activity.received();
+        let before = buf.filled().len();
+        ready!(self.with(|wire| wire.poll_raw(cx, buf)))?;
+        self.activity.received(buf.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for Stream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+        if self.corked {
+            return self
+                .poll_write_by(cx, |socket| SockRef::from(socket).send_with_flags(buf, MSG_MORE | MSG_NOSIGNAL));
+        }
+        self.write(|transport| Pin::new(transport).poll_write(cx, buf))
     }
 
     fn poll_write_vectored(
@@ -79,44 +107,18 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { transport, client, .. } = self.get_mut();
-        let polled = match transport {
-            // Held back for the close that follows, the last bytes share a packet with it.
-            Transport::Plain(socket) => poll_send(socket, cx, bufs, if client.is_closing() { MSG_MORE } else { 0 }),
-            Transport::Tls(tls) => Pin::new(tls).poll_write_vectored(cx, bufs),
-        };
-        client.activity.awaiting_write(polled.is_pending());
-        polled
+        self.write(|transport| Pin::new(transport).poll_write_vectored(cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let polled = match &mut self.transport {
-            Transport::Plain(_) => Poll::Ready(Ok(())),
-            Transport::Tls(tls) => Pin::new(tls).poll_flush(cx),
-        };
-        self.client.activity.awaiting_flush(polled.is_pending());
-        polled
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write(|transport| Pin::new(transport).poll_flush(cx))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match &mut self.transport {
-            Transport::Plain(socket) => Pin::new(socket).poll_shutdown(cx),
-            Transport::Tls(tls) => Pin::new(tls).poll_shutdown(cx),
-        }
-    }
-}
-
-fn poll_send(socket: &TcpStream, cx: &mut Context<'_>, bufs: &[IoSlice<'_>], flags: i32) -> Poll<io::Result<usize>> {
-    loop {
-        ready!(socket.poll_write_ready(cx))?;
-        let send = || SockRef::from(socket).send_vectored_with_flags(bufs, flags | MSG_NOSIGNAL);
-        match socket.try_io(Interest::WRITABLE, send) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            sent => return Poll::Ready(sent),
-        }
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write(|transport| Pin::new(transport).poll_shutdown(cx))
     }
 }

@@ -1,114 +1,90 @@
 //! An HTTP/1 connection to an instance, driven by whichever request is using it.
-//!
-//! With no task of its own it costs no scheduling, and its socket can be taken back at any point.
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::io;
+use std::mem::MaybeUninit;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures::task::AtomicWaker;
-use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
+use http::{Method, StatusCode};
+use httparse::{ParserConfig, Status};
+use hyper::body::Frame;
 use tokio::net::TcpStream;
 
-use super::Fault;
-use crate::limits::MAX_HEAD;
+use crate::limits::MAX_FIELDS;
+use crate::proxy::head::{Head, ReplyHead};
+use crate::proxy::http1::{self, Encoder, HeadError, Outlet, SendError, Wire};
 use crate::proxy::upload::Upload;
 
-const MAX_BUFFER: usize = 256 * 1024;
+impl Outlet for TcpStream {}
 
 pub struct Link {
-    sender: http1::SendRequest<Upload>,
-    /// Dropped when it fails, which is how hyper tells the request and the body.
-    connection: Option<http1::Connection<TokioIo<TcpStream>, Upload>>,
-    /// What is left once the connection has ended cleanly, as it does to switch protocols.
-    remains: Option<(TcpStream, Bytes)>,
-    bell: Arc<Bell>,
-    ring: Waker,
-}
-
-/// Notes that the connection has work to do, and wakes the request that waits on it, if one does.
-struct Bell {
-    rung: AtomicBool,
-    listener: AtomicWaker,
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        // Only the worker's own thread ever rings or listens.
-        if !self.rung.load(Ordering::Relaxed) {
-            self.rung.store(true, Ordering::Relaxed);
-            self.listener.wake();
-        }
-    }
+    pub wire: Wire<TcpStream>,
+    /// The rest of the request, which goes on while the reply comes.
+    sending: Option<(Encoder, Upload)>,
+    reusable: bool,
 }
 
 impl Link {
-    pub async fn new(stream: TcpStream) -> hyper::Result<Box<Self>> {
-        let mut builder = http1::Builder::new();
-        builder.max_header_size(MAX_HEAD).max_buf_size(MAX_BUFFER).writev(false);
-        let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
-        let bell = Arc::new(Bell { rung: AtomicBool::new(true), listener: AtomicWaker::new() });
-        Ok(Box::new(Self { sender, connection: Some(connection), remains: None, ring: bell.clone().into(), bell }))
+    pub fn new(socket: TcpStream) -> Box<Self> {
+        Box::new(Self { wire: Wire::new(socket), sending: None, reusable: true })
     }
 
-    pub fn send(&mut self, request: Request<Upload>) -> impl Future<Output = Result<Response<Incoming>, Fault>> {
-        // Unconstrained, as `drive_until` would miss a wake-up that tokio put off.
-        let response = tokio::task::unconstrained(self.sender.try_send_request(request));
-        async move {
-            let mut response = pin!(response);
-            Ok(poll_fn(|cx| self.drive_until(cx, |cx| response.as_mut().poll(cx))).await?)
-        }
-    }
-
-    /// Runs the connection until `wanted`, which must depend on nothing else, is ready.
-    pub fn drive_until<T>(&mut self, cx: &Context<'_>, mut wanted: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
-        loop {
-            if let Poll::Ready(value) = wanted(&mut Context::from_waker(Waker::noop())) {
-                return Poll::Ready(value);
+    pub async fn send(&mut self, head: &Head, upload: Upload) -> io::Result<ReplyHead> {
+        self.sending = Some((Encoder::new(head.to_http1(), head.framing), upload));
+        poll_fn(|cx| {
+            self.push(cx)?;
+            loop {
+                let reply =
+                    ready!(self.wire.poll_head(cx, |bytes| parse(bytes, &head.method))).map_err(io::Error::other)?;
+                let switches = reply.status == StatusCode::SWITCHING_PROTOCOLS;
+                if switches || !reply.status.is_informational() {
+                    self.reusable &= reply.persistent && !switches;
+                    self.wire.expect_body(reply.framing);
+                    return Poll::Ready(Ok(reply));
+                }
             }
-            if !self.drive() {
-                self.bell.listener.register(cx.waker());
-                return Poll::Pending;
-            }
-        }
+        })
+        .await
     }
 
-    /// Returns whether there was anything to do.
-    fn drive(&mut self) -> bool {
-        let Some(connection) = self.connection.as_mut().filter(|_| self.bell.rung.load(Ordering::Relaxed)) else {
-            return false;
-        };
-        self.bell.rung.store(false, Ordering::Relaxed);
-        if let Poll::Ready(ending) = connection.poll_without_shutdown(&mut Context::from_waker(&self.ring)) {
-            self.remains = self.take_socket().filter(|_| ending.is_ok());
-        }
-        true
+    pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        self.push(cx)?;
+        self.wire.poll_body(cx)
     }
 
-    /// Whether it can take a request. If it turns out to be closed, hyper gives the request back unsent.
-    pub fn is_ready(&mut self) -> bool {
-        self.sender.is_ready() || self.is_open()
+    /// An instance that takes no more of a request may still have replied to it, so only the client's failure counts.
+    fn push(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let Some((encoder, upload)) = &mut self.sending else { return Ok(()) };
+        let Poll::Ready(sent) = encoder.poll_send(cx, &mut self.wire.io, upload) else { return Ok(()) };
+        self.sending = None;
+        self.reusable &= sent.is_ok();
+        if let Err(SendError::Body(error)) = sent { Err(error) } else { Ok(()) }
     }
 
-    /// The same, after taking in what has happened on the socket.
-    pub fn is_open(&mut self) -> bool {
-        self.drive();
-        self.sender.is_ready()
+    pub fn is_sending(&self) -> bool {
+        self.sending.is_some()
     }
 
-    /// The socket, and what has been read from it and not yet delivered.
-    pub fn take_socket(&mut self) -> Option<(TcpStream, Bytes)> {
-        let parts = self.connection.take().map(http1::Connection::into_parts);
-        parts.map(|parts| (parts.io.into_inner(), parts.read_buf)).or_else(|| self.remains.take())
+    /// Whether both messages have ended, with nothing after them.
+    pub fn is_reusable(&self) -> bool {
+        self.reusable && !self.is_sending() && self.wire.has_whole_body() && self.wire.unread() == 0
     }
+
+    /// Whether the instance has neither closed it nor sent what nobody asked for. It costs a call only if one has.
+    pub fn is_open(&self) -> bool {
+        self.wire.io.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+}
+
+fn parse(bytes: &[u8], method: &Method) -> Result<Option<(ReplyHead, usize)>, HeadError> {
+    let mut fields = [MaybeUninit::uninit(); MAX_FIELDS];
+    let mut reply = httparse::Response::new(&mut []);
+    let parsed = ParserConfig::default().parse_response_with_uninit_headers(&mut reply, bytes, &mut fields)?;
+    let Status::Complete(length) = parsed else { return Ok(None) };
+    let status = StatusCode::from_u16(reply.code.unwrap_or_default()).map_err(|_| HeadError::Malformed)?;
+    let mut head =
+        ReplyHead::new(status, http1::version(reply.version), reply.headers, method).ok_or(HeadError::Malformed)?;
+    head.reason = reply.reason.filter(|_| reply.reason != status.canonical_reason()).map(Box::from);
+    Ok(Some((head, length)))
 }

@@ -7,12 +7,11 @@ use std::error::Error as _;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bourse_protocol::HttpVersion;
 use bytes::Bytes;
-use http::{Request, Response};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::TokioIo;
@@ -21,6 +20,7 @@ use tokio::net::TcpStream;
 
 pub use self::link::Link;
 pub use self::pool::{Pool, Reuse};
+use super::head::{Head, ReplyHead, fields_of};
 use super::is_local_shortage;
 use super::upload::Upload;
 use super::worker::{LocalExecutor, Worker};
@@ -42,7 +42,7 @@ pub enum Fault {
     #[error("it did not take the request: {0}")]
     Unsent(hyper::Error),
     #[error("no reply: {0}")]
-    HungUp(hyper::Error),
+    HungUp(io::Error),
     #[error("it was ejected")]
     Ejected,
     #[error("too much of the body has gone to send it again")]
@@ -61,7 +61,7 @@ impl<T> From<TrySendError<T>> for Fault {
         if declined || error.message().is_some() {
             Self::Unsent(error.into_error())
         } else {
-            Self::HungUp(error.into_error())
+            Self::HungUp(io::Error::other(error.into_error()))
         }
     }
 }
@@ -93,7 +93,7 @@ impl Worker {
         };
         let stream = self.dial(instance).await?;
         if instance.interface.protocol == HttpVersion::Http1 {
-            return Ok(Connection::Http1(Link::new(stream).await.map_err(Fault::Unsent)?));
+            return Ok(Connection::Http1(Link::new(stream)));
         }
         let (sender, connection) = http2::Builder::new(LocalExecutor)
             .max_header_list_size(MAX_HEAD as u32)
@@ -128,65 +128,49 @@ impl Worker {
 }
 
 impl Connection {
-    pub async fn send(self, request: Request<Upload>) -> Result<Response<Download>, Fault> {
+    pub async fn send(self, head: &Head, upload: Upload) -> Result<(ReplyHead, Download), Fault> {
         match self {
-            Self::Http1(mut link) => {
-                let response = link.send(request).await?;
-                Ok(response.map(|body| Download { body, connection: Some(Self::Http1(link)), ended: false }))
-            }
-            Self::Http2(mut multiplex) => {
-                let response = multiplex.sender.try_send_request(request).await?;
-                Ok(response.map(|body| Download { body, connection: Some(Self::Http2(multiplex)), ended: false }))
-            }
+            Self::Http1(mut link) => Ok((link.send(head, upload).await.map_err(Fault::HungUp)?, Download::Http1(link))),
+            Self::Http2(multiplex) => Box::pin(multiplex.send(head, upload)).await,
         }
+    }
+}
+
+impl Multiplex {
+    async fn send(mut self, head: &Head, upload: Upload) -> Result<(ReplyHead, Download), Fault> {
+        let malformed = || Fault::HungUp(io::Error::other("a head is malformed"));
+        let request = head.to_http2(upload).ok_or_else(malformed)?;
+        let (parts, body) = self.sender.try_send_request(request).await?.into_parts();
+        let reply = ReplyHead::new(parts.status, parts.version, &fields_of(&parts.headers), &head.method);
+        Ok((reply.ok_or_else(malformed)?, Download::Http2(Box::new((body, self)))))
     }
 }
 
 /// The body of an instance's reply, with the connection that it comes on.
-pub struct Download {
-    pub body: Incoming,
-    connection: Option<Connection>,
-    ended: bool,
+pub enum Download {
+    Http1(Box<Link>),
+    Http2(Box<(Incoming, Multiplex)>),
 }
 
 impl Download {
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let mut next = |cx: &mut Context<'_>| Pin::new(&mut self.body).poll_frame(cx);
-        let frame = ready!(match &mut self.connection {
-            Some(Connection::Http1(link)) => link.drive_until(cx, next),
-            _ => next(cx),
-        });
-        self.ended = frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
-        Poll::Ready(frame)
-    }
-
-    /// The length of a body that comes as plain bytes on a socket of its own.
-    pub fn length_on_link(&self) -> Option<u64> {
-        self.body.size_hint().exact().filter(|_| matches!(self.connection, Some(Connection::Http1(_))))
-    }
-
-    /// Takes the socket from hyper, with all that was read from it after the head of the reply.
-    pub fn into_socket(mut self) -> Option<(TcpStream, Vec<Bytes>)> {
-        let mut early = Vec::new();
-        while let Poll::Ready(Some(frame)) =
-            Pin::new(&mut self.body).poll_frame(&mut Context::from_waker(Waker::noop()))
-        {
-            early.push(frame.ok()?.into_data().ok()?);
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self {
+            Self::Http1(link) => link.poll_body(cx),
+            Self::Http2(stream) => Pin::new(&mut stream.0).poll_frame(cx).map_err(io::Error::other),
         }
-        let (socket, buffered) = self.take_link()?.take_socket()?;
-        early.push(buffered);
-        Some((socket, early))
     }
 
-    pub fn take_reusable_link(&mut self) -> Option<Box<Link>> {
-        let mut link = self.take_link()?;
-        ((self.ended || self.body.is_end_stream()) && link.is_ready()).then_some(link)
+    pub fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(link) => link.wire.has_whole_body(),
+            Self::Http2(stream) => stream.0.is_end_stream(),
+        }
     }
 
-    fn take_link(&mut self) -> Option<Box<Link>> {
-        match self.connection.take()? {
-            Connection::Http1(link) => Some(link),
-            Connection::Http2(_) => None,
+    pub fn read_ahead(&self) -> usize {
+        match self {
+            Self::Http1(link) => link.wire.unread(),
+            Self::Http2(stream) => stream.0.size_hint().upper().unwrap_or(u64::MAX).min(STREAM_WINDOW.into()) as usize,
         }
     }
 }

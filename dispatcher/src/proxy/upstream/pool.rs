@@ -49,10 +49,9 @@ impl Pool {
     pub fn take(&self, instance: &Arc<Instance>, reuse: Reuse) -> Option<Connection> {
         let mut instances = self.instances.borrow_mut();
         let open = instances.get_mut(&key(instance)).filter(|_| reuse != Reuse::None)?;
-        while let Some((_, mut link)) =
-            open.links.pop_back_if(|(used, _)| reuse == Reuse::Any || self.age(*used) < RECENT)
+        while let Some((_, link)) = open.links.pop_back_if(|(used, _)| reuse == Reuse::Any || self.age(*used) < RECENT)
         {
-            if link.is_ready() {
+            if link.is_open() {
                 return Some(Connection::Http1(link));
             }
         }
@@ -84,7 +83,7 @@ impl Pool {
             return;
         }
         self.instances.borrow_mut().retain(|_, open| {
-            open.links.retain_mut(|(used, link)| self.age(*used) < MAX_IDLE && link.is_open());
+            open.links.retain(|(used, link)| self.age(*used) < MAX_IDLE && link.is_open());
             open.multiplexes.retain(|(used, multiplex)| self.age(*used) < MAX_IDLE && multiplex.sender.is_ready());
             let wanted = open.instance.upgrade().is_some_and(|instance| instance.is_healthy() && !instance.is_gone());
             wanted && !(open.links.is_empty() && open.multiplexes.is_empty())
