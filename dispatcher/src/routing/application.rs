@@ -192,17 +192,18 @@ impl Application {
         let state = &mut *guard;
         let slot = state.slots.of(instance);
         slot.settle();
+        let latency = now - granted;
         match outcome {
             Outcome::Replied { arrived, error } => {
-                slot.count(now - granted, error);
-                slot.replied(now - granted, !state.backlog.is_empty(), now);
+                slot.count(latency, error);
+                slot.replied(latency, !state.backlog.is_empty(), now);
                 if error && instance.interface.health.is_some() {
                     slot.watch.suspect();
                 }
                 state.record(arrived, error, now);
             }
             Outcome::HungUp => {
-                slot.count(now - granted, true);
+                slot.count(latency, true);
                 slot.watch.suspect();
             }
             Outcome::Unreachable => instance.set_health(Health::Unreachable),

@@ -107,7 +107,7 @@ fn unless_client_leaves<T>(
 }
 
 /// Returns the instance's side of the connection if it has switched to another protocol.
-async fn respond(client: &Rc<Client>, stream: &mut Stream, call: Call) -> io::Result<Option<Delivery>> {
+async fn respond(client: &Rc<Client>, stream: &mut Stream, mut call: Call) -> io::Result<Option<Delivery>> {
     let (version, persistent, framing) = match &call.head {
         Ok(head) => (head.version, head.persistent, head.framing),
         Err(_) => (Version::HTTP_11, false, Framing::None),
@@ -115,7 +115,8 @@ async fn respond(client: &Rc<Client>, stream: &mut Stream, call: Call) -> io::Re
     stream.with(|wire| wire.expect_body(framing));
     let upload =
         if framing.is_empty() { Upload::default() } else { Upload::new(Inflow::Http1(stream.clone()), client) };
-    let (mut head, mut delivery) = call.answer(upload).await;
+    let reply = call.answer(upload).await;
+    let (mut head, mut delivery) = call.conclude(reply);
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         stream.write_all(&head.into_http1(Framing::None)).await?;
         return Ok(Some(delivery));

@@ -51,11 +51,12 @@ pub async fn speak(client: &Rc<Client>, stream: Stream) -> io::Result<()> {
 fn respond(client: &Rc<Client>, request: Request<Incoming>) -> LocalBoxFuture<'static, io::Result<Response<Parcels>>> {
     let (parts, body) = request.into_parts();
     let (fields, streams) = (&fields_of(&parts.headers), !body.is_end_stream());
-    let call =
+    let mut call =
         Call::new(client, Parsed { method: parts.method, uri: parts.uri, version: parts.version, fields, streams });
     let upload = if streams { Upload::new(Inflow::Http2(body), client) } else { Upload::default() };
     Box::pin(async move {
-        let (head, delivery) = call.answer(upload).await;
+        let reply = call.answer(upload).await;
+        let (head, delivery) = call.conclude(reply);
         Ok(head.into_http2().ok_or(io::ErrorKind::InvalidData)?.map(|()| Parcels(delivery)))
     })
 }

@@ -16,7 +16,7 @@ use crate::routing::host_name;
 
 /// A request whose head has come.
 pub struct Call {
-    pub head: Result<Head, Failure>,
+    pub head: Result<Box<Head>, Failure>,
     wants_no_body: bool,
     busy: Busy,
 }
@@ -37,11 +37,25 @@ impl Call {
         Self { head: Err(failure), wants_no_body: false, busy: Busy::new(client, None) }
     }
 
-    pub async fn answer(mut self, upload: Upload) -> (ReplyHead, Delivery) {
-        let reply = match &self.head {
-            Ok(head) => route(&mut self.busy, head, upload).await,
-            Err(failure) => Err(*failure),
+    pub async fn answer(&mut self, upload: Upload) -> Result<Reply, Failure> {
+        let head = self.head.as_ref().map_err(|failure| *failure)?;
+        let (shared, path) = (&self.busy.client.worker.shared, head.target.path());
+        if let Some(answer) = shared.certificates.challenge_at(path) {
+            return Ok(Reply::text(StatusCode::OK, answer.into()));
+        }
+        let Some(application) = shared.routes.find(&head.host, path) else {
+            return Err(if shared.routes.is_known() { Failure::UnknownHost } else { Failure::NoRoutesYet });
         };
+        if let Some(port) = shared.redirect_port.filter(|_| !head.came_by_https) {
+            return Ok(redirect(head, port));
+        }
+        if let Some(line) = self.busy.line() {
+            line.app = Some(application.name.clone());
+        }
+        Exchange::new(&self.busy.client, head, upload).forward(&application).await
+    }
+
+    pub fn conclude(self, reply: Result<Reply, Failure>) -> (ReplyHead, Delivery) {
         let Self { mut busy, wants_no_body, .. } = self;
         let Reply { mut head, mut content } =
             reply.unwrap_or_else(|failure| failure.reply(&busy.client.worker.shared.metrics));
@@ -56,23 +70,6 @@ impl Call {
         busy.held.set(0);
         (head, Delivery::new(content, busy))
     }
-}
-
-async fn route(busy: &mut Busy, head: &Head, upload: Upload) -> Result<Reply, Failure> {
-    let (shared, path) = (&busy.client.worker.shared, head.target.path());
-    if let Some(answer) = shared.certificates.challenge_at(path) {
-        return Ok(Reply::text(StatusCode::OK, answer.into()));
-    }
-    let Some(application) = shared.routes.find(&head.host, path) else {
-        return Err(if shared.routes.is_known() { Failure::UnknownHost } else { Failure::NoRoutesYet });
-    };
-    if let Some(port) = shared.redirect_port.filter(|_| !head.came_by_https) {
-        return Ok(redirect(head, port));
-    }
-    if let Some(line) = busy.line() {
-        line.app = Some(application.name.clone());
-    }
-    Exchange::new(&busy.client, head, upload).forward(&application).await
 }
 
 fn redirect(head: &Head, port: u16) -> Reply {

@@ -28,23 +28,24 @@ pub enum Role {
 
 impl Role {
     pub fn of(name: &str) -> Self {
-        let is = |known| name.eq_ignore_ascii_case(known);
-        match name.as_bytes().first().map(u8::to_ascii_lowercase) {
-            Some(b'c') if is("connection") => Self::Connection,
-            Some(b'c') if is("content-length") => Self::ContentLength,
-            Some(b'c') if is("cookie") => Self::Cookie,
-            Some(b'd') if is("date") => Self::Date,
-            Some(b'e') if is("expect") => Self::Expect,
-            Some(b'f') if is("forwarded") => Self::Forwarded,
-            Some(b'h') if is("host") => Self::Host,
-            Some(b'k') if is("keep-alive") => Self::OtherHopByHop,
+        let is = |known| is(name.as_bytes(), known);
+        match name.len() {
+            2 if is("te") => Self::Te,
+            4 if is("host") => Self::Host,
+            4 if is("date") => Self::Date,
             // CGI turns it into `HTTP_PROXY`, which would let a client divert the application's own requests.
-            Some(b'p') if is("proxy") => Self::Forwarded,
-            Some(b'p') if is("proxy-connection") || is("proxy-authorization") => Self::OtherHopByHop,
-            Some(b't') if is("te") => Self::Te,
-            Some(b't') if is("transfer-encoding") => Self::TransferEncoding,
-            Some(b'u') if is("upgrade") => Self::Upgrade,
-            Some(b'x') if is_spelt_like(name, "x-forwarded-") || is_spelt_like(name, "x-real-ip") => Self::Forwarded,
+            5 if is("proxy") => Self::Forwarded,
+            6 if is("cookie") => Self::Cookie,
+            6 if is("expect") => Self::Expect,
+            7 if is("upgrade") => Self::Upgrade,
+            9 if is("forwarded") => Self::Forwarded,
+            10 if is("connection") => Self::Connection,
+            10 if is("keep-alive") => Self::OtherHopByHop,
+            14 if is("content-length") => Self::ContentLength,
+            16 if is("proxy-connection") => Self::OtherHopByHop,
+            17 if is("transfer-encoding") => Self::TransferEncoding,
+            19 if is("proxy-authorization") => Self::OtherHopByHop,
+            _ if is_spelt_like(name, "x-forwarded-") || is_spelt_like(name, "x-real-ip") => Self::Forwarded,
             _ => Self::Other,
         }
     }
@@ -80,6 +81,7 @@ impl<'a> Hop<'a> {
         let mut hop = Self::default();
         for field in fields {
             match Role::of(field.name) {
+                Role::Connection if is(field.value, "keep-alive") => hop.keeps_alive = true,
                 Role::Connection => items(field.value).for_each(|option| hop.add_option(option)),
                 Role::ContentLength => {
                     for length in items(field.value) {
@@ -105,7 +107,7 @@ impl<'a> Hop<'a> {
     }
 
     pub fn names(&self, field: &Field) -> bool {
-        self.named.iter().any(|name| is(name, field.name))
+        self.named.iter().any(|name| name.eq_ignore_ascii_case(field.name.as_bytes()))
     }
 
     pub fn is_persistent(&self, version: Version) -> bool {
@@ -118,11 +120,15 @@ pub struct Lines(Vec<u8>);
 
 impl Default for Lines {
     fn default() -> Self {
-        Self(Vec::with_capacity(512))
+        Self::with_room(512)
     }
 }
 
 impl Lines {
+    pub(super) fn with_room(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
     /// Trailers may not say what only a head may.
     pub fn of_trailers(trailers: &HeaderMap) -> Self {
         let mut lines = Self::default();
@@ -132,11 +138,22 @@ impl Lines {
         lines
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, name: &str, value: &[u8]) {
-        for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-            self.0.extend_from_slice(part);
-        }
+        self.put(name.as_bytes()).put(b": ").put(value).put(b"\r\n");
+    }
+
+    /// For the first line of a head, and for lines that are ready.
+    #[inline(always)]
+    pub(super) fn put(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    /// Ends a head.
+    pub(super) fn finish(mut self) -> Vec<u8> {
+        self.put(b"\r\n");
+        self.0
     }
 
     pub fn add_length(&mut self, length: u64) {
@@ -185,8 +202,11 @@ pub fn lists(value: &[u8], item: &str) -> bool {
     items(value).any(|listed| is(listed, item))
 }
 
+/// Ignores case, many bytes at a time. `word` is of lower-case letters, digits and `-`, for which nothing else can pass
+/// but control characters, and no parser lets those through.
+#[inline(always)]
 pub fn is(text: &[u8], word: &str) -> bool {
-    text.eq_ignore_ascii_case(word.as_bytes())
+    text.len() == word.len() && text.iter().zip(word.bytes()).fold(0, |unlike, (a, b)| unlike | ((a | 0x20) ^ b)) == 0
 }
 
 fn decimal(digits: &[u8]) -> Option<u64> {

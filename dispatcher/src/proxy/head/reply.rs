@@ -71,10 +71,12 @@ impl ReplyHead {
     }
 
     /// The whole head, with `framing` for its body.
-    pub fn into_http1(mut self, framing: Framing) -> Vec<u8> {
-        framing.announce(&mut self.lines);
-        let reason = self.reason.as_deref().or(self.status.canonical_reason()).unwrap_or_default().as_bytes();
-        [b"HTTP/1.1 ", self.status.as_str().as_bytes(), b" ", reason, b"\r\n", self.lines.as_bytes(), b"\r\n"].concat()
+    pub fn into_http1(self, framing: Framing) -> Vec<u8> {
+        let mut text = Lines::with_room(self.lines.as_bytes().len() + framing.room());
+        let reason = self.reason.as_deref().or(self.status.canonical_reason()).unwrap_or_default();
+        text.put(b"HTTP/1.1 ").put(self.status.as_str().as_bytes()).put(b" ").put(reason.as_bytes()).put(b"\r\n");
+        framing.announce(text.put(self.lines.as_bytes()));
+        text.finish()
     }
 
     pub fn into_http2(mut self) -> Option<Response<()>> {

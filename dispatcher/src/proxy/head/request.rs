@@ -41,7 +41,7 @@ pub struct Parsed<'a> {
 impl Parsed<'_> {
     /// An authority in the target overrides the `Host` field, of which there must be no second.
     pub fn host(&self) -> Option<&[u8]> {
-        let mut given = self.fields.iter().filter(|field| field.name.eq_ignore_ascii_case("host"));
+        let mut given = self.fields.iter().filter(|field| is(field.name.as_bytes(), "host"));
         let (first, second) = (given.next().map(|field| field.value), given.next());
         let host = self.uri.authority().map(|authority| authority.as_str().as_bytes()).or(first);
         host.or((self.version == Version::HTTP_10).then_some(b"")).filter(|_| second.is_none())
@@ -68,7 +68,7 @@ pub struct Head {
 }
 
 impl Head {
-    pub fn new(parsed: Parsed, origin: &Origin) -> Result<Self, Failure> {
+    pub fn new(parsed: Parsed, origin: &Origin) -> Result<Box<Self>, Failure> {
         if parsed.method == Method::CONNECT {
             return Err(Failure::Connect);
         }
@@ -83,7 +83,7 @@ impl Head {
             Some(length) => Ok(Framing::Length(length)),
             None => Ok(if hop.chunked || streams { Framing::Chunked } else { Framing::None }),
         }?;
-        let mut head = Self {
+        let mut head = Box::new(Self {
             method,
             host,
             target: uri.into_parts().path_and_query.unwrap_or_else(|| PathAndQuery::from_static("/")),
@@ -95,7 +95,7 @@ impl Head {
             came_by_https: origin.secure,
             expects_continue: false,
             wants_trailers: false,
-        };
+        });
         head.add_fields(fields, &hop, origin);
         Ok(head)
     }
@@ -129,7 +129,7 @@ impl Head {
     fn add_forwarded(&mut self, believed: &[&Field], origin: &Origin) {
         let (mut chain, mut scheme, mut has_host) = (Vec::new(), None, false);
         for field in believed {
-            let is_named = |name| field.name.eq_ignore_ascii_case(name);
+            let is_named = |name| is(field.name.as_bytes(), name);
             if is_named("x-forwarded-for") {
                 chain.push(field.value);
             } else {
@@ -166,20 +166,20 @@ impl Head {
 
     /// The whole head, for an instance that speaks HTTP/1.
     pub fn to_http1(&self) -> Vec<u8> {
-        let mut last = Lines::default();
-        self.framing.announce(&mut last);
+        let mut text = Lines::with_room(self.bytes() + self.framing.room());
+        let target = self.target.as_str().as_bytes();
+        // A target such as `http://host?query` has no path.
+        text.put(self.method.as_str().as_bytes()).put(if target.starts_with(b"?") { b" /" } else { b" " });
+        text.put(target).put(b" HTTP/1.1\r\n").add("host", &self.host);
+        self.framing.announce(text.put(self.lines.as_bytes()));
         if self.wants_trailers {
-            last.add("te", b"trailers");
-            last.add("connection", b"te");
+            text.add("te", b"trailers");
+            text.add("connection", b"te");
         }
         if let Some(protocol) = &self.upgrade {
-            last.add_upgrade(protocol);
+            text.add_upgrade(protocol);
         }
-        let (method, target) = (self.method.as_str().as_bytes(), self.target.as_str().as_bytes());
-        // A target such as `http://host?query` has no path.
-        let gap: &[u8] = if target.starts_with(b"?") { b" /" } else { b" " };
-        let (lines, last) = (self.lines.as_bytes(), last.as_bytes());
-        [method, gap, target, b" HTTP/1.1\r\nhost: ", &self.host, b"\r\n", lines, last, b"\r\n"].concat()
+        text.finish()
     }
 
     pub fn to_http2<B>(&self, body: B) -> Option<Request<B>> {

@@ -29,6 +29,11 @@ impl Framing {
         }
     }
 
+    /// About what a message needs beyond its fields, with its body if that is small.
+    pub fn room(self) -> usize {
+        128 + if let Self::Length(length @ ..1024) = self { length as usize } else { 0 }
+    }
+
     pub fn is_empty(self) -> bool {
         matches!(self, Self::None | Self::Length(0))
     }
