@@ -30,6 +30,11 @@ impl Gauge {
         self.mean
     }
 
+    /// About how many requests the rate rests on.
+    pub fn evidence(&self) -> f64 {
+        self.mean * self.span.as_secs_f64()
+    }
+
     pub fn record(&mut self, count: f64, elapsed: Duration) {
         if count == 0.0 && self.mean == 0.0 {
             return;

@@ -10,6 +10,7 @@ use bourse_protocol::{
 };
 
 use super::gauge::{Gauge, IDLE};
+use super::trickle::{ENOUGH, Trickle};
 use crate::pacing::differs;
 use crate::tuning::PLACEMENT_WAIT;
 
@@ -27,6 +28,7 @@ pub struct Listing {
     /// The node of each target, in order of instance.
     hosts: Vec<(InstanceId, MemberId)>,
     gauge: Gauge,
+    trickle: Trickle,
     refused: f64,
     /// What the nodes are told.
     rate: f64,
@@ -77,6 +79,7 @@ impl Listing {
             holders: BTreeMap::new(),
             hosts: Vec::new(),
             gauge: Gauge::default(),
+            trickle: Trickle::default(),
             refused: 0.0,
             rate: 0.0,
             total_weight: 0.0,
@@ -139,7 +142,8 @@ impl Listing {
     }
 
     fn is_at_rest(&self) -> bool {
-        self.rate == 0.0 && self.gauge.rate() == 0.0 && !differs(self.routed_weight.0, self.total_weight, 1e-6)
+        [self.rate, self.gauge.rate(), self.trickle.rate()] == [0.0; 3]
+            && !differs(self.routed_weight.0, self.total_weight, 1e-6)
     }
 
     /// Takes one period's counts, and tells `wake` of each node that has news.
@@ -150,6 +154,7 @@ impl Listing {
         let seconds = elapsed.as_secs_f64();
         let (arrived, refused) = traffic.map_or((0.0, 0.0), |traffic| (traffic.arrived, traffic.refused));
         self.gauge.record(arrived, elapsed);
+        self.trickle.record(arrived, elapsed);
         self.refused += REFUSED_WEIGHT * (refused / seconds - self.refused);
         if self.refused < IDLE {
             self.refused = 0.0;
@@ -215,12 +220,15 @@ impl Listing {
 
     pub fn report(&self) -> DemandReport {
         let routed = self.route.targets.iter().filter(|target| !target.draining);
+        // Requests that wait for a first instance show as demand, as they do to the nodes.
+        let is_telling = self.gauge.evidence() >= ENOUGH || self.rate > 2.0 * self.gauge.rate();
+        let demand = if is_telling { self.rate } else { self.trickle.rate() };
         DemandReport {
             app: self.route.app.name.clone(),
             revision: self.route.app.revision,
             routing: self.route.app.spec.routing(),
-            demand: Rps(self.rate),
-            unserved: Rps(self.refused.min(self.rate)),
+            demand: Rps(demand),
+            unserved: Rps(self.refused.min(demand)),
             targets: routed.map(|target| target.instance).collect(),
             replies: Default::default(),
         }
