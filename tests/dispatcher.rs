@@ -81,7 +81,18 @@ async fn a_dispatcher_that_restarts_with_the_mesh_down_serves_from_its_last_rout
         let restarted = Browser::new(daemon.address_after("serving HTTP on ").await?);
         assert!(restarted.get(HOST, "/").await?.status.is_success());
     }
-    Ok(())
+
+    let daemon = cluster.daemon("d1");
+    daemon.end(Signal::SIGTERM);
+    let an_hour_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(3600);
+    std::fs::File::open(&routes)?.set_modified(an_hour_ago)?;
+    daemon.restart()?;
+    wait_for("routes that are too old to be dropped", async || {
+        let saved = std::fs::read_to_string(&routes)?;
+        ensure!(saved.contains("shop") && !saved.contains("127.0.0.1:"));
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Joins the proxy to the market.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,10 @@ const ROUTES_FILE: &str = "routes.json";
 /// The least time between two saves of the routes, and what each route adds to it, so that saving stays a small cost.
 const SAVE_GAP: Duration = Duration::from_millis(500);
 const SAVE_GAP_PER_ROUTE: Duration = Duration::from_millis(3);
+/// Saved routes that are older lead nowhere, since their ports may have gone to other applications.
+const SAVED_LIFE: Duration = Duration::from_secs(600);
+/// How often routes are saved although they have not changed, to show that they still hold.
+const SAVE_REFRESH: Duration = Duration::from_secs(60);
 
 pub struct Config {
     pub mesh: MeshConfig,
@@ -43,9 +47,9 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     let (mesh, events) = Mesh::start(config.mesh).await?;
     let acme = config.acme.map(|acme| Acme::new(acme, &data_dir, mesh.clone(), certificates)).transpose()?;
     let routes_file = data_dir.join(ROUTES_FILE);
-    let last_routes: Vec<Route> = saved::load(&routes_file).unwrap_or_default();
+    let mut router = Router::new(Moment::default(), mesh.member().id, mesh.member().boot, last_routes(&routes_file));
     let routes = Routes::new(config.limits);
-    routes.update(last_routes.iter().map(|route| (route.app.name.clone(), Some(route.clone()))));
+    act(&mut router, &mesh, &routes);
 
     let proxy = match Proxy::start(config.proxy, routes.clone()) {
         Ok(proxy) => proxy,
@@ -59,7 +63,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     }
 
     let mut daemon = Daemon {
-        router: Router::new(Moment::default(), mesh.member().id, mesh.member().boot, last_routes),
+        router,
         acme,
         began: Instant::now(),
         http: proxy.http,
@@ -67,7 +71,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
         events,
         routes,
         routes_file,
-        unsaved: false,
+        unsaved: true,
         next_save: Instant::now(),
         saving: None,
     };
@@ -79,6 +83,30 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     };
     daemon.serve_until(drained).await?;
     daemon.finish().await
+}
+
+fn last_routes(file: &Path) -> Vec<Route> {
+    let mut routes: Vec<Route> = saved::load(file).unwrap_or_default();
+    let age = file.metadata().and_then(|file| file.modified()).ok().and_then(|saved| saved.elapsed().ok());
+    if age.is_none_or(|age| age > SAVED_LIFE) {
+        routes.iter_mut().for_each(|route| route.targets.clear());
+    }
+    routes
+}
+
+/// Does what the router asks, and returns whether a route changed.
+fn act(router: &mut Router, mesh: &Mesh, routes: &Routes) -> bool {
+    let mut changes = Vec::new();
+    while let Some(action) = router.poll_action() {
+        match action {
+            RouterAction::Send { to, message } => mesh.send(to, message),
+            RouterAction::SetRoute(route) => changes.push((route.app.name.clone(), Some(route))),
+            RouterAction::RemoveRoute(app) => changes.push((app, None)),
+        }
+    }
+    let changed = !changes.is_empty();
+    routes.update(changes);
+    changed
 }
 
 struct Daemon {
@@ -108,13 +136,14 @@ impl Daemon {
                 Some(deposit) = deposits.next() => drop(tokio::spawn(deposit.settle(self.acme.as_mut()))),
                 _ = ticks.tick() => {
                     self.router.handle_traffic(self.now(), self.routes.take_traffic());
+                    self.unsaved |= act(&mut self.router, &self.mesh, &self.routes);
                     self.with_acme(|acme| acme.tick(Instant::now()));
                     if Instant::now() >= self.next_save && self.saving.as_ref().is_none_or(JoinHandle::is_finished) {
                         self.save();
                     }
                 }
             }
-            self.act();
+            self.unsaved |= act(&mut self.router, &self.mesh, &self.routes);
         }
     }
 
@@ -158,21 +187,9 @@ impl Daemon {
         Report::Dispatcher(DispatcherReport { http: Some(self.http), apps })
     }
 
-    fn act(&mut self) {
-        let mut changes = Vec::new();
-        while let Some(action) = self.router.poll_action() {
-            match action {
-                RouterAction::Send { to, message } => self.mesh.send(to, message),
-                RouterAction::SetRoute(route) => changes.push((route.app.name.clone(), Some(route))),
-                RouterAction::RemoveRoute(app) => changes.push((app, None)),
-            }
-        }
-        self.unsaved |= !changes.is_empty();
-        self.routes.update(changes);
-    }
-
     fn save(&mut self) {
-        if std::mem::take(&mut self.unsaved) {
+        if !self.router.is_holding_back() && (self.unsaved || self.next_save.elapsed() > SAVE_REFRESH) {
+            self.unsaved = false;
             let (file, routes) = (self.routes_file.clone(), self.routes.snapshot());
             self.next_save = Instant::now() + SAVE_GAP + SAVE_GAP_PER_ROUTE * routes.len() as u32;
             self.saving = Some(tokio::task::spawn_blocking(move || {
@@ -186,6 +203,6 @@ impl Daemon {
             saving.await.context("saving the routes")?;
         }
         self.mesh.leave().await;
-        saved::save(&self.routes_file, &self.routes.snapshot())
+        if self.router.is_holding_back() { Ok(()) } else { saved::save(&self.routes_file, &self.routes.snapshot()) }
     }
 }

@@ -112,6 +112,9 @@ pub const CLAIM_REFRESH: Duration = secs(120);
 pub const CLAIM_LIFE: Duration = secs(300);
 /// A dispatcher repeats itself after a change, ever more slowly.
 pub const DEMAND_PAUSE: (Duration, Duration) = (ms(600), secs(12));
+/// While every request is served, news waits this long for each holding in the cluster, up to the longest.
+pub const DEMAND_PAUSE_PER_HOLDING: Duration = Duration::from_micros(55);
+pub const LONGEST_NEWS_PAUSE: Duration = secs(2);
 pub const DEMAND_LIFE: Duration = secs(60);
 /// How long a new steward listens for holders before it believes that there are none.
 pub const STEWARD_GRACE: Duration = secs(1);

@@ -2,21 +2,24 @@
 
 mod gauge;
 mod listing;
+mod memory;
+mod trickle;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_protocol::{
-    AppName, AppTraffic, Catalogue, Demand, DemandReport, Endpoint, Holding, Holdings, InstanceId, InstanceState,
-    MemberId, Message, Moment, Roster, Route, Sequence,
+    AppName, AppTraffic, Catalogue, Demand, DemandReport, Holding, Holdings, InstanceId, MemberId, Message, Moment,
+    Roster, Route, Sequence,
 };
 
 use self::listing::{Holder, Listing, is_draining};
+use self::memory::Memory;
 use crate::pacing::Backoff;
 use crate::soundness::is_sound;
 use crate::steward_of;
-use crate::tuning::DEMAND_PAUSE;
+use crate::tuning::{DEMAND_PAUSE, DEMAND_PAUSE_PER_HOLDING, LONGEST_NEWS_PAUSE};
 
 #[derive(Clone, Debug)]
 pub enum RouterAction {
@@ -30,6 +33,7 @@ pub struct Router {
     roster: Arc<Roster>,
     listings: BTreeMap<AppName, Listing>,
     links: BTreeMap<MemberId, Link>,
+    memory: Option<Memory>,
     counted_at: Moment,
     actions: VecDeque<RouterAction>,
 }
@@ -46,49 +50,33 @@ struct Link {
     /// Whether the node is owed an acknowledgement.
     owed: bool,
     repeat: Backoff,
+    told_at: Moment,
+    /// Whether it has news of requests that go unserved.
+    urgent: bool,
 }
 
 impl Router {
     /// How often `handle_traffic` is due.
     pub const PERIOD: Duration = Duration::from_millis(200);
 
-    /// `last_routes` stand until their nodes say otherwise, so a dispatcher that restarts alone serves on.
+    /// `last_routes` stand for the nodes that do not speak soon, so a dispatcher that restarts alone serves on.
     pub fn new(now: Moment, _id: MemberId, boot: u64, last_routes: Vec<Route>) -> Self {
-        let mut router = Self {
+        let listings: BTreeMap<_, _> =
+            last_routes.iter().map(|route| (route.app.name.clone(), Listing::new(route.app.clone()))).collect();
+        Self {
             sequence: Sequence { boot, count: 0 },
             roster: Arc::default(),
-            listings: BTreeMap::new(),
+            actions: listings.values().map(|listing| RouterAction::SetRoute(listing.route.clone())).collect(),
+            listings,
             links: BTreeMap::new(),
+            memory: Memory::of(now, &last_routes),
             counted_at: now,
-            actions: VecDeque::new(),
-        };
-        let mut held: BTreeMap<MemberId, BTreeMap<AppName, Holding>> = BTreeMap::new();
-        for Route { app, targets, .. } in last_routes {
-            for target in targets.into_iter().filter(|target| !target.draining) {
-                let holding = held.entry(target.node).or_default().entry(app.name.clone()).or_insert_with(|| Holding {
-                    app: app.name.clone(),
-                    weight: 0.0,
-                    rate: None,
-                    expecting: false,
-                    endpoints: Vec::new(),
-                });
-                holding.weight += target.share;
-                let state = InstanceState::Ready;
-                holding.endpoints.push(Endpoint {
-                    instance: target.instance,
-                    address: target.address,
-                    state,
-                    interface: target.interface,
-                });
-            }
-            router.listings.insert(app.name.clone(), Listing::new(app));
         }
-        for (node, holdings) in held {
-            router.replace_holdings(now, node, holdings.into_values().collect());
-        }
-        router.actions =
-            router.listings.values().map(|listing| RouterAction::SetRoute(listing.route.clone())).collect();
-        router
+    }
+
+    /// Whether its routes still leave out some of those that it was started with.
+    pub fn is_holding_back(&self) -> bool {
+        self.memory.is_some()
     }
 
     pub fn handle_roster(&mut self, now: Moment, roster: Arc<Roster>) {
@@ -158,12 +146,21 @@ impl Router {
             self.release(now, &traffic);
         }
 
-        traffic.sort_by(|a, b| a.app.cmp(&b.app));
+        if let Some(memory) = self.memory.take_if(|memory| now >= memory.due) {
+            self.recall(now, memory);
+        }
+
+        traffic.sort_unstable_by(|a, b| a.app.cmp(&b.app));
         let mut traffic = traffic.iter().peekable();
         for (name, listing) in &mut self.listings {
             while traffic.next_if(|counted| counted.app < *name).is_some() {}
             let counted = traffic.next_if(|counted| counted.app == *name);
-            listing.count(counted, elapsed, |node| self.links.entry(node).or_default().repeat.reset(now));
+            let unserved = counted.is_some_and(|counted| counted.refused + counted.waiting > 0.0);
+            listing.count(counted, elapsed, |node| {
+                let link = self.links.entry(node).or_default();
+                link.repeat.reset(now);
+                link.urgent |= unserved;
+            });
             if listing.is_unsettled() && listing.reroute(now, &self.roster) {
                 self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
             }
@@ -177,6 +174,17 @@ impl Router {
 
     pub fn report(&self) -> Vec<DemandReport> {
         self.listings.values().map(Listing::report).collect()
+    }
+
+    fn recall(&mut self, now: Moment, memory: Memory) {
+        let heard = self.links.values().flat_map(|link| &link.holdings).flat_map(|holding| &holding.endpoints);
+        let taken: BTreeSet<_> = heard.map(|endpoint| endpoint.address).collect();
+        for (node, mut holdings) in memory.holdings {
+            if self.links.get(&node).is_none_or(|link| link.heard == Sequence::default()) {
+                holdings.retain(|_, holding| holding.endpoints.iter().all(|it| !taken.contains(&it.address)));
+                self.replace_holdings(now, node, holdings.into_values().collect());
+            }
+        }
     }
 
     fn replace_holdings(&mut self, now: Moment, node: MemberId, mut holdings: Vec<Holding>) {
@@ -231,15 +239,19 @@ impl Router {
     }
 
     fn send_demand(&mut self, now: Moment) {
+        // Each message is whole, so its cost is spread out as the cluster grows.
+        let holdings = self.links.values().map(|link| link.holdings.len()).sum::<usize>();
+        let pause = DEMAND_PAUSE_PER_HOLDING.mul_f64(holdings as f64).min(LONGEST_NEWS_PAUSE);
         for (node, link) in &mut self.links {
             let due = now >= link.repeat.due();
-            if !(due || link.owed) || !self.roster.is_up(*node) {
+            let may_wait = !link.urgent && pause > Self::PERIOD && now - link.told_at < pause;
+            if !(due && !may_wait || link.owed) || !self.roster.is_up(*node) {
                 continue;
             }
             if due {
                 link.repeat.pause(now, DEMAND_PAUSE);
             }
-            link.owed = false;
+            (link.owed, link.urgent, link.told_at) = (false, false, now);
             let mut names: Vec<_> = link.holdings.iter().map(|holding| &holding.app).chain(&link.stewarded).collect();
             names.sort();
             names.dedup();

@@ -8,6 +8,7 @@ mod learning;
 mod leaving;
 mod lifecycle;
 mod rig;
+mod routing;
 mod services;
 mod singletons;
 mod trading;
