@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use bourse_dispatcher::{AcmeConfig, Config, Limits, ProxyConfig};
-use bourse_protocol::Role;
+use bourse_protocol::{Mib, Role};
 use futures::FutureExt;
 use ipnet::IpNet;
 
@@ -59,6 +59,9 @@ pub struct Args {
     /// Open connections from clients [default: 100000]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     max_connections: Option<NonZeroUsize>,
+    /// Memory for open requests and replies; past it, the connections that hold most are closed [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = memory_limit, help_heading = "Limits")]
+    max_memory: Option<usize>,
     /// How long an instance may take to begin its reply [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = time_limit, help_heading = "Limits")]
     reply_timeout: Option<Duration>,
@@ -85,6 +88,7 @@ impl Args {
         let defaults = Limits::default();
         let limits = Limits {
             connections: self.max_connections.map_or(defaults.connections, NonZeroUsize::get),
+            memory: self.max_memory.unwrap_or(defaults.memory),
             reply: self.reply_timeout.unwrap_or(defaults.reply),
             session: self.session_timeout.unwrap_or(defaults.session),
             drain: self.drain_timeout.unwrap_or(defaults.drain),
@@ -101,6 +105,13 @@ fn network(text: &str) -> Result<IpNet> {
     let text = text.trim();
     let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     network.map_err(|_| anyhow!("write an address or a network, such as 10.0.0.0/8"))
+}
+
+fn memory_limit(text: &str) -> Result<usize> {
+    const LEAST: Mib = Mib(16);
+    let memory: Mib = text.parse()?;
+    ensure!(memory >= LEAST, "it must be at least {LEAST}");
+    Ok(memory.bytes().try_into()?)
 }
 
 fn time_limit(text: &str) -> Result<Duration> {

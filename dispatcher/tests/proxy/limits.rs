@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bourse_dispatcher::Limits;
 use futures::SinkExt;
-use http::Response;
+use http::{Request, Response};
 use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
@@ -59,8 +59,28 @@ async fn a_body_that_stalls_is_cut_off() {
 }
 
 #[tokio::test]
-async fn a_client_that_takes_no_reply_is_cut_off() {
-    let endless = Backend::http(async |request: http::Request<_>| {
+async fn a_body_that_trickles_is_cut_off_and_one_that_keeps_up_is_not() {
+    let backend = Backend::mirror().await;
+    let limits = Limits { stall: Duration::from_secs(2), ..patient() };
+    let dispatcher = Dispatcher::with(route([backend.target(1.0)]), limits, |_| {});
+    let head = format!("{GET}Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n");
+    let (mut slow, mut steady) =
+        (raw::open(dispatcher.address, &head).await, raw::open(dispatcher.address, &head).await);
+    let mut client = http2(dispatcher.address).await;
+    let (_reply, mut stream) =
+        client.send_request(Request::post("http://shop.test/").body(()).unwrap(), false).unwrap();
+    until("both slow ones are cut off", async || {
+        steady.write_all(format!("400\r\n{}\r\n", "x".repeat(0x400)).as_bytes()).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        slow.write_all(b"1\r\nx\r\n").await.is_err() & stream.send_data("x".into(), false).is_err()
+    })
+    .await;
+    steady.write_all(b"0\r\n\r\n").await.unwrap();
+    assert!(raw::read_rest(&mut steady).await.starts_with("HTTP/1.1 200"));
+}
+
+async fn endless() -> Backend {
+    Backend::http(async |request: Request<_>| {
         let (mut pieces, body) = channel();
         tokio::spawn(async move { while pieces.send(vec![0; 65_536].into()).await.is_ok() {} });
         let sized = (request.uri() == "/sized").then(|| (http::header::CONTENT_LENGTH, (1_u64 << 40).into()));
@@ -68,14 +88,43 @@ async fn a_client_that_takes_no_reply_is_cut_off() {
         reply.headers_mut().extend::<Option<(_, http::HeaderValue)>>(sized);
         reply
     })
-    .await;
+    .await
+}
+
+#[tokio::test]
+async fn past_the_cap_on_memory_the_connections_that_hold_most_are_closed() {
+    // A small reply is taken whole from its instance, and then only the client's connection holds it.
+    let small = Backend::http(async |_| Response::new(full(vec![0; 20_000]))).await;
+    for backend in [endless().await, small] {
+        let limits = Limits { memory: 1 << 20, ..patient() };
+        let dispatcher = Dispatcher::with(route([backend.target(1.0)]), limits, |config| {
+            config.threads = std::num::NonZeroUsize::MIN;
+        });
+        let stall = async |streams| {
+            let socket = tokio::net::TcpStream::connect(dispatcher.address).await.unwrap();
+            let handshake = h2::client::Builder::new().initial_window_size(1).handshake::<_, &[u8]>(socket);
+            let (mut client, connection) = handshake.await.unwrap();
+            let get = |_| client.send_request(Request::get("http://shop.test/").body(()).unwrap(), true).unwrap();
+            ((0..streams).map(get).collect::<Vec<_>>(), tokio::spawn(connection))
+        };
+        let ((mut modest, _), (_replies, greedy)) = (stall(1).await, stall(100).await);
+        until("the greedy one is closed", async || greedy.is_finished()).await;
+        let mut body = modest.remove(0).0.await.unwrap().into_body();
+        for _ in 0..3 {
+            let piece = body.data().await.unwrap().unwrap();
+            body.flow_control().release_capacity(piece.len()).unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_takes_no_reply_is_cut_off() {
+    let endless = endless().await;
     let dispatcher = Dispatcher::with(route([endless.target(1.0)]), Limits { stall: SHORT, ..patient() }, |_| {});
     let _copied = raw::open(dispatcher.address, &format!("{GET}\r\n")).await;
     let _spliced = raw::open(dispatcher.address, "GET /sized HTTP/1.1\r\nHost: shop.test\r\n\r\n").await;
-    let socket = tokio::net::TcpStream::connect(dispatcher.address).await.unwrap();
-    let (mut http2, connection) = h2::client::handshake(socket).await.unwrap();
-    tokio::spawn(connection);
-    let _windowed = http2.send_request(http::Request::get("http://shop.test/").body(()).unwrap(), true).unwrap();
+    let mut client = http2(dispatcher.address).await;
+    let _windowed = client.send_request(Request::get("http://shop.test/").body(()).unwrap(), true).unwrap();
 
     until("all have begun", async || endless.requests() == 3).await;
     dispatcher.set(route([]));

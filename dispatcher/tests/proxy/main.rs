@@ -1,6 +1,7 @@
 //! The data plane on real sockets, with routes set by hand.
 
 mod failures;
+mod framing;
 mod heads;
 mod limits;
 mod operation;

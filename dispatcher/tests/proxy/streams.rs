@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bourse_protocol::{HttpVersion, Target};
+use bourse_protocol::HttpVersion;
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::{SinkExt, StreamExt};
@@ -12,8 +12,6 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use rand::{RngExt, SeedableRng};
-use tokio::net::TcpStream;
-use tokio_tungstenite::tungstenite::Message;
 
 use crate::support::*;
 
@@ -39,15 +37,23 @@ async fn each_piece_of_a_stream_goes_through_before_the_next_is_sent() {
         let (mut upload, body) = channel();
         let request = request("POST", "/").header("connection", "close").body(body).unwrap();
         let mut events = dispatcher.connect().await.send(request).await.into_body().into_data_stream();
-        let mut delays = Vec::new();
-        for number in 0..21 {
-            let (event, sent) = (Bytes::from(format!("data: {number}\n\n")), std::time::Instant::now());
-            upload.send(event.clone()).await.unwrap();
-            assert_eq!(events.next().await.unwrap().unwrap(), event);
-            delays.push(sent.elapsed());
-        }
-        // Nagle's algorithm or a cork would delay every piece, whereas a busy machine delays only some.
-        assert!(delays.iter().min() < Some(&Duration::from_millis(35)), "{delays:?}");
+        // Nagle's algorithm, a cork or a buffer would delay every run of pieces, whereas a busy machine delays only some.
+        let mut prompt = 0;
+        until("twenty pieces in a row each go there and back within 35 ms", async || {
+            let (event, sent) = (Bytes::from(format!("data: {prompt}\n\n")), std::time::Instant::now());
+            // In two parts, as it is the second of two small writes that waits for an acknowledgement.
+            upload.send(event.slice(..3)).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            upload.send(event.slice(3..)).await.unwrap();
+            let mut echoed = Vec::new();
+            while echoed.len() < event.len() {
+                echoed.extend(events.next().await.unwrap().unwrap());
+            }
+            assert_eq!(echoed, event);
+            prompt = if sent.elapsed() < Duration::from_millis(35) { prompt + 1 } else { 0 };
+            prompt == 20
+        })
+        .await;
         drop(upload);
         assert!(events.next().await.is_none());
     }
@@ -114,28 +120,6 @@ async fn a_client_is_asked_to_continue_and_an_early_refusal_reaches_it() {
 
     let begun = "POST /large HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 1000000\r\n\r\nxxxx";
     assert!(raw::exchange(dispatcher.address, begun).await.starts_with("HTTP/1.1 413"));
-}
-
-#[tokio::test]
-async fn a_hundred_websockets_stay_open_through_a_thousand_share_changes() {
-    let (a, b) = (Backend::websocket().await, Backend::websocket().await);
-    let dispatcher = Dispatcher::start(route([a.target(0.5), b.target(0.5)]));
-    let mut sockets = join_all((0..100).map(async |_| {
-        let stream = TcpStream::connect(dispatcher.address).await.unwrap();
-        tokio_tungstenite::client_async("ws://shop.test/", stream).await.unwrap().0
-    }))
-    .await;
-    for change in 0..1000 {
-        let passing = Target { instance: bourse_protocol::InstanceId(1 << 20 | change), ..b.target(1.0) };
-        dispatcher.set(route([passing, a.target(0.0)].into_iter().take(1 + change as usize % 2)));
-        let (socket, message) = (&mut sockets[change as usize % 100], Message::text(change.to_string()));
-        socket.send(message.clone()).await.unwrap();
-        assert_eq!(socket.next().await.unwrap().unwrap(), message);
-        assert!(dispatcher.uses(&a) && dispatcher.uses(&b));
-    }
-    dispatcher.set(route([]));
-    drop(sockets);
-    until("nothing is left of them", async || dispatcher.routes.take_traffic().is_empty()).await;
 }
 
 #[tokio::test]

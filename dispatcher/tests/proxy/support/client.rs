@@ -23,6 +23,13 @@ pub fn request(method: &str, path: &str) -> request::Builder {
     Request::builder().method(method).uri(path).header("host", "shop.test")
 }
 
+/// One HTTP/2 connection, whose flow control is the test's.
+pub async fn http2(address: SocketAddr) -> h2::client::SendRequest<bytes::Bytes> {
+    let (sender, connection) = h2::client::handshake(TcpStream::connect(address).await.unwrap()).await.unwrap();
+    tokio::spawn(connection);
+    sender.ready().await.unwrap()
+}
+
 impl Client {
     pub async fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).await.unwrap();
