@@ -16,6 +16,7 @@ mod drain;
 mod examples;
 mod failures;
 mod isolation;
+mod jobs;
 mod keys;
 mod logs;
 mod market;

@@ -12,6 +12,7 @@ pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 bad command line, 3 refu
 const REFUSED: u8 = 3;
 const NO_CLUSTER: u8 = 4;
 const DEADLINE: u8 = 5;
+const JOB_LOST: u8 = 125;
 
 /// An error, or the context of one, that came before anything was changed.
 #[derive(Debug)]
@@ -23,8 +24,23 @@ impl fmt::Display for Refusal {
     }
 }
 
+/// Ends the command with this code, and nothing more to say.
+#[derive(Debug)]
+pub struct Code(pub u8);
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exit code {}", self.0)
+    }
+}
+
+impl std::error::Error for Code {}
+
 /// Prints an error, and returns its code.
 pub fn report(error: &anyhow::Error) -> ExitCode {
+    if let Some(Code(code)) = error.downcast_ref() {
+        return (*code).into();
+    }
     // The reader, such as `head`, has all that it wants.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -34,6 +50,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(Error::Failed { .. } | Error::RolledBack { .. } | Error::Superseded(_) | Error::Undrained(_)) => {
             ExitCode::FAILURE
         }
+        Some(Error::JobLost(_)) => JOB_LOST.into(),
         Some(Error::Mesh(_)) => NO_CLUSTER.into(),
         Some(Error::Deadline { .. }) => DEADLINE.into(),
         Some(_) => REFUSED.into(),

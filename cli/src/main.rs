@@ -1,5 +1,6 @@
 //! The `bourse` command.
 
+mod attachment;
 mod demo;
 #[cfg(test)]
 mod docs;

@@ -99,7 +99,7 @@ impl Membership {
 #[derive(clap::Args)]
 pub struct Contact {
     /// Any node of the cluster [default: port 7400 of this machine]
-    #[arg(long, value_name = "ADDR", env = PEER_VARIABLE)]
+    #[arg(long, value_name = "ADDR", env = PEER_VARIABLE, global = true)]
     peer: Option<String>,
 }
 

@@ -29,7 +29,10 @@ pub fn dry_run(plan: &Plan, view: &View) -> String {
 /// Waits until a manifest that was published after `before` is live.
 pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &View, patience: Deadline) -> Result<()> {
     let rollout = Rollout::new(&manifest.apps, before);
-    let pending = |view: &View| Ok(view.services_pending(&manifest.services)?.or(rollout.pending(view)?));
+    let pending = |view: &View| {
+        let pending = view.services_pending(&manifest.services)?.or(rollout.pending(view)?);
+        Ok(pending.or_else(|| view.schedules_pending(&manifest.jobs)))
+    };
     let live = wait_aloud(cluster, patience.deadline, pending).await;
     if let Err(Error::RolledBack { app, mut why }) = live {
         // A verdict has no lines of an instance that was still running. Its log may be on its way to the archive.
@@ -66,7 +69,10 @@ fn outcome(manifest: &Manifest, view: &View) -> String {
         text += &format!("{} is live at {}\n", app.name, words::list(&app.hosts));
         text.extend(app.why.is_some().then(|| format!("  {}\n", plain(app.verdict()))));
     }
-    if view.survey.roster.dispatchers().is_empty() {
+    for job in view.status.schedules.iter().filter(|job| manifest.jobs.contains_key(&job.name)) {
+        text += &format!("{} next runs at {}\n", job.name, job.next.map_or("no time".to_owned(), words::time));
+    }
+    if view.survey.roster.dispatchers().is_empty() && manifest.all().any(|(_, spec)| spec.job.is_none()) {
         text += "No dispatcher is up, so no request can arrive yet. Start one with `bourse dispatcher`.";
     }
     text

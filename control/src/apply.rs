@@ -61,7 +61,8 @@ impl Plan {
             let resized = live.spec.memory != spec.memory || live.spec.requires != spec.requires;
             Some((App { priority, reservations: live.reservations.clone(), ..app }, resized))
         });
-        let mut applied: Vec<_> = applied.filter(|(app, _)| app.spec.service.is_none()).collect();
+        let mut applied: Vec<_> =
+            applied.filter(|(app, _)| app.spec.service.is_none() && app.spec.job.is_none()).collect();
         applied.sort_by(|(a, _), (b, _)| view.priority_of(b).0.total_cmp(&view.priority_of(a).0));
 
         let (mut seating, mut pool, mut losses) = (view.seating(None), Pool::of(view), Vec::new());

@@ -58,6 +58,7 @@ pub fn drain_pending(view: &View, node: MemberId) -> Result<Option<String>> {
     Ok(match awaited.as_slice() {
         [] => (node.instances > 0)
             .then(|| "the instances of a removed application to stop".to_owned())
+            .or_else(|| view.jobs_pending(node.id))
             .or_else(|| view.handover_pending(node.id)),
         _ => Some(words::list(&awaited)),
     })

@@ -62,6 +62,16 @@ pub enum Error {
     ServiceInUse { name: AppName, users: String },
     #[error("{app} needs no release: {why}")]
     NotStuck { app: AppName, why: String },
+    #[error("no node can run the job: {0}")]
+    JobUnplaceable(String),
+    #[error("{node} refused: {why}")]
+    JobRefused { node: String, why: String },
+    #[error("{0}")]
+    JobLost(String),
+    #[error("there is no job `{0}`; `bourse job list --all` has those that the nodes remember")]
+    NoSuchJob(String),
+    #[error("the ids of several jobs start with `{0}`; give more of it")]
+    AmbiguousJob(String),
     #[error("someone else changed or removed {0} meanwhile")]
     Superseded(AppName),
     #[error("gave up after {}s, still waiting for {waiting_for}", after.as_secs())]

@@ -17,7 +17,9 @@ pub(crate) struct Unplaceable(Mutex<BTreeMap<Wants, Option<String>>>);
 
 impl View {
     fn exclusion<'a>(&'a self, spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> {
-        whole_footprint(spec, &self.survey.catalogue, &node.runtimes, &node.labels, node.capacity.memory).err()
+        whole_footprint(spec, &self.survey.catalogue, &node.runtimes, &node.labels, node.capacity.memory)
+            .err()
+            .or_else(|| spec.job.as_ref().filter(|job| job.cpu > node.capacity.cpu).map(|_| Exclusion::Cpu))
     }
 
     pub(crate) fn can_run(&self, spec: &AppSpec, node: &NodeReport) -> bool {
@@ -41,6 +43,7 @@ impl View {
                 Exclusion::Runtime => format!("no {} runtime", spec.program.runtime()),
                 Exclusion::Label(key, value) => format!("no label {key}={value}"),
                 Exclusion::Service(name) => format!("no runtime, mount or room for its service {name}"),
+                Exclusion::Cpu => "fewer cores than it asks for".to_owned(),
                 Exclusion::Memory => format!("too little memory for an instance of {}", spec.memory),
             };
             Finding::new(what, nodes)

@@ -146,6 +146,7 @@ fn failures_by_app(view: &View) -> HashMap<&AppName, Failed<'_>> {
 pub fn removal_pending(app: &AppName, view: &View) -> Option<String> {
     let holders = view.node_reports().filter(|(_, node)| {
         node.instances.iter().any(|instance| instance.app == *app)
+            || node.jobs.recent.iter().any(|run| run.name.as_ref() == Some(app) && !run.progress.stage.is_over())
             || node.services.iter().any(|service| service.name == *app && service.state.is_some())
     });
     let holders: Vec<_> = holders.map(|(member, _)| &member.name).collect();

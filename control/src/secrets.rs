@@ -22,7 +22,7 @@ pub fn check_secrets(manifest: &Manifest, known: &[SecretInfo]) -> Result<()> {
     manifest.all().flat_map(|(_, spec)| spec.secrets.values()).try_for_each(|name| check_secret(name, known))
 }
 
-fn check_secret(name: &SecretName, known: &[SecretInfo]) -> Result<()> {
+pub fn check_secret(name: &SecretName, known: &[SecretInfo]) -> Result<()> {
     if known.iter().any(|secret| secret.name == *name) {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use bourse_protocol::{ContentId, Manifest, Roster};
+use bourse_protocol::{AppSpec, ContentId, Manifest, Roster};
 pub use bourse_store::Progress as Transfer;
 use bourse_store::{Omission, Parcel, Receipt, Shipper};
 use bytesize::ByteSize;
@@ -23,8 +23,16 @@ pub struct Cargo(BTreeMap<(PathBuf, Shape), (ContentId, Option<Parcel>)>);
 impl Cargo {
     /// Reads each local path in `manifest`, and puts its hash in its place. This blocks.
     pub fn gather(manifest: &mut Manifest, progress: impl Fn(&Path, Transfer)) -> Result<Self> {
+        Self::of(manifest.all_mut(), progress)
+    }
+
+    /// The same for any `specs`.
+    pub fn of<'a>(
+        specs: impl IntoIterator<Item = &'a mut AppSpec>,
+        progress: impl Fn(&Path, Transfer),
+    ) -> Result<Self> {
         let mut cargo = Self::default();
-        for spec in manifest.apps.values_mut().chain(manifest.services.values_mut()) {
+        for spec in specs {
             let folder = Shape::Folder { include: std::mem::take(&mut spec.include) };
             let images = spec.program.images_mut().into_iter().map(|image| (image, Shape::File));
             for (source, shape) in images.chain(spec.files.as_mut().map(|files| (files, folder))) {

@@ -21,7 +21,7 @@ impl View {
         if !spec.singleton {
             return Vec::new();
         }
-        let live = self.survey.catalogue.apps.get(app);
+        let live = self.survey.catalogue.get(app);
         let custody = live.and_then(|live| live.custody.as_ref());
         let home = self.choose_home(spec, None, earlier);
         match custody.filter(|_| live.is_some_and(|live| live.spec.singleton)) {
@@ -58,13 +58,18 @@ impl View {
     }
 
     pub fn release(&self, name: &str) -> Result<Release> {
-        let (app, status) = self.app(name)?;
+        let (app, runs_on) = match self.schedule(name) {
+            Some(job) => (&*self.survey.catalogue.jobs[&job.name], job.home.as_ref().filter(|_| job.waiting.is_none())),
+            None => {
+                self.app(name).map(|(app, status)| (app, status.instances.first().map(|instance| &instance.node)))?
+            }
+        };
         let refuse = |why: String| Err(Error::NotStuck { app: app.name.clone(), why });
         if !app.spec.singleton {
             return refuse("it is not a singleton, so it moves by itself".to_owned());
         }
-        if let Some(instance) = status.instances.first() {
-            return refuse(format!("{} runs it; `bourse drain` would move it", instance.node));
+        if let Some(node) = runs_on {
+            return refuse(format!("{node} runs it; `bourse drain` would move it"));
         }
         let named = app.custody.iter().flat_map(|custody| [custody.home, custody.charter.first]);
         let (witnesses, unheard): (BTreeSet<_>, BTreeSet<_>) =
@@ -118,7 +123,7 @@ impl View {
     }
 
     fn singletons(&self) -> impl Iterator<Item = (&App, &Custody)> {
-        let singletons = self.survey.catalogue.apps.values().filter(|app| app.spec.singleton);
+        let singletons = self.survey.catalogue.all().filter(|app| app.spec.singleton);
         singletons.filter_map(|app| Some((&**app, app.custody.as_ref()?)))
     }
 

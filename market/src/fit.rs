@@ -19,6 +19,8 @@ pub enum Exclusion<'a> {
     Runtime,
     Label(&'a str, &'a str),
     Memory,
+    /// For a job.
+    Cpu,
     /// It could run an instance, but not this service beside it.
     Service(&'a AppName),
 }

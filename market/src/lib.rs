@@ -10,6 +10,7 @@ pub mod membership;
 mod minimum;
 mod pacing;
 pub mod placement;
+pub mod queues;
 mod router;
 mod seating;
 mod soundness;

@@ -205,3 +205,30 @@ pub const PEAK_MEMORY: Duration = secs(1800);
 /// How long a node remembers that it turned an application away for want of memory, and how many such.
 pub const REFUSAL_MEMORY: Duration = secs(10);
 pub const REFUSALS_KEPT: usize = 32;
+
+// Jobs
+
+/// The time over which a resource's use is averaged, and held against its SLA.
+pub const SLA_WINDOW: Duration = secs(300);
+/// How many jobs of a class the next one's needs are guessed from.
+pub const JOBS_REMEMBERED: f64 = 4.0;
+/// A job that this many later ones have overtaken goes to the priority queue.
+pub const OVERTAKINGS: u32 = 32;
+/// How often a node with jobs looks at what they use, and at what requests leave.
+pub const JOB_REVIEW: Duration = ms(250);
+/// Jobs leave this multiple of the CPU that more valuable requests need.
+pub const REQUEST_HEADROOM: f64 = 1.2;
+/// Requests that need less than this part of a node keep no job from starting.
+pub const JOB_SLACK: f64 = 0.1;
+/// A job that has waited this long is offered to nodes that could start it, until it has moved this often.
+pub const JOB_PATIENCE: Duration = ms(250);
+pub const VOLUNTARY_HOPS: u32 = 4;
+/// How many jobs a node that must pass them on offers at a time.
+pub const JOB_OFFERS: usize = 32;
+/// How long a node must have been down before a job on it that asked for retries is retried elsewhere.
+pub const LOST_AFTER: Duration = secs(15);
+/// A witness hears of an unfinished job this often, and drops one that a live holder has long not mentioned.
+pub const NOTE_REFRESH: Duration = secs(60);
+pub const NOTE_LIFE: Duration = secs(200);
+/// How many unfinished jobs a node accepts, and how many ended ones it remembers.
+pub const MOST_JOBS: usize = 2000;

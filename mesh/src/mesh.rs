@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bourse_market::ledger::Ledger;
-use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster, Verdict};
+use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster, SecretKey, Verdict};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 
@@ -57,6 +57,11 @@ impl Mesh {
     /// This member, with the address that peers reach it at.
     pub fn member(&self) -> &Member {
         &self.daemon.member
+    }
+
+    /// With which this member signs.
+    pub fn key(&self) -> &SecretKey {
+        &self.daemon.key
     }
 
     /// Best effort, and never blocks. A message to this member itself is delivered too.

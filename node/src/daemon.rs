@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
 use bourse_mesh::{Event, Mesh, MeshConfig};
 use bourse_protocol::{
-    App, Cores, Grant, InstanceId, LOGS_SERVICE, Labels, Mib, Moment, Report, Resources, RuntimeKind, mount_label,
+    App, AppSpec, Cores, Grant, InstanceId, LOGS_SERVICE, Labels, Mib, Moment, Report, Resources, RuntimeKind,
+    mount_label,
 };
 use bourse_store::Depot;
 use jiff::Timestamp;
@@ -22,6 +23,7 @@ use tracing::{info, warn};
 use crate::capacity;
 use crate::deeds::Deeds;
 use crate::host::{Host, HostOptions};
+use crate::jobs::{Desk, Errand};
 use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
 use crate::logs::Logs;
@@ -86,6 +88,7 @@ pub struct Node {
     host: Host,
     ports: Ports,
     deeds: Deeds,
+    jobs: Desk,
     /// The daemon's end of each keeper.
     kept: BTreeMap<InstanceId, watch::Sender<Order>>,
     instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
@@ -102,6 +105,7 @@ impl Node {
         let mut services = JoinSet::new();
         services.spawn(depot_work);
         services.spawn(logs.clone().serve(mesh.serve(LOGS_SERVICE)));
+        let jobs = Desk::open(&data_dir, &mesh, &depot, &mut services)?;
         let metrics = match config.metrics {
             Some(address) => Some(Metrics::serve(address).await?),
             None => None,
@@ -158,6 +162,7 @@ impl Node {
             host: Host::new(config.host, &data_dir)?,
             ports: Ports::default(),
             deeds,
+            jobs,
             kept: BTreeMap::new(),
             instance_events,
             keepers_sender,
@@ -165,6 +170,14 @@ impl Node {
         for (app, deed) in node.deeds.all() {
             node.trader.handle_stored(node.now(), app, deed);
         }
+        let now = node.now();
+        node.trader.handle_wall_clock(now, Timestamp::now());
+        // A job that is out of reach has an unknown outcome, unless the next run of its schedule must wait for it.
+        let is_left = |id| {
+            let is_kept = |spec: &AppSpec| spec.singleton || node.runtimes.contains_key(&spec.program.runtime());
+            inherited.iter().any(|launch| launch.id == id && is_kept(&launch.app.spec))
+        };
+        node.jobs.restore(&mut node.trader, now, is_left);
         for launch in inherited {
             let (id, app, grant) = (launch.id, launch.app.clone(), launch.grant);
             let kept = node.keep(launch, Origin::Inherited);
@@ -188,7 +201,10 @@ impl Node {
     /// Moves the instances' work to other nodes, for a short while at most. It may be cancelled at any point.
     pub async fn hand_over(&mut self) {
         self.trader.handle_closing(self.now());
-        if timeout(HANDOVER_TIME, self.trade_while(|node| !node.kept.is_empty())).await.is_err() {
+        if timeout(HANDOVER_TIME, self.trade_while(|node| !node.kept.is_empty() || node.trader.has_unsettled_jobs()))
+            .await
+            .is_err()
+        {
             warn!("stopping {} instances that were not handed over within {HANDOVER_TIME:?}", self.kept.len());
         }
     }
@@ -206,6 +222,7 @@ impl Node {
                     None => bail!("the mesh has stopped"),
                 },
                 Some((instance, event)) = self.instance_events.recv() => self.observe(instance, event),
+                Some(errand) = self.jobs.errands.recv() => self.run_errand(errand),
                 Ok(()) = stock.changed() => self.trader.handle_stock(stock.borrow_and_update().clone()),
                 () = sleep_until(due) => self.trader.handle_timeout(self.now()),
                 _ = metrics_due.tick(), if self.metrics.is_some() => self.update_metrics(),
@@ -213,6 +230,9 @@ impl Node {
             }
             while let Some(action) = self.trader.poll_action() {
                 self.act(action);
+            }
+            while let Some(write) = self.trader.poll_job_write() {
+                self.jobs.write(write);
             }
         }
         Ok(())
@@ -254,6 +274,7 @@ impl Node {
         match event {
             Event::Roster(roster) => self.trader.handle_roster(now, roster),
             Event::Catalogue(catalogue) => self.trader.handle_catalogue(now, catalogue),
+            Event::Message { message, .. } if !self.jobs.admits(&message) => {}
             Event::Message { from, message } => self.trader.handle_message(now, from, message),
             Event::ReportWanted(asker) => drop(asker.send(Report::Node(self.trader.report(now)))),
             Event::Expelled(why) => bail!(why),
@@ -263,10 +284,22 @@ impl Node {
 
     fn observe(&mut self, instance: InstanceId, event: InstanceEvent) {
         if matches!(event, InstanceEvent::Ended { .. }) {
-            self.kept.remove(&instance);
-            self.ports.release(instance);
+            self.release(instance);
         }
         self.trader.handle_instance(self.now(), instance, event);
+    }
+
+    fn run_errand(&mut self, errand: Errand) {
+        if let Errand::Ended(instance, _) = errand {
+            self.release(instance);
+        }
+        let now = self.now();
+        errand.deliver(&mut self.trader, now);
+    }
+
+    fn release(&mut self, instance: InstanceId) {
+        self.kept.remove(&instance);
+        self.ports.release(instance);
     }
 
     fn act(&mut self, action: Action) {
@@ -296,6 +329,7 @@ impl Node {
     fn launch(&mut self, id: InstanceId, app: Arc<App>, grant: Grant) -> Result<()> {
         let address = self.ports.choose(&app, self.mesh.member().address.ip())?;
         let mut launch = Launch::new(id, app.clone(), grant, address, self.launches.dir(id));
+        launch.output = self.jobs.folder(id, &app.spec);
         for name in app.spec.program.mounts() {
             let folder = self.mounts.get(name).with_context(|| format!("this node has no `--mount {name}=PATH`"))?;
             launch.mounts.insert(name.clone(), folder.clone());
@@ -316,7 +350,10 @@ impl Node {
         self.ports.promise(&launch);
         let supplies = Supplies::reserve(&self.mesh, &self.depot, &mut launch);
         let keeper = Keeper { launch, runtime, supplies, logs: self.logs.clone(), events: self.keepers_sender.clone() };
-        tokio::spawn(keeper.run(origin, keepers_orders));
+        match keeper.launch.output.clone() {
+            Some(folder) => tokio::spawn(keeper.run_job(origin, keepers_orders, folder, self.jobs.clerk.clone())),
+            None => tokio::spawn(keeper.run(origin, keepers_orders)),
+        };
         Ok(())
     }
 }

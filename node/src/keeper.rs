@@ -1,5 +1,7 @@
 //! One task for each instance, which sees it from its start to its end. A slow runtime holds up nothing else.
 
+mod job;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,25 +76,34 @@ impl Keeper {
                 detail
             }
         };
+        self.remove_folder().await;
+        self.tell(InstanceEvent::Ended { detail }).await;
+    }
+
+    async fn remove_folder(&self) {
         if let Err(error) = tokio::fs::remove_dir_all(&self.launch.dir).await {
             warn!("cannot remove {}: {error}", self.launch.dir.display());
         }
-        self.tell(InstanceEvent::Ended { detail }).await;
+    }
+
+    /// `None` if it was told to stop first.
+    async fn start(&self, launch: &Launch, mut orders: watch::Receiver<Order>) -> Result<Option<Box<dyn Instance>>> {
+        launches::save(&self.launch)?;
+        tokio::select! {
+            biased;
+            delivered = self.supplies.deliver(launch) => delivered?,
+            _ = orders.wait_for(|order| matches!(order, Order::Stop)) => return Ok(None),
+        }
+        self.runtime.start(launch).await.map(Some)
     }
 
     async fn keep(&self, origin: Origin, orders: watch::Receiver<Order>) -> Result<()> {
         let launch = self.supplies.locate(&self.launch);
         let mut instance = match origin {
-            Origin::New => {
-                launches::save(&self.launch)?;
-                let mut meanwhile = orders.clone();
-                tokio::select! {
-                    biased;
-                    delivered = self.supplies.deliver(&launch) => delivered?,
-                    _ = meanwhile.wait_for(|order| matches!(order, Order::Stop)) => return Ok(()),
-                }
-                self.runtime.start(&launch).await?
-            }
+            Origin::New => match self.start(&launch, orders.clone()).await? {
+                Some(instance) => instance,
+                None => return Ok(()),
+            },
             Origin::Inherited => self.runtime.adopt(&launch).await?.context("it ended while the daemon was down")?,
         };
         let cpu_time = watch::Sender::new(Duration::ZERO);
@@ -128,7 +139,7 @@ impl Keeper {
     ) -> Result<()> {
         let mut measure = interval(MEASURE_EVERY);
         measure.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut troubled = false;
+        let (began, mut troubled) = (Instant::now(), false);
         loop {
             let step = tokio::select! {
                 Ok(()) = orders.changed() => {
@@ -137,6 +148,10 @@ impl Keeper {
                 }
                 _ = measure.tick() => match instance.observe().await.context("cannot measure it") {
                     Ok(Observation::Running(usage)) => {
+                        // Someone waits for a job's end, and should hear of it in a twentieth of its time.
+                        if self.launch.output.is_some() {
+                            measure.reset_after((began.elapsed() / 20).clamp(QUICKEST_CHECK / 4, MEASURE_EVERY));
+                        }
                         cpu_time.send_replace(usage.cpu_time);
                         self.tell(InstanceEvent::Measured(usage)).await;
                         Ok(())

@@ -7,6 +7,7 @@ mod daemon;
 mod deeds;
 mod health;
 mod host;
+mod jobs;
 mod keeper;
 pub mod launches;
 mod logs;

@@ -10,7 +10,7 @@ use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, Cores, Listen, Mib, SecretName};
+use crate::{AppName, Cores, JobTerms, Listen, Mib, SecretName};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -97,6 +97,9 @@ pub struct AppSpec {
     /// Set if this describes a service, which has no hosts or share.
     #[serde(default)]
     pub service: Option<Listen>,
+    /// Set if this describes a job.
+    #[serde(default)]
+    pub job: Option<JobTerms>,
 
     pub program: Program,
     /// The working folder. Once it is shipped, this is a [`crate::ContentId`].
@@ -138,6 +141,7 @@ impl AppSpec {
             singleton: false,
             needs: BTreeSet::new(),
             service: None,
+            job: None,
             program,
             files: None,
             include: Vec::new(),
@@ -147,7 +151,7 @@ impl AppSpec {
 }
 
 /// Durations as a manifest writes them.
-mod friendly {
+pub(crate) mod friendly {
     pub use jiff::fmt::serde::unsigned_duration::friendly::compact::optional::serialize;
     pub use jiff::fmt::serde::unsigned_duration::optional::deserialize;
 }
@@ -194,6 +198,15 @@ impl Program {
             Self::Container(_) => RuntimeKind::Container,
             Self::Vm(_) => RuntimeKind::Vm,
             Self::Unknown => RuntimeKind::Unknown,
+        }
+    }
+
+    pub fn env_mut(&mut self) -> Option<&mut BTreeMap<String, String>> {
+        match self {
+            Self::Process(process) => Some(&mut process.env),
+            Self::Container(container) => Some(&mut container.env),
+            Self::Vm(vm) => Some(&mut vm.env),
+            Self::Unknown => None,
         }
     }
 
@@ -269,4 +282,7 @@ pub struct VmSpec {
     /// Whether instances are clones of one that was saved as soon as it was healthy.
     #[serde(default)]
     pub resume: bool,
+    /// What a job runs in the guest.
+    #[serde(default)]
+    pub command: Option<Vec<String>>,
 }

@@ -21,6 +21,9 @@ pub struct Catalogue {
     pub apps: BTreeMap<AppName, Arc<App>>,
     #[serde(default)]
     pub services: BTreeMap<AppName, Arc<App>>,
+    /// Those that run on a schedule.
+    #[serde(default)]
+    pub jobs: BTreeMap<AppName, Arc<App>>,
     /// The nodes that are to be empty.
     #[serde(default)]
     pub drains: BTreeMap<MemberId, Drain>,

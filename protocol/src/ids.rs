@@ -77,6 +77,11 @@ hex_id! {
 }
 
 hex_id! {
+    /// One job, through all its attempts.
+    JobId(u64)
+}
+
+hex_id! {
     /// A digest of the settings that an instance is started with. An instance of another revision must be replaced.
     Revision(u64)
 }

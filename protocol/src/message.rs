@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AcmeMessage, Award, Bid, Claim, Demand, Holdings, Notice, Offer, Receipt, Tender, TitleMessage};
+use crate::{
+    AcmeMessage, Award, Bid, Claim, Demand, Holdings, JobMessage, Notice, Offer, Receipt, Tender, TitleMessage,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "message", rename_all = "snake_case")]
@@ -25,6 +27,7 @@ pub enum Message {
     Award(Award),
     Receipt(Receipt),
     Title(TitleMessage),
+    Job(Box<JobMessage>),
     /// Between dispatchers.
     Acme(AcmeMessage),
     #[serde(other)]

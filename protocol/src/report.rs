@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, Cores, Deed, Grant, InstanceId, InstanceState, Labels, MemberId, Mib, Occupancy, Resources, Revision, Rps,
-    RuntimeTerms, ServiceReport,
+    AppName, Cores, Deed, Grant, InstanceId, InstanceState, JobsReport, Labels, MemberId, Mib, Occupancy, Resources,
+    Revision, Rps, RuntimeTerms, ServiceReport,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub struct NodeReport {
     pub services: Vec<ServiceReport>,
     #[serde(default)]
     pub deeds: BTreeMap<AppName, Deed>,
+    #[serde(default)]
+    pub jobs: JobsReport,
     /// Those of the last hour.
     #[serde(default)]
     pub memory_kills: Vec<MemoryKill>,

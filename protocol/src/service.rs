@@ -20,14 +20,23 @@ pub enum Listen {
 }
 
 impl Catalogue {
-    /// The application or service of this name. No name is both.
+    /// The application, service or scheduled job of this name. No name is two of them.
     pub fn get(&self, name: &AppName) -> Option<&Arc<App>> {
-        self.apps.get(name).or_else(|| self.services.get(name))
+        self.apps.get(name).or_else(|| self.services.get(name)).or_else(|| self.jobs.get(name))
     }
 
-    /// Services, then applications.
+    /// Services, then applications, then scheduled jobs.
     pub fn all(&self) -> impl Iterator<Item = &Arc<App>> {
-        self.services.values().chain(self.apps.values())
+        self.services.values().chain(self.apps.values()).chain(self.jobs.values())
+    }
+
+    /// Where what `spec` describes belongs.
+    pub fn list_for(&mut self, spec: &AppSpec) -> &mut BTreeMap<AppName, Arc<App>> {
+        match spec {
+            AppSpec { service: Some(_), .. } => &mut self.services,
+            AppSpec { job: Some(_), .. } => &mut self.jobs,
+            _ => &mut self.apps,
+        }
     }
 
     /// Every service that `spec` needs, directly or not.

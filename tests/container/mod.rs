@@ -18,6 +18,7 @@ use crate::harness::bench::*;
 use crate::harness::*;
 
 mod cluster;
+mod jobs;
 mod registry;
 
 fn name(launch: &Launch) -> String {

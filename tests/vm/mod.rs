@@ -3,5 +3,6 @@
 mod cluster;
 mod faults;
 mod images;
+mod jobs;
 pub mod rig;
 mod sizes;

@@ -1,5 +1,6 @@
 //! Writing for people and for scripts. Results go to standard output, and progress to standard error.
 
+pub mod jobs;
 mod progress;
 pub mod status;
 mod transfer;

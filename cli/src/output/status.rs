@@ -33,6 +33,8 @@ pub fn cluster(status: &Status) -> String {
         }),
         (!status.services.is_empty())
             .then(|| table(&["SERVICE", "RUNTIME", "NEEDED BY", "RUNS ON"], status.services.iter().map(service_row))),
+        super::jobs::schedules(&status.schedules),
+        super::jobs::tally(status),
         trades(status, None),
     ])
 }

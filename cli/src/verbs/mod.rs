@@ -15,6 +15,7 @@ mod forecast;
 mod freeze;
 mod history;
 mod init;
+mod job;
 mod join;
 mod key;
 mod logs;
@@ -26,6 +27,7 @@ mod remove;
 mod reserve;
 mod restore;
 mod rollback;
+mod run;
 mod secret;
 mod simulate;
 mod status;
@@ -55,6 +57,9 @@ pub enum Verb {
     Unfreeze(freeze::Args),
     Release(release::Args),
     Logs(logs::Args),
+    Run(run::Args),
+    #[command(alias = "jobs")]
+    Job(job::Args),
     Secret(secret::Args),
     Export(export::Args),
     Backup(backup::Args),
@@ -97,6 +102,8 @@ impl Verb {
             Self::Freeze(args) => args.run(true).await,
             Self::Unfreeze(args) => args.run(false).await,
             Self::Logs(args) => args.run().await,
+            Self::Run(args) => args.run().await,
+            Self::Job(args) => args.run().await,
             Self::Secret(args) => args.run().await,
             Self::Export(args) => args.run().await,
             Self::Backup(args) => args.run().await,

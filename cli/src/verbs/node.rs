@@ -108,7 +108,7 @@ fn cores(text: &str) -> Result<Cores> {
     Ok(Cores(cores))
 }
 
-fn label(text: &str) -> Result<(String, String)> {
+pub fn label(text: &str) -> Result<(String, String)> {
     let (key, value) = text.split_once('=').context("write a label as key=value, such as zone=a")?;
     ensure!(!key.trim().is_empty(), "a label needs a key, as in zone=a");
     Ok((key.trim().to_owned(), value.trim().to_owned()))

@@ -7,7 +7,7 @@ use crate::input::confirm;
 use crate::options::{Contact, Deadline};
 use crate::output::{plain, print, wait_aloud};
 
-/// Start a singleton afresh, on your word that no node which is down still runs it
+/// Start a singleton or a scheduled job afresh, on your word that no node which is down still runs it
 #[derive(clap::Args)]
 pub struct Args {
     /// The application's name
@@ -26,7 +26,8 @@ impl Args {
         let cluster = self.contact.administer().await?;
         let before = cluster.view().await?;
         let Release { changes, passed_over } = before.release(&self.app)?;
-        let (app, _) = before.app(&self.app)?;
+        let job = before.schedule(&self.app).map(|job| &*before.survey.catalogue.jobs[&job.name]);
+        let app = job.map_or_else(|| before.app(&self.app).map(|(app, _)| app), Ok)?;
         if !self.yes && !passed_over.is_empty() {
             let nodes = plain(passed_over.join(", "));
             let question = format!("{} will run twice if it still runs on {nodes}. Is it certain not to?", app.name);
@@ -35,6 +36,11 @@ impl Args {
         cluster.publish(changes).await?;
 
         let apps = BTreeMap::from([(app.name.clone(), app.spec.clone())]);
+        if job.is_some() {
+            let live = wait_aloud(&cluster, self.deadline.deadline, |view| Ok(view.schedules_pending(&apps))).await;
+            live.context("it is released, but cannot run yet")?;
+            return Ok(print(&format!("{} is on its schedule again.", app.name))?);
+        }
         let rollout = Rollout::new(&apps, &before);
         let live = wait_aloud(&cluster, self.deadline.deadline, |view| rollout.pending(view)).await;
         let live = live.context("it is released, but is not live")?;

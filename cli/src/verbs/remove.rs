@@ -6,10 +6,10 @@ use crate::input::confirm;
 use crate::options::{Contact, Deadline};
 use crate::output::{print, wait_aloud};
 
-/// Remove an application or a service that nothing needs, and wait until its instances are gone
+/// Remove an application, a scheduled job, or a service that nothing needs, and wait until its instances are gone
 #[derive(clap::Args)]
 pub struct Args {
-    /// The name of an application or a service
+    /// The name of an application, a job or a service
     app: String,
     /// Do not ask first
     #[arg(long, short)]
@@ -24,9 +24,16 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let cluster = self.contact.administer().await?;
         let view = cluster.view().await?;
-        let (name, change) = match view.service(&self.app) {
-            Some(service) => (&service.name, remove_service(service)?),
-            None => {
+        let (name, change) = match (view.service(&self.app), view.schedule(&self.app)) {
+            (Some(service), _) => (&service.name, remove_service(service)?),
+            (_, Some(job)) => {
+                if !self.yes {
+                    let question = format!("This cancels any run of {} that is unfinished. Remove it?", job.name);
+                    confirm(&question, &format!("remove {}", job.name))?;
+                }
+                (&job.name, Change::Remove { app: job.name.clone() })
+            }
+            (None, None) => {
                 let (_, app) = view.app(&self.app)?;
                 let (instances, rate) =
                     (words::count(app.instances.len(), "instance"), words::number(app.demand_rps.0));

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
 use super::{DrainState, Rollback, fraction};
-use crate::{ServiceStatus, words};
+use crate::{JobStatus, ScheduleStatus, ServiceStatus, words};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {
@@ -29,6 +29,9 @@ pub struct Status {
     pub dispatchers: Vec<DispatcherStatus>,
     pub apps: Vec<AppStatus>,
     pub services: Vec<ServiceStatus>,
+    /// A few from each node, of those that run, wait and have lately ended. The oldest is first.
+    pub jobs: Vec<JobStatus>,
+    pub schedules: Vec<ScheduleStatus>,
     /// Those of the last hour, the latest first.
     pub memory_kills: Vec<MemoryKillStatus>,
     /// The latest first.
@@ -107,6 +110,8 @@ pub struct NodeStatus {
     pub memory_granted_mib: Mib,
     pub memory_used_mib: Mib,
     pub instances: usize,
+    pub jobs_running: u32,
+    pub jobs_queued: u32,
     pub labels: Labels,
     pub runtimes: Vec<RuntimeKind>,
     /// Why CPU and memory limits are not enforced, if they are not.

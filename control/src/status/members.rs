@@ -43,7 +43,7 @@ fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeRepor
         id: member.id,
         state,
         drain: (survey.catalogue.drains.get(&member.id)).map(|_| {
-            if report.instances.is_empty() && state != MemberState::Silent {
+            if report.instances.is_empty() && report.jobs.is_empty() && state != MemberState::Silent {
                 DrainState::Drained
             } else {
                 DrainState::Draining
@@ -51,18 +51,22 @@ fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeRepor
         }),
         address: member.address,
         cpu: report.capacity.cpu,
-        cpu_granted: Cores(total(instances().map(|instance| instance.grant.cpu.0))),
-        cpu_used: Cores(total(instances().map(|instance| instance.cpu_used.0))),
+        cpu_granted: Cores(total(instances().map(|instance| instance.grant.cpu.0))) + report.jobs.granted.cpu,
+        cpu_used: Cores(total(instances().map(|instance| instance.cpu_used.0))) + report.jobs.used.cpu,
         memory_mib: report.capacity.memory,
         memory_granted_mib: instances()
             .map(|instance| instance.grant.memory)
             .chain(services().map(|it| it.memory))
+            .chain([report.jobs.granted.memory])
             .sum::<Mib>(),
         memory_used_mib: instances()
             .map(|instance| instance.working_set)
             .chain(services().map(|it| it.working_set))
+            .chain([report.jobs.used.memory])
             .sum::<Mib>(),
         instances: report.instances.len(),
+        jobs_running: report.jobs.running,
+        jobs_queued: report.jobs.queued,
         labels: report.labels.clone(),
         runtimes: report.runtimes.iter().map(|runtime| runtime.kind).collect(),
         unenforced: report.runtimes.iter().find_map(|runtime| runtime.unenforced.clone()),

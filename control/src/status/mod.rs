@@ -37,6 +37,8 @@ impl View {
             dispatchers: members::dispatchers(&survey),
             apps: Vec::new(),
             services: Vec::new(),
+            jobs: Vec::new(),
+            schedules: Vec::new(),
             memory_kills: Vec::new(),
             trades: Vec::new(),
             offers: Vec::new(),
@@ -44,6 +46,8 @@ impl View {
         let mut view = Self { survey, status, unplaceable: Unplaceable::default() };
         view.status.apps = apps::apps(&view);
         view.status.services = view.services();
+        view.status.jobs = view.recent_jobs();
+        view.status.schedules = view.schedules();
         view.status.memory_kills = members::memory_kills(&view);
         view.status.trades = members::trades(&view);
         view.status.offers = members::offers(&view);

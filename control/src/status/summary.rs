@@ -51,6 +51,7 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
     }));
 
     problems.extend(status.services.iter().filter_map(ServiceStatus::problem));
+    problems.extend(status.schedules.iter().filter_map(|job| job.problem()));
     problems.extend(status.memory_kills.iter().map(|kill| Problem {
         severity: Severity::Warning,
         app: status.apps.binary_search_by(|app| app.name.cmp(&kill.app)).ok().map(|_| kill.app.clone()),

@@ -258,9 +258,9 @@ impl Ledger {
             .partition(|record| record.signer() == self.root || self.authorise(record).is_ok());
         if !void.is_empty() {
             touched.extend(self.catalogue.all().map(|app| app.name.clone()));
-            let Catalogue { apps, services, .. } = Catalogue::clone(&self.catalogue);
+            let Catalogue { apps, services, jobs, .. } = Catalogue::clone(&self.catalogue);
             *self = Self {
-                catalogue: Arc::new(Catalogue { apps, services, ..Catalogue::default() }),
+                catalogue: Arc::new(Catalogue { apps, services, jobs, ..Catalogue::default() }),
                 ..Self::new(self.root)
             };
             self.merge(valid);
@@ -285,14 +285,14 @@ impl Ledger {
         let app = self.judged(app);
         if self.catalogue.get(&name).is_none_or(|current| **current != app) {
             self.unlist(&name);
-            let Catalogue { apps, services, .. } = Arc::make_mut(&mut self.catalogue);
-            if app.spec.service.is_some() { services } else { apps }.insert(name, Arc::new(app));
+            Arc::make_mut(&mut self.catalogue).list_for(&app.spec).insert(name, Arc::new(app));
         }
     }
 
     fn unlist(&mut self, name: &AppName) {
         if self.catalogue.get(name).is_some() {
-            let Catalogue { apps, services, .. } = Arc::make_mut(&mut self.catalogue);
+            let Catalogue { apps, services, jobs, .. } = Arc::make_mut(&mut self.catalogue);
+            jobs.remove(name);
             apps.remove(name);
             services.remove(name);
         }

@@ -41,14 +41,16 @@ impl Trader {
 
     /// The memory that will be in use once every start and stop is complete.
     pub(super) fn booked_memory(&self) -> Mib {
-        self.held().map(|position| position.memory(&self.config)).sum::<Mib>() + self.booked_for_services()
+        self.held().map(|position| position.memory(&self.config)).sum::<Mib>()
+            + self.booked_for_services()
+            + self.jobs.booked_memory()
     }
 
     /// The memory that no instance holds now.
     pub(super) fn free_memory(&self) -> Mib {
         let instances = self.positions.values().flat_map(|position| &position.instances);
         let held: Mib = instances.map(|instance| instance.footprint()).sum();
-        self.config.capacity.memory.saturating_sub(held + self.services.footprint())
+        self.config.capacity.memory.saturating_sub(held + self.services.footprint() + self.jobs.footprint())
     }
 
     /// The cheapest way to free `needed` from applications other than `except`, if it loses less than `limit`.

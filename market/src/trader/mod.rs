@@ -9,6 +9,7 @@ mod dispatchers;
 mod growth;
 mod instance;
 mod interface;
+mod jobs;
 mod kills;
 mod leaving;
 mod lifecycle;
@@ -42,6 +43,8 @@ use self::claims::Posted;
 use self::dispatchers::Dispatchers;
 use self::instance::Instance;
 pub use self::interface::{Action, InstanceEvent, TraderConfig};
+use self::jobs::Jobs;
+pub use self::jobs::{JobArchive, JobRefusal, JobWrite};
 use self::lifecycle::Failures;
 use self::position::Position;
 use self::report::Refusal;
@@ -67,6 +70,7 @@ pub struct Trader {
     purchases: Vec<Purchase>,
     selling: Selling,
     services: Services,
+    jobs: Jobs,
     /// Those in the catalogue.
     singletons: Vec<Arc<App>>,
     titles: Titles,
@@ -105,6 +109,7 @@ impl Trader {
             purchases: Vec::new(),
             selling: Selling::default(),
             services: Services::default(),
+            jobs: Jobs::default(),
             singletons: Vec::new(),
             titles: Titles::default(),
             memory_kills: Vec::new(),
@@ -125,6 +130,9 @@ impl Trader {
     /// Takes on an instance that outlived the last daemon, before any other input. `Ready` or `Ended` follows.
     pub fn adopt(&mut self, now: Moment, instance: InstanceId, app: Arc<App>, grant: Grant) {
         self.note_change(now);
+        if app.spec.job.is_some() {
+            return;
+        }
         self.services.note_user(instance, &app);
         if app.spec.service.is_some() {
             return self.adopt_service(instance, app, grant);
@@ -198,6 +206,7 @@ impl Trader {
             Message::Demand(demand) => self.handle_demand(from, demand),
             Message::Notice(notice) => self.handle_notice(from, *notice),
             Message::Award(award) => self.handle_award(from, award),
+            Message::Job(message) => self.handle_job_message(from, *message),
             Message::Title(message) => {
                 self.handle_title(from, message);
                 self.note_change(now);
@@ -211,6 +220,9 @@ impl Trader {
 
     pub fn handle_instance(&mut self, now: Moment, instance: InstanceId, event: InstanceEvent) {
         self.context.now = now;
+        if self.observe_job(instance, &event) {
+            return;
+        }
         if let InstanceEvent::OutOfMemory { limit } = event {
             self.note_memory_kill(instance, limit);
         }
@@ -252,6 +264,7 @@ impl Trader {
         self.tend_instances();
         self.tend_services();
         self.settle_purchases();
+        self.tend_jobs();
         self.sell();
         self.allot();
         self.resize();
@@ -271,8 +284,9 @@ impl Trader {
         self.context.wake_at(now + BATCH);
     }
 
-    /// In standard cores.
+    /// The standard cores that applications have between them.
     fn capacity(&self) -> f64 {
-        (self.config.capacity.cpu.0 * self.speed).max(1e-9)
+        let whole = (self.config.capacity.cpu.0 * self.speed).max(1e-9);
+        (whole - self.jobs.precedence).max(whole / 100.0)
     }
 }

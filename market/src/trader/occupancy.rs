@@ -14,7 +14,7 @@ impl Trader {
     pub fn occupancy(&self) -> Occupancy {
         let memory = |counts: fn(&Position) -> bool| {
             let held: Mib = self.held().filter(|it| counts(it)).map(|it| it.memory(&self.config)).sum();
-            (held + self.booked_for_services()).0 as f64
+            (held + self.booked_for_services() + self.jobs.booked_memory()).0 as f64
         };
         let guaranteed = self.capacity() - self.curve().room_for_guarantees().max(0.0);
         let cpu_used = |position: &Position| {
@@ -33,7 +33,7 @@ impl Trader {
                 ..self.host.booked
             },
             used: Amounts {
-                cpu: self.held().map(cpu_used).sum(),
+                cpu: self.held().map(cpu_used).sum::<f64>() + self.jobs.cpu_used(),
                 memory: memory(|position| position.brief.standing == Standing::Minimum || position.booked() > 0.0),
                 ..self.host.used
             },

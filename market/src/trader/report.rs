@@ -57,6 +57,7 @@ impl Trader {
             offerings: self.selling.offerings.report(),
             trades: self.selling.trades.iter().cloned().collect(),
             services: self.services.report(),
+            jobs: self.jobs_report(),
             deeds: self.titles.deeds().map(|(app, deed)| (app.clone(), deed)).collect(),
             memory_kills: self.memory_kills(),
             obstacles: failing.chain(short).chain(crowded_out).collect(),

@@ -11,12 +11,13 @@ use crate::tuning::{LEAST_CPU_GRANT, MEMORY_HEADROOM, SHRINK_AFTER};
 
 const TOP_CPU_WEIGHT: f64 = 10_000.0;
 /// A CPU grant is left alone until it is wrong by this part.
-const CPU_TOLERANCE: f64 = 0.1;
+pub const CPU_TOLERANCE: f64 = 0.1;
 
 impl Trader {
     pub(super) fn resize(&mut self) {
         let now = self.context.now;
         let top = self.held().map(|position| position.quote.priority.0).fold(f64::MIN_POSITIVE, f64::max);
+        let top = top.max(self.jobs.top_priority());
         let asked: f64 = self.positions.values().map(|position| position.cpu_asked(self.speed)).sum();
         let squeeze = (self.config.capacity.cpu.0 / asked).min(1.0);
         // Grants that are each nearly right must still not add up to more than the node has.
@@ -72,6 +73,11 @@ impl Trader {
     }
 }
 
+/// It falls steeply with priority, so that the kernel sides with the more valuable work before any trade can.
+pub fn cpu_weight(part_of_top_priority: f64) -> u32 {
+    (TOP_CPU_WEIGHT * part_of_top_priority * part_of_top_priority).round().clamp(1.0, TOP_CPU_WEIGHT) as u32
+}
+
 impl Position {
     /// The cores of this node that its instances should have between them.
     fn cpu_asked(&self, speed: f64) -> f64 {
@@ -83,11 +89,9 @@ impl Position {
         if active == 0.0 { 0.0 } else { (needed / speed).max(active * LEAST_CPU_GRANT.0) }
     }
 
-    /// It falls steeply with priority, so that the kernel sides with the more valuable work before any trade can.
     fn cpu_weight(&self, top_priority: f64) -> u32 {
         let within_guarantee = self.allotment.guaranteed > 0.0 && self.allotment.given <= self.allotment.guaranteed;
-        let relative = if within_guarantee { 1.0 } else { self.quote.priority.0 / top_priority };
-        (TOP_CPU_WEIGHT * relative * relative).round().clamp(1.0, TOP_CPU_WEIGHT) as u32
+        cpu_weight(if within_guarantee { 1.0 } else { self.quote.priority.0 / top_priority })
     }
 
     /// The grant to start with, which is corrected as soon as the instance is in the books.

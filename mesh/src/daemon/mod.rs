@@ -39,7 +39,7 @@ const LINGER: Duration = Duration::from_millis(100);
 
 pub struct Daemon {
     pub member: Member,
-    key: SecretKey,
+    pub key: SecretKey,
     /// As it was read at the start.
     token: JoinToken,
     store: Arc<Store>,

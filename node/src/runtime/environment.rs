@@ -21,10 +21,11 @@ impl Environment {
             ("BOURSE_INSTANCE", launch.id.to_string()),
             (SCRATCH, scratch.display().to_string()),
         ];
+        let fixed = fixed.into_iter().filter(|(name, _)| launch.app.spec.job.is_none() || name.starts_with("BOURSE"));
         let mounts =
             mounts.iter().map(|(name, at)| (format!("BOURSE_MOUNT_{}", name.to_uppercase()), at.display().to_string()));
         let Self(mut all) = Self::of_services(launch, |host| host);
-        all.extend(fixed.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(mounts));
+        all.extend(fixed.map(|(name, value)| (name.to_owned(), value)).chain(mounts));
         Self(all)
     }
 
@@ -56,6 +57,11 @@ impl Environment {
     pub fn expand(&self, word: &str) -> String {
         self.0.iter().fold(word.to_owned(), |word, (name, value)| expand(&word, name, value))
     }
+}
+
+/// `word` as a shell must be given it.
+pub fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 const SCRATCH: &str = "BOURSE_SCRATCH";

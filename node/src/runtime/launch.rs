@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bourse_protocol::{App, AppName, Grant, InstanceId};
 use serde::{Deserialize, Serialize};
 
+use crate::jobs::output::Folder;
 use crate::mask::Mask;
 
 /// All that a runtime needs to start an instance, or to find it again.
@@ -28,6 +29,9 @@ pub struct Launch {
     /// The address, on this node, of each service that it needs.
     #[serde(default)]
     pub services: BTreeMap<AppName, SocketAddr>,
+    /// Where a job's output goes, in place of a log.
+    #[serde(default)]
+    pub(crate) output: Option<Folder>,
     /// Never stored, so an adopted instance has the values that are set now.
     #[serde(skip)]
     pub secret_env: SecretEnv,
@@ -44,6 +48,7 @@ impl Launch {
             files: None,
             mounts: BTreeMap::new(),
             services: BTreeMap::new(),
+            output: None,
             secret_env: SecretEnv::default(),
         }
     }

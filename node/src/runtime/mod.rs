@@ -19,6 +19,7 @@ use bourse_protocol::{AppSpec, Grant, Mib, Resources, RuntimeTerms, Usage};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::environment::quote;
 pub use self::launch::{Launch, SecretEnv};
 
 /// From asking an instance to stop, to killing it.
@@ -79,6 +80,13 @@ pub enum Ending {
     },
     /// In words for an administrator.
     Other(String),
+}
+
+impl Ending {
+    /// A shell, like a container engine, reports a signal as 128 more.
+    pub(crate) fn of_shell_code(code: i32) -> Self {
+        if (129..=192).contains(&code) { Self::Killed(code - 128) } else { Self::Exited(code) }
+    }
 }
 
 impl fmt::Display for Ending {

@@ -104,7 +104,7 @@ fn worth(table: &Table) -> Result<Option<Worth>> {
     table.at_most_one(["priority", "value_per_request"])?.map(read).transpose()
 }
 
-fn labels(value: Value) -> Result<Labels> {
+pub(super) fn labels(value: Value) -> Result<Labels> {
     value.entries(MAX_LABELS)?.into_iter().map(|label| Ok((label.key().to_owned(), label.scalar()?))).collect()
 }
 

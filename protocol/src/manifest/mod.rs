@@ -4,6 +4,7 @@
 
 mod app;
 mod error;
+mod job;
 mod needs;
 mod program;
 mod reader;
@@ -33,6 +34,7 @@ use crate::{AppName, AppSpec, Catalogue};
 pub struct Manifest {
     pub apps: BTreeMap<AppName, AppSpec>,
     pub services: BTreeMap<AppName, AppSpec>,
+    pub jobs: BTreeMap<AppName, AppSpec>,
     claims: Claims,
     needs: Needs,
     text: String,
@@ -42,6 +44,7 @@ impl Manifest {
     pub const MAX_BYTES: usize = 8 << 20;
     pub const MAX_APPS: usize = 10_000;
     pub const MAX_SERVICES: usize = 1000;
+    pub const MAX_JOBS: usize = 1000;
 
     /// Relative paths in `text` start from `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, ManifestError> {
@@ -49,9 +52,13 @@ impl Manifest {
         Self::read(text, folder).map_err(|mistake| mistake.locate(text))
     }
 
-    /// Services, then applications.
+    /// Services, then applications, then jobs.
     pub fn all(&self) -> impl Iterator<Item = (&AppName, &AppSpec)> {
-        self.services.iter().chain(&self.apps)
+        self.services.iter().chain(&self.apps).chain(&self.jobs)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut AppSpec> {
+        self.services.values_mut().chain(self.apps.values_mut()).chain(self.jobs.values_mut())
     }
 
     /// Checks that no application outside the manifest has a host and path that one inside it claims, and that the
@@ -70,7 +77,7 @@ impl Manifest {
             return Err(Mistake::new(0..0, cause, "split it into several files"));
         }
         let document = DeTable::parse(text).map_err(|error| Mistake::syntax(&error, text))?;
-        let root = Table::root(document.get_ref(), &["app", "service"])?;
+        let root = Table::root(document.get_ref(), &["app", "service", "job"])?;
 
         let mut apps = BTreeMap::new();
         let (mut claims, mut needs) = (Claims::default(), Needs::default());
@@ -85,9 +92,15 @@ impl Manifest {
             let spec = service::read(entry, &name, folder, &mut needs)?;
             services.insert(name, spec);
         }
-        if apps.is_empty() && services.is_empty() {
+        let mut jobs = BTreeMap::new();
+        for entry in root.read("job", |value| value.entries(Self::MAX_JOBS))?.unwrap_or_default() {
+            let name = job::name(entry)?;
+            let spec = job::read(entry, &name, folder, &mut needs)?;
+            jobs.insert(name, spec);
+        }
+        if apps.is_empty() && services.is_empty() && jobs.is_empty() {
             return Err(Mistake::new(0..0, "the manifest has no application", "start one with `[app.NAME]`"));
         }
-        Ok(Self { apps, services, claims, needs, text: text.to_owned() })
+        Ok(Self { apps, services, jobs, claims, needs, text: text.to_owned() })
     }
 }

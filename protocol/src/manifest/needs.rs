@@ -21,7 +21,7 @@ pub(super) struct Needs {
 impl Needs {
     pub fn read(&mut self, entry: Value, user: &AppName, list: Option<Value>) -> Result<BTreeSet<AppName>> {
         if self.headings.insert(user.clone(), entry.key_span()).is_some() {
-            return Err(entry.wrong_key(format!("`{user}` is both an application and a service"), "rename one of them"));
+            return Err(entry.wrong_key(format!("`{user}` is the name of two things"), "rename one of them"));
         }
         let items = list.filter(|list| !list.is_empty_list()).map(|list| list.items(MAX_NEEDS)).transpose()?;
         let need = |item: Value| {
@@ -54,6 +54,8 @@ impl Needs {
 
     fn check_change(&self, name: &AppName, live: &AppSpec, written: &AppSpec) -> Result<()> {
         let cause = match (live.service, written.service) {
+            _ if live.job.is_some() && written.job.is_none() => format!("the cluster's `{name}` is a job"),
+            _ if live.job.is_none() && written.job.is_some() => format!("the cluster's `{name}` is not a job"),
             (old, new) if old == new => return Ok(()),
             (None, _) => format!("the cluster's `{name}` is an application"),
             (_, None) => format!("the cluster's `{name}` is a service"),

@@ -12,19 +12,24 @@ struct Runtime {
     /// Also one of an application's keys.
     name: &'static str,
     keys: &'static [&'static str],
+    /// A job listens on no port.
+    job_keys: &'static [&'static str],
     read: fn(&Table, &Path) -> Result<Program>,
 }
 
+const PROCESS_KEYS: &[&str] = &["command", "env", "files", "include", "user", "mounts"];
 const RUNTIMES: &[Runtime] = &[
-    Runtime { name: "process", keys: &["command", "env", "files", "include", "user", "mounts"], read: process },
+    Runtime { name: "process", keys: PROCESS_KEYS, job_keys: PROCESS_KEYS, read: process },
     Runtime {
         name: "container",
         keys: &["image", "port", "command", "env", "files", "include", "user", "mounts", "scratch"],
+        job_keys: &["image", "command", "env", "files", "include", "user", "mounts", "scratch"],
         read: container,
     },
     Runtime {
         name: "vm",
         keys: &["image", "kernel", "initrd", "cmdline", "port", "disk", "user_data", "env", "resume"],
+        job_keys: &["image", "kernel", "initrd", "cmdline", "disk", "user_data", "env", "command"],
         read: vm,
     },
 ];
@@ -35,6 +40,14 @@ const MAX_IMAGE_NAME: usize = 512;
 
 /// An application with all that its runtime's table says, and every other setting at its default.
 pub(super) fn read(app: &Table, folder: &Path) -> Result<AppSpec> {
+    read_with(app, folder, |runtime| runtime.keys)
+}
+
+pub(super) fn read_for_job(job: &Table, folder: &Path) -> Result<AppSpec> {
+    read_with(job, folder, |runtime| runtime.job_keys)
+}
+
+fn read_with(app: &Table, folder: &Path, keys: fn(&Runtime) -> &'static [&'static str]) -> Result<AppSpec> {
     app.at_most_one(RUNTIMES.iter().map(|runtime| runtime.name))?;
     let (runtime, value) =
         RUNTIMES.iter().find_map(|runtime| Some((runtime, app.get_if_known(runtime.name)?))).ok_or_else(|| {
@@ -43,7 +56,7 @@ pub(super) fn read(app: &Table, folder: &Path) -> Result<AppSpec> {
                 "add a line like `process = { command = [\"./server\"] }`, or a `container` or `vm`",
             )
         })?;
-    let table = value.table(runtime.keys)?;
+    let table = value.table(keys(runtime))?;
     let program = (runtime.read)(&table, folder)?;
     let (files, include) = supplies::files(&table, folder)?;
     Ok(AppSpec { files, include, secrets: supplies::secrets(&table)?, ..AppSpec::new(Mib(0), program) })
@@ -67,13 +80,17 @@ fn container(table: &Table, _folder: &Path) -> Result<Program> {
     let mounts = table.read("mounts", storage::mount_points)?.unwrap_or_default();
     Ok(Program::Container(ContainerSpec {
         image: image(table.require("image", "\"api:1.4\"")?)?,
-        port: table.require("port", "8080")?.whole(1..=u16::MAX)?,
+        port: port(table, "8080")?,
         command: table.read("command", command)?,
         env: table.read("env", env)?.unwrap_or_default(),
         user: table.read("user", user)?,
         scratch: table.read("scratch", |value| storage::scratch(value, &mounts))?.unwrap_or_default(),
         mounts,
     }))
+}
+
+fn port(table: &Table, example: &str) -> Result<u16> {
+    if table.takes("port") { table.require("port", example)?.whole(1..=u16::MAX) } else { Ok(0) }
 }
 
 fn image(value: Value) -> Result<String> {
@@ -141,11 +158,12 @@ fn vm(table: &Table, folder: &Path) -> Result<Program> {
         kernel,
         initrd: path("initrd")?,
         cmdline: table.read("cmdline", cmdline)?,
-        port: table.require("port", "80")?.whole(1..=u16::MAX)?,
+        port: port(table, "80")?,
         disk: table.read("disk", Value::memory)?,
         user_data: table.read("user_data", user_data)?,
         env: table.read("env", env)?.unwrap_or_default(),
-        resume: table.read("resume", Value::flag)?.unwrap_or_default(),
+        resume: table.get_if_known("resume").map(Value::flag).transpose()?.unwrap_or_default(),
+        command: table.takes("command").then(|| command(table.require("command", "[\"backup\"]")?)).transpose()?,
     }))
 }
 

@@ -216,9 +216,13 @@ impl<'a> Table<'a> {
         self.entries.get_key_value(key).map(|(key, value)| Value { key, value })
     }
 
+    pub fn takes(&self, key: &str) -> bool {
+        self.keys.contains(&key)
+    }
+
     /// For a setting that only some kinds of table take.
     pub fn get_if_known(&self, key: &str) -> Option<Value<'a>> {
-        self.keys.contains(&key).then(|| self.get(key))?
+        self.takes(key).then(|| self.get(key))?
     }
 
     pub fn read<T>(&self, key: &str, read: impl FnOnce(Value<'a>) -> Result<T>) -> Result<Option<T>> {

@@ -254,7 +254,7 @@ fn a_need_that_cannot_be_met_is_refused_at_its_line() {
         (container.to_owned(), 2, "out of a container's reach", "listen = \"bridge\""),
         (service("cache", "listen = 'bridge'"), 1, "cannot change its `listen`", "another name"),
         (service("shop", ""), 1, "is an application", "bourse remove shop"),
-        (format!("{SHOP}{}", service("shop", "")), 5, "both an application and a service", "rename"),
+        (format!("{SHOP}{}", service("shop", "")), 5, "the name of two things", "rename"),
         (service("a_b", ""), 1, "cannot have `_`", "`a-b`"),
         (service("a", "hosts = ['a']"), 2, "only for applications", "remove it"),
     ] {

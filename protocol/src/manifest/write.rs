@@ -18,6 +18,7 @@ impl Manifest {
     /// One application's tables, which have been checked to read back as `spec`.
     pub fn write(name: &AppName, spec: &AppSpec) -> Result<String, Unwritable> {
         let kind = if spec.service.is_some() { "service" } else { "app" };
+        let kind = if spec.job.is_some() { "job" } else { kind };
         let document = |settings| BTreeMap::from([(kind, BTreeMap::from([(name.as_str(), settings)]))]);
         let text = settings(spec).and_then(|settings| toml::to_string(&document(settings)).ok());
         let faithful =
@@ -33,7 +34,12 @@ fn settings(spec: &AppSpec) -> Option<Table> {
     let default = Table::try_from(AppSpec::new(spec.memory, spec.program.clone())).ok()?;
     app.retain(|key, value| key == "memory" || default.get(key) != Some(value));
 
-    if app.remove("worth").is_some() {
+    if let Some(Value::Table(terms)) = app.remove("job") {
+        app.remove("singleton");
+        runtime.remove("port");
+        app.extend(terms);
+    }
+    if app.remove("worth").is_some() || spec.job.is_some() {
         match spec.worth {
             Worth::Priority(priority) => app.insert("priority".to_owned(), priority.0.into()),
             Worth::PerRequest(value) => app.insert("value_per_request".to_owned(), value.into()),

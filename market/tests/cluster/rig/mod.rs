@@ -108,8 +108,7 @@ impl Rig {
     /// Applies a manifest. A new application's requests take 10 ms each, and it starts in a second.
     pub fn apply(&mut self, app: App) -> &mut Workload {
         let name = app.name.clone();
-        let Catalogue { apps, services, .. } = Arc::make_mut(&mut self.catalogue);
-        if app.spec.service.is_some() { services } else { apps }.insert(name.clone(), Arc::new(app));
+        Arc::make_mut(&mut self.catalogue).list_for(&app.spec).insert(name.clone(), Arc::new(app));
         self.spread_catalogue();
         self.workloads.entry(name).or_default()
     }

@@ -14,6 +14,8 @@ pub struct Claim {
     pub overhead: Mib,
     pub used: Resources,
     pub ceiling: Resources,
+    /// Whether it may have no more CPU than its grant.
+    pub yields: bool,
 }
 
 impl Claim {
@@ -57,7 +59,13 @@ mod tests {
 
     fn claim(cpu_weight: u32, cpu: f64, memory: u64) -> Claim {
         let grant = Grant { cpu: Cores(0.5), cpu_weight, memory: Mib(100) };
-        Claim { grant, overhead: Mib(0), used: Resources { cpu: Cores(cpu), memory: Mib(memory) }, ceiling: NODE }
+        Claim {
+            grant,
+            overhead: Mib(0),
+            used: Resources { cpu: Cores(cpu), memory: Mib(memory) },
+            ceiling: NODE,
+            yields: false,
+        }
     }
 
     #[test]

@@ -46,12 +46,15 @@ impl Budget {
     fn revised(&self, id: InstanceId) -> Option<Resources> {
         let claims = self.claims.lock();
         let (_, claim) = claims.get(&id)?;
-        let due = if claims.values().all(|(kind, _)| *kind == RuntimeKind::Process) {
+        let mut due = if claims.values().all(|(kind, _)| *kind == RuntimeKind::Process) {
             self.capacity
         } else {
             let others: Vec<Claim> = claims.iter().filter(|(other, _)| **other != id).map(|(_, it)| it.1).collect();
             division::ceiling(self.capacity, claim, &others)
         };
+        if claim.yields {
+            due.cpu = Cores(due.cpu.0.min(claim.grant.cpu.0));
+        }
         let near = |a: f64, b: f64| (a - b).abs() <= TOLERANCE * b;
         let Resources { cpu, memory } = claim.ceiling;
         let stands =
@@ -70,7 +73,8 @@ impl Governed {
         let RuntimeTerms { kind, overhead, .. } = self.terms();
         // Unlike any that it could be due, so that the first is always set.
         let ceiling = Resources { cpu: Cores(f64::MAX), memory: launch.app.spec.max_memory };
-        let claim = Claim { grant: launch.grant, overhead, used: Resources { cpu: Cores(0.0), memory }, ceiling };
+        let (used, yields) = (Resources { cpu: Cores(0.0), memory }, launch.app.spec.job.is_some());
+        let claim = Claim { grant: launch.grant, overhead, used, ceiling, yields };
         self.budget.claims.lock().insert(launch.id, (kind, claim));
         let mut claimant = Claimant { instance, seat: Seat { id: launch.id, budget: self.budget.clone() }, read: None };
         claimant.revise().await;

@@ -11,6 +11,7 @@ use bourse_protocol::ContainerSpec;
 
 use super::engine::Labels;
 use super::limits::Limits;
+use crate::jobs::output::MOST_BYTES;
 use crate::runtime::environment::Environment;
 use crate::runtime::{GRACE, Launch, log};
 
@@ -28,7 +29,10 @@ pub fn define(
     image: &ImageConfig,
     labels: Labels,
 ) -> Result<ContainerCreateBody> {
-    check_volumes(spec, image)?;
+    // A job on a schedule is expected to keep what it makes; one that is run by hand says so with `/` as scratch.
+    if launch.output.is_none() || !is_named(spec, "/") {
+        check_volumes(spec, image)?;
+    }
     let inside = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), spec.port);
     let environment = Environment::new(launch, inside, Path::new(SCRATCH), &spec.mounts);
     let of_image = image.env.iter().flatten().filter_map(|variable| variable.split_once('='));
@@ -40,15 +44,24 @@ pub fn define(
         host_port: Some(launch.address.port().to_string()),
     };
     let log_limits = [("max-size", &*log::FILE_LIMIT.to_string()), ("max-file", "2")];
+    let listens = launch.output.is_none();
+    let log_config = match listens {
+        true => HostConfigLogConfig { typ: Some("json-file".to_owned()), config: Some(pairs(log_limits)) },
+        // Unlike JSON, this driver keeps every byte. The node stops a job long before the file is full.
+        false => {
+            let limits = [("max-size", &*(64 * MOST_BYTES).to_string()), ("max-file", "1"), ("compress", "false")];
+            HostConfigLogConfig { typ: Some("local".to_owned()), config: Some(pairs(limits)) }
+        }
+    };
     let host_config = HostConfig {
-        port_bindings: Some([(port.clone(), Some(vec![published]))].into()),
+        port_bindings: listens.then(|| [(port.clone(), Some(vec![published]))].into()),
         readonly_rootfs: Some(!spec.scratch.contains(Path::new("/"))),
         mounts: Some(mounts(launch, spec)),
         tmpfs: (!is_named(spec, SCRATCH)).then(|| pairs([(SCRATCH, "exec,mode=1777")])),
         security_opt: Some(vec!["no-new-privileges".to_owned()]),
         cap_drop: Some(DROPPED.map(str::to_owned).into()),
         pids_limit: Some(MOST_TASKS),
-        log_config: Some(HostConfigLogConfig { typ: Some("json-file".to_owned()), config: Some(pairs(log_limits)) }),
+        log_config: Some(log_config),
         ..Limits::new(launch).at_creation()
     };
     Ok(ContainerCreateBody {
@@ -57,7 +70,7 @@ pub fn define(
         env: Some(variables.iter().map(|(name, value)| format!("{name}={value}")).collect()),
         user: spec.user.clone(),
         working_dir: launch.files.is_some().then(|| FILES.to_owned()),
-        exposed_ports: Some(vec![port]),
+        exposed_ports: listens.then(|| vec![port]),
         stop_timeout: Some(GRACE.as_secs().cast_signed()),
         labels: Some(labels),
         host_config: Some(host_config),

@@ -9,7 +9,7 @@ use bourse_protocol::{Mib, VmSpec};
 use fatfs::{FileSystem, FormatVolumeOptions, FsOptions};
 
 use crate::runtime::Launch;
-use crate::runtime::environment::Environment;
+use crate::runtime::environment::{Environment, quote};
 
 /// As QEMU's user network shows it to a guest.
 const NODES_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 2));
@@ -53,10 +53,6 @@ fn vendor_data(launch: &Launch, vm: &VmSpec) -> String {
         script += &format!("systemctl set-environment {words}\n");
     }
     script
-}
-
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::fs;
-use std::io::stdout;
+use std::io::{stderr, stdout};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -88,6 +88,7 @@ impl Account {
     pub fn assume(&self) -> nix::Result<()> {
         // Programs that log to /dev/stdout open the pipe anew, which takes its ownership.
         fchown(stdout(), Some(self.uid), None)?;
+        fchown(stderr(), Some(self.uid), None)?;
         setgroups(&self.groups)?;
         setgid(self.gid)?;
         setuid(self.uid)

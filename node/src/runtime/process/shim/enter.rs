@@ -34,7 +34,15 @@ pub fn run(launch: &Launch, cgroups: &[PathBuf], sandbox: &Sandbox) -> Result<In
     let mut words = spec.command.iter().map(|word| environment.expand(word));
     let program = words.next().context("its command is empty")?;
     let variables = environment.variables(base.into(), &spec.env, launch);
+    if launch.app.spec.job.is_some() && launch.files.is_none() {
+        env::set_current_dir(&folders.scratch)?;
+    }
     let error = Command::new(&program).args(words).env_clear().envs(variables).exec();
+    if launch.app.spec.job.is_some() {
+        eprintln!("bourse: cannot run `{program}` as {account}: {error}");
+        // As a shell does.
+        std::process::exit(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 });
+    }
     Err(error).with_context(|| format!("cannot run `{program}` as {account}"))
 }
 

@@ -12,6 +12,7 @@ use nix::unistd::{Pid, setsid};
 use tokio::signal::unix::{self, SignalKind, signal};
 
 use super::{PID, POLL};
+use crate::jobs::output::Recorder;
 use crate::runtime::process::tree;
 use crate::runtime::{Ending, GRACE, Launch, log};
 
@@ -23,12 +24,9 @@ pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
     let mut child_ended = signal(SignalKind::child())?;
     fs::write(launch.dir.join(PID), Pid::this().to_string())?;
 
-    let (output, writer) = io::pipe()?;
-    enter.process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    let recorders = record(launch, enter.process_group(0).stdin(Stdio::null()))?;
     let application = Pid::from_raw(enter.spawn()?.id().cast_signed());
     drop(enter);
-    let (log, mask) = (launch.log(), launch.secret_env.mask());
-    let recorder = thread::spawn(move || log::record(output, &log, mask));
 
     tokio::select! {
         how = ending_of(application, &mut child_ended) => eprintln!("{}", serde_json::to_string(&how)?),
@@ -39,8 +37,21 @@ pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
         }
     }
     kill_the_rest().await;
-    let _ = recorder.join();
+    recorders.into_iter().for_each(|recorder| _ = recorder.join());
     Ok(())
+}
+
+/// Gives `command` pipes for its output, and starts the threads that empty them. Only a job's two streams are kept apart.
+fn record(launch: &Launch, command: &mut Command) -> Result<Vec<thread::JoinHandle<()>>> {
+    let (output, writer) = io::pipe()?;
+    let Some([stdout, stderr]) = Recorder::pair(launch)? else {
+        command.stdout(writer.try_clone()?).stderr(writer);
+        let (log, mask) = (launch.log(), launch.secret_env.mask());
+        return Ok(vec![thread::spawn(move || log::record(output, &log, mask))]);
+    };
+    let (errors, error_writer) = io::pipe()?;
+    command.stdout(writer).stderr(error_writer);
+    Ok(vec![thread::spawn(move || stdout.record(output)), thread::spawn(move || stderr.record(errors))])
 }
 
 /// Reaps every child, orphans included, until `application` ends.

@@ -1,0 +1,10 @@
+//! Jobs: choosing their nodes, submitting and following them, and telling how they stand.
+
+mod calls;
+mod placing;
+mod reading;
+mod status;
+
+pub use self::placing::largest_job_cpu;
+pub use self::reading::{JobEvent, read_job};
+pub use self::status::*;
