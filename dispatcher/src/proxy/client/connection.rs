@@ -26,7 +26,9 @@ pub async fn serve(client: Rc<Client>, socket: TcpStream, tls: Option<TlsAccepto
     if let Err(error) = ending {
         tracing::debug!("connection from {}: {error}", client.origin.ip);
     }
-    shared.map(Stream::close);
+    if let Some(stream) = shared {
+        stream.close();
+    }
 }
 
 /// The rarer phases are boxed, so that other connections do not carry their memory.
