@@ -77,6 +77,36 @@ async fn a_refused_manifest_changes_nothing_and_each_failure_has_its_code() -> R
 }
 
 #[tokio::test]
+async fn a_newcomers_mistakes_name_their_fix_and_every_read_has_json() -> Result<()> {
+    let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 1.0, SMALL), &[]).await?;
+    for (command, code, fix) in [
+        ("status --peer http://127.0.0.1:1", 2, "host:port"),
+        ("console --http 8081 --data-dir console", 2, "host:port"),
+        ("init", 3, "already exists"),
+        ("secret set db hunter2", 3, "asks for the value"),
+        ("secret set db", 3, "the value is empty"),
+        ("secret remove db", 3, "bourse secret list"),
+        ("key revoke bob", 3, "bourse key list"),
+        ("evict n9", 3, "bourse status"),
+        ("reserve shop --for 1d --rps 5 --from noon", 3, "like 09:00"),
+        ("reserve shop --cancel", 3, "no such reservation"),
+        ("simulate load.csv", 3, "--trace"),
+        ("forecast apps.toml", 3, "found no table"),
+    ] {
+        let (given, said) = refusal(&cluster, &Vec::from_iter(command.split(' '))).await?;
+        assert!(given == code && said.contains(fix) && !said.contains("hunter2"), "{command}: {given} {said}");
+    }
+    assert!(cluster.run(&["undrain", "N1"]).await?.contains("was not drained"));
+
+    for command in ["status shop", "explain shop", "history shop", "priority shop 5 --dry-run", "key list", "export"] {
+        let printed = cluster.run(&Vec::from_iter(command.split(' ').chain(["--json"]))).await?;
+        assert!(serde_json::from_str::<Value>(&printed).is_ok(), "{command}: {printed}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_process_that_fails_without_files_is_told_of_them() -> Result<()> {
     let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
     let manifest = "[app.shop]\nhosts = 'shop'\nmemory = '64M'\nprocess.command = ['sh', 'serve.sh']";

@@ -121,7 +121,7 @@ async fn an_administrator_logs_in_watches_a_surge_changes_a_priority_and_drains_
     browser.until("#priority", |priority| priority == ["50"]).await?;
     cluster.until("the priority", |status| status.app("blog").unwrap().priority == Some(50.0)).await?;
 
-    for (section, words) in [("events", "set the priority of blog to 50"), ("market", "offer"), ("nodes", "d1")] {
+    for (section, words) in [("events", "set the priority of blog to 50"), ("market", "Seller"), ("nodes", "d1")] {
         browser.click(&format!("nav a[href='/{section}']")).await?;
         browser.until_says("main[data-live]", words).await?;
     }

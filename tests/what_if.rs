@@ -49,3 +49,25 @@ fn a_manifest_and_a_trace_give_the_servers_needed_and_a_forecast() -> Result<()>
     assert_eq!(bourse(folder.path(), "forecast load.csv")?, "seconds,shop\n0,0\n60,250\n120,250\n");
     Ok(())
 }
+
+#[test]
+fn files_read_the_same_in_utf_16_and_other_encodings_are_refused_by_name() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let files = [
+        ("apps.toml", "# Café\r\n[app.shop]\r\nhosts = 'shop'\r\nmemory = '0.5GB'\r\nprocess.command = 'true'\r\n"),
+        ("load.csv", "Café\r\nSeconds\tShop\r\n0\t2,5\r\n5\t900\r\n"),
+    ];
+    let saved_as = |encode: fn(&str) -> Vec<u8>| {
+        files.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), encode(text)))?;
+        bourse(folder.path(), "simulate apps.toml --trace load.csv --nodes 1 --policy static --json")
+    };
+    let clean = saved_as(|text| text.into())?;
+    assert_eq!(saved_as(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect())?, clean);
+    assert_eq!(saved_as(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect())?, clean);
+    let forecast: Value = serde_json::from_str(&bourse(folder.path(), "forecast load.csv --json")?)?;
+    assert_eq!(forecast["series"][0]["forecasts"], json!([0.0, 2.5]));
+
+    let latin_1 = saved_as(|text| text.chars().map(|c| c as u8).collect());
+    assert!(latin_1.is_err_and(|error| error.to_string().contains("apps.toml: it is not UTF-8")));
+    Ok(())
+}

@@ -4,11 +4,15 @@ use std::process::ExitCode;
 use std::{fmt, io};
 
 use bourse_control::Error;
+use bourse_mesh::Error::{BadAddress, BadName, Exists, Unspecified};
 use bourse_protocol::ManifestError;
+
+use crate::output::note;
 
 pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 bad command line, 3 refused and nothing changed, \
                         4 could not use the cluster, 5 deadline passed.";
 
+const BAD_COMMAND_LINE: u8 = 2;
 const REFUSED: u8 = 3;
 const NO_CLUSTER: u8 = 4;
 const DEADLINE: u8 = 5;
@@ -45,18 +49,23 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {}", format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', " "));
+    format!("error: {error:#}").lines().for_each(note);
     match error.downcast_ref() {
         Some(Error::Failed { .. } | Error::RolledBack { .. } | Error::Superseded(_) | Error::Undrained(_)) => {
             ExitCode::FAILURE
         }
         Some(Error::JobLost(_)) => JOB_LOST.into(),
+        Some(Error::Mesh(BadAddress(_))) => BAD_COMMAND_LINE.into(),
         Some(Error::Mesh(_)) => NO_CLUSTER.into(),
         Some(Error::Deadline { .. }) => DEADLINE.into(),
         Some(_) => REFUSED.into(),
         None if error.is::<ManifestError>() || error.is::<Refusal>() => REFUSED.into(),
-        None if error.downcast_ref().is_some_and(shuts_out) => NO_CLUSTER.into(),
-        None => ExitCode::FAILURE,
+        None => match error.downcast_ref() {
+            Some(BadAddress(_) | BadName(_) | Unspecified(_)) => BAD_COMMAND_LINE.into(),
+            Some(Exists(_)) => REFUSED.into(),
+            Some(error) if shuts_out(error) => NO_CLUSTER.into(),
+            _ => ExitCode::FAILURE,
+        },
     }
 }
 

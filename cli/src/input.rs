@@ -5,21 +5,33 @@ use std::io::{IsTerminal, Read, stdin};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use bourse_protocol::Manifest;
 
 use crate::exit::Refusal;
 
-/// Parses a text file of at most `max_bytes`. Any error names the file.
+/// Parses a text file of at most `max_bytes`, or standard input for `-`. Any error names the file.
 pub fn parse_file<T, E>(path: &Path, max_bytes: usize, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T>
 where
     E: Into<anyhow::Error>,
 {
+    let is_stdin = path == Path::new("-");
     let read = || {
+        let source: Box<dyn Read> = if is_stdin { Box::new(stdin()) } else { Box::new(File::open(path)?) };
         let mut bytes = Vec::new();
-        File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+        source.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= max_bytes, "it is larger than {} MiB", max_bytes >> 20);
-        parse(str::from_utf8(&bytes).context("it is not UTF-8 text; save it as that")?).map_err(Into::into)
+        // A byte-order mark may make it UTF-16, as PowerShell and spreadsheets write.
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_damaged && !text.contains('\0'), "it is not UTF-8 text; save it as that");
+        parse(&text).map_err(Into::into)
     };
-    read().with_context(|| path.display().to_string())
+    read().with_context(|| Refusal(if is_stdin { "standard input".to_owned() } else { path.display().to_string() }))
+}
+
+/// Its relative paths start from the file's folder.
+pub fn read_manifest(path: &Path) -> Result<Manifest> {
+    let folder = std::path::absolute(path)?.with_file_name("");
+    parse_file(path, Manifest::MAX_BYTES, |text| Manifest::parse(text, &folder))
 }
 
 /// Fails unless the user says yes. `deed` completes "pass --yes to".

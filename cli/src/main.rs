@@ -21,6 +21,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
+use crate::verbs::Verb;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -29,19 +31,24 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version, after_help = exit::HELP)]
 struct Cli {
     #[command(subcommand)]
-    verb: verbs::Verb,
+    verb: Verb,
 }
 
 // One thread is plenty for a daemon's decisions; the dispatcher starts its own for traffic.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("BOURSE_LOG").unwrap_or_else(|_| "warn,bourse=info".into()))
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+        .with_target(false);
+    let is_daemon = matches!(cli.verb, Verb::Node(_) | Verb::Dispatcher(_) | Verb::Console(_) | Verb::Shim(_));
+    if is_daemon {
+        log.init()
+    } else {
+        log.without_time().init()
+    }
     match cli.verb.run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => exit::report(&error),

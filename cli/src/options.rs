@@ -1,6 +1,6 @@
 //! Options that several verbs share.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bourse_control::Connection;
 use bourse_mesh::{AdminKey, Client, JoinToken, MeshConfig};
 use bourse_protocol::Role;
+use jiff::{Span, SpanRelativeTo};
 use nix::ifaddrs::getifaddrs;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -50,7 +51,7 @@ pub struct Membership {
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// Any member of the cluster to join; may be repeated [default: as `join` set; but for a node, $BOURSE_PEER or this machine]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = peer)]
     peer: Vec<String>,
     /// Where it keeps its identity and its copy of the catalogue [default: in the user's data folder]
     #[arg(long, value_name = "DIR")]
@@ -80,7 +81,7 @@ impl Membership {
         }
         if peers.is_empty() && role != Role::Node {
             peers.push(match std::env::var(PEER_VARIABLE) {
-                Ok(peer) => peer,
+                Ok(text) => peer(&text).context(PEER_VARIABLE)?,
                 Err(_) => nearest_node().await?,
             });
         }
@@ -99,7 +100,7 @@ impl Membership {
 #[derive(clap::Args)]
 pub struct Contact {
     /// Any node of the cluster [default: port 7400 of this machine]
-    #[arg(long, value_name = "ADDR", env = PEER_VARIABLE, global = true)]
+    #[arg(long, value_name = "ADDR", env = PEER_VARIABLE, global = true, value_parser = peer)]
     peer: Option<String>,
 }
 
@@ -119,6 +120,8 @@ impl Contact {
     }
 
     pub async fn administer(&self) -> Result<Connection> {
+        // Without either, it is the token's message that tells a newcomer what to do.
+        JoinToken::load(&home()?)?;
         Ok(Connection { key: Some(AdminKey::load(&home()?)?), client: self.connect().await? })
     }
 }
@@ -131,17 +134,50 @@ pub struct Deadline {
 }
 
 pub fn duration(text: &str) -> Result<Duration> {
-    let time: jiff::SignedDuration = text.trim().parse().ok().context("write a duration such as 30s, 10m or 1h30m")?;
+    let span = text.trim().to_lowercase().parse::<Span>().ok();
+    let time = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+    let time = time.context("write a duration such as 30s, 10m, 1h30m or 2d")?;
     ensure!(!time.is_negative() && time.as_hours() <= MAX_HOURS, "it must be from zero to a year");
     Ok(time.unsigned_abs())
 }
 
+/// `host:port`, where a host alone has a node's usual port.
+pub fn peer(text: &str) -> Result<String> {
+    let text = text.trim();
+    ensure!(!text.is_empty() && !text.contains('/'), "write a host, or host:port, such as 10.0.0.1:{NODE_PORT}");
+    ensure!(text.parse::<u16>().is_err(), "that is only a port; write host:port, such as 127.0.0.1:{text}");
+    Ok(match text.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(ip) => SocketAddr::new(ip, NODE_PORT).to_string(),
+        Err(_) if text.contains(':') => text.to_owned(),
+        Err(_) => format!("{text}:{NODE_PORT}"),
+    })
+}
+
 pub async fn resolve(address: &str) -> Result<SocketAddr> {
-    let hint = || format!("`{address}` is not an address; write it as host:port");
-    tokio::net::lookup_host(address).await.with_context(hint)?.next().with_context(hint)
+    let found = tokio::net::lookup_host(address.trim()).await.ok().and_then(|mut found| found.next());
+    Ok(found.ok_or_else(|| bourse_mesh::Error::BadAddress(address.to_owned()))?)
 }
 
 pub async fn resolve_if_given(address: Option<String>) -> Result<Option<SocketAddr>> {
     let Some(address) = address else { return Ok(None) };
     resolve(&address).await.map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_may_leave_out_its_port() {
+        let read = ["10.0.0.1", " web ", "::1", "[::1]", "[::1]:9", "web:9"].map(|text| peer(text).unwrap());
+        assert_eq!(read, ["10.0.0.1:7400", "web:7400", "[::1]:7400", "[::1]:7400", "[::1]:9", "web:9"]);
+        assert!(["", "7400", "http://web:7400"].iter().all(|text| peer(text).is_err()));
+    }
+
+    #[test]
+    fn a_duration_has_a_unit_from_seconds_to_weeks() {
+        let read = ["90s", "1.5m", "1H30M", "2d", "1 week"].map(|text| duration(text).unwrap().as_secs());
+        assert_eq!(read, [90, 90, 5400, 172_800, 604_800]);
+        assert!(["5", "-1s", "1 month", "400d"].iter().all(|text| duration(text).is_err()));
+    }
 }

@@ -5,7 +5,7 @@ use bourse_control::{Cluster, Error, Plan, Rollout, View, words};
 use bourse_protocol::{AppSpec, Manifest, Program, Role};
 
 use crate::options::Deadline;
-use crate::output::{paragraphs, plain, print, section, wait_aloud};
+use crate::output::{paragraphs, plain, print, print_json, section, wait_aloud};
 
 const LAST_LINES: usize = 10;
 const NO_FILES: &str = "hint: it starts in an empty folder, and can read only what every user of the node can. \
@@ -20,10 +20,15 @@ pub fn describe(plan: &Plan) -> String {
     text
 }
 
-pub fn dry_run(plan: &Plan, view: &View) -> String {
+/// Prints what `plan` would change, and who would lose by it.
+pub fn dry_run(plan: &Plan, view: &View, json: bool) -> Result<()> {
+    if json {
+        return Ok(print_json(&serde_json::json!({ "steps": plan.steps, "losses": plan.losses(view) }))?);
+    }
     let losses = section("At today's demand, roughly", plan.losses(view));
     let losses = losses.unwrap_or_else(|| "At today's demand, nobody would lose capacity.".to_owned());
-    paragraphs([describe(plan).trim_end().to_owned(), losses, "Nothing was changed.".to_owned()].map(Some))
+    let parts = [describe(plan).trim_end().to_owned(), losses, "Nothing was changed.".to_owned()];
+    Ok(print(&paragraphs(parts.map(Some)))?)
 }
 
 /// Waits until a manifest that was published after `before` is live.

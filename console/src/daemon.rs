@@ -32,8 +32,8 @@ pub async fn run(config: Config, ending: impl Future<Output = ()>) -> Result<()>
     let (mesh, events) = Mesh::start(mesh).await?;
 
     let serve = async {
-        let key = delegation::key(&mesh, &data_dir, admin_key).await?;
         let tls = tls::acceptor(certificate, http.ip(), &data_dir)?;
+        let key = delegation::key(&mesh, &data_dir, admin_key).await?;
         let console = Console::open(&data_dir, Arc::new(Connection { client: mesh.client(), key })).await?;
         let address = listener.local_addr()?;
         info!("serving the console on {address}");

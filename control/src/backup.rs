@@ -43,14 +43,16 @@ pub fn export(catalogue: &Catalogue) -> Result<String> {
 }
 
 /// Writes into a new folder, or goes on with one that was cut short. Returns what it holds, in words.
-pub async fn back_up(cluster: &Connection, folder: &Path) -> Result<String> {
+pub async fn back_up(cluster: &Connection, folder: &Path, mut waiting_for: impl FnMut(&str)) -> Result<String> {
     if fs::read_dir(folder).into_iter().flatten().flatten().any(|item| item.file_name() != CONTENT) {
         return Err(unusable(folder, "it is not empty, and nothing in it will be overwritten; name a new folder"));
     }
     let content = folder.join(CONTENT);
     disk::create_dir(&content)?;
     let (roster, changes) = (cluster.client.roster().await?, cluster.client.changes().await?);
-    for id in contents(&changes) {
+    let contents = contents(&changes);
+    for (&id, number) in contents.iter().zip(1..) {
+        waiting_for(&format!("folder or image {number} of {}", contents.len()));
         cluster.shipper(&roster)?.download(id, &content).await?;
     }
     let backup = Backup { changes, certificates: cluster.deposit(&roster, &[]).await? };

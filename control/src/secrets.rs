@@ -28,7 +28,7 @@ pub fn check_secret(name: &SecretName, known: &[SecretInfo]) -> Result<()> {
     }
     let fix = match closest(name.as_str(), known.iter().map(|secret| secret.name.as_str())) {
         Some(likely) => format!("did you mean `{likely}`?"),
-        None => format!("`bourse secret set {name}` sets it"),
+        None => format!("`bourse secret list` shows those that are set, and `bourse secret set {name}` adds it"),
     };
     Err(Error::NoSuchSecret { name: name.clone(), fix })
 }

@@ -1,6 +1,6 @@
 //! Figures and reasons in plain words, the same in the terminal and on a page.
 
-use bourse_protocol::{Cause, Cores, MemberId, Reason, Reservation, Revision, Roster, Worth};
+use bourse_protocol::{Cause, Cores, InstanceId, MemberId, Reason, Reservation, Revision, Roster, Worth};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -67,6 +67,11 @@ pub fn age(seconds: i64) -> String {
 /// Its first digits, which are enough to tell it by.
 pub fn revision(revision: Revision) -> String {
     format!("{:.8}", revision.to_string())
+}
+
+/// Its first digits, likewise.
+pub fn instance(id: InstanceId) -> String {
+    format!("{:.6}", id.to_string())
 }
 
 pub fn worth(worth: Worth) -> String {

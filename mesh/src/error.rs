@@ -22,7 +22,7 @@ pub enum Error {
     NewerFormat { path: PathBuf, format: u32 },
     #[error("`{0}` is not a usable name; give it 1 to 64 characters, none of them a control character")]
     BadName(String),
-    #[error("`{0}` is not an address; write it as host:port")]
+    #[error("`{0}` is not an address; write it as host:port, such as 127.0.0.1:7400")]
     BadAddress(String),
     #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
     Listen { address: SocketAddr, cause: io::Error },

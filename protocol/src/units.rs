@@ -95,7 +95,8 @@ impl fmt::Display for Mib {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             ..1024 => write!(f, "{} MiB", self.0),
-            _ => write!(f, "{:.1} GiB", self.0 as f64 / 1024.0),
+            1024..1_048_576 => write!(f, "{:.1} GiB", self.0 as f64 / 1024.0),
+            _ => write!(f, "{:.1} TiB", self.0 as f64 / 1_048_576.0),
         }
     }
 }

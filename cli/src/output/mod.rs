@@ -10,12 +10,17 @@ use std::io::{self, Write};
 use comfy_table::{Cell, CellAlignment, Color, Row, Table, presets};
 use serde::Serialize;
 
-pub use progress::wait_aloud;
+pub use progress::{Progress, wait_aloud};
 pub use transfer::TransferBar;
 
 /// Unlike `println!`, it does not panic when the reader has gone.
 pub fn print(text: &str) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{}", text.trim_end())
+}
+
+/// A line beside the results. Unlike `eprintln!`, it does not panic when the reader has gone.
+pub fn note(text: impl ToString) {
+    _ = writeln!(io::stderr().lock(), "{}", plain(text));
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

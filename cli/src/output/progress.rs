@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use bourse_control::{Cluster, Result, View, wait};
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::plain;
+use super::{note, plain};
 
 /// The least time between two lines in a log.
 const LOG_PAUSE: Duration = Duration::from_secs(1);
@@ -19,24 +19,24 @@ pub async fn wait_aloud(
 }
 
 /// Says what a command is waiting for: by a spinner on a terminal, and otherwise by a line now and then.
-struct Progress {
+pub struct Progress {
     spinner: ProgressBar,
     logged: String,
     logged_at: Instant,
 }
 
 impl Progress {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         Self { spinner, logged: String::new(), logged_at: Instant::now() }
     }
 
-    fn waiting_for(&mut self, what: &str) {
+    pub fn waiting_for(&mut self, what: &str) {
         let message = format!("waiting for {}", plain(what));
         if !self.spinner.is_hidden() {
             self.spinner.set_message(message);
         } else if message != self.logged && self.logged_at.elapsed() >= LOG_PAUSE {
-            eprintln!("{message}");
+            note(&message);
             (self.logged, self.logged_at) = (message, Instant::now());
         }
     }

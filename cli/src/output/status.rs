@@ -3,7 +3,9 @@
 use std::io::{IsTerminal, stdout};
 
 use bourse_control::words::{self, number, percent};
-use bourse_control::{AppState, AppStatus, InstanceStatus, MemberState, NodeStatus, ServiceStatus, Severity, Status};
+use bourse_control::{
+    AppState, AppStatus, InstanceStatus, MemberState, NodeStatus, ServiceStatus, Severity, Status, fraction,
+};
 use bourse_protocol::{AppName, Mib};
 use comfy_table::{Cell, Color, Row};
 use console::style;
@@ -41,20 +43,24 @@ pub fn cluster(status: &Status) -> String {
 
 pub fn app(status: &Status, app: &AppStatus) -> String {
     let facts = [
-        format!("hosts     {} {}", app.hosts.join(" "), app.paths.join(" ")),
+        format!("hosts     {}", [&app.hosts[..], &app.paths].concat().join(" ")),
         format!("priority  {}{}", number(app.priority.0), if app.priority_overridden { ", set by hand" } else { "" }),
         format!("demand    {} req/s, {} unserved", number(app.demand_rps.0), number(app.unserved_rps.0)),
-        format!("revision  {} ({})", app.revision, app.runtime),
+        format!("revision  {} ({})", words::revision(app.revision), app.runtime),
     ];
     let frozen = app.frozen.then(|| "moves     frozen".to_owned());
     let rolled_back = app.rolled_back.as_ref().map(|why| format!("update    rolled back, as {why}"));
-    let facts = facts.into_iter().chain(frozen).chain(rolled_back);
+    let replies = app.replies.filter(|replies| replies.count > 0).map(|replies| {
+        let (median, p99, errors) = (number(replies.p50_ms), number(replies.p99_ms), percent(app.error_fraction()));
+        format!("replies   median {median} ms, p99 {p99} ms, {errors} errors")
+    });
+    let facts = facts.into_iter().chain(replies).chain(frozen).chain(rolled_back);
     let needs: Vec<_> = app.needs.iter().map(AppName::as_str).collect();
     let facts = facts
         .chain((!needs.is_empty()).then(|| format!("needs     {}", needs.join(" "))))
         .chain(app.home.iter().map(|home| format!("home      {home} (singleton)")));
     let kills = status.memory_kills.iter().filter(|kill| kill.app == app.name);
-    let headings = ["NODE", "STATE", ">SHARE", ">CORES USED", ">MEMORY USED", "ADDRESS", "REVISION"];
+    let headings = ["NODE", "INSTANCE", "STATE", ">SHARE", ">CORES USED", ">MEMORY USED", "ADDRESS", "REVISION"];
     paragraphs([
         section(&plain(app.verdict()), facts),
         (!app.instances.is_empty()).then(|| table(&headings, app.instances.iter().map(instance_row))),
@@ -93,15 +99,24 @@ fn overview(status: &Status) -> String {
         percent(summary.served_fraction()),
         number(summary.demand_rps.0),
     )];
-    let (notices, faults): (Vec<_>, Vec<_>) = status.problems.iter().partition(|p| p.severity == Severity::Notice);
-    lines.extend(faults.iter().take(MAX_PROBLEMS).map(|problem| format!("  ! {}", plain(&problem.text))));
-    lines.extend((faults.len() > MAX_PROBLEMS).then(|| format!("  and {} more", faults.len() - MAX_PROBLEMS)));
+    let faults = status.faults();
+    let (shown, rest) = faults.split_at(faults.len().min(MAX_PROBLEMS));
+    lines.extend(shown.iter().map(|&(problem, others)| match others {
+        0 => format!("  ! {}", plain(&problem.text)),
+        _ => format!("  ! {} (and {others} more like it)", plain(&problem.text)),
+    }));
+    let unshown: usize = rest.iter().map(|(_, others)| 1 + others).sum();
+    lines.extend((unshown > 0).then(|| format!("  and {unshown} more")));
     lines.push(format!(
-        "One more core would be worth {} a second, and one more GiB {}.",
+        "{} of {} in use, and {} of {} granted. The price of a core is {}, and of a GiB {}.",
+        percent(fraction(summary.cpu_used.0, summary.cpu.0)),
+        words::cores(summary.cpu.0),
+        percent(fraction(summary.memory_granted_mib.0 as f64, summary.memory_mib.0 as f64)),
+        summary.memory_mib,
         number(summary.core_price),
         number(summary.gib_price)
     ));
-    lines.extend(notices.iter().take(MAX_PROBLEMS).map(|notice| format!("{}.", plain(&notice.text))));
+    lines.extend(status.notices().take(MAX_PROBLEMS).map(|notice| format!("{}.", plain(&notice.text))));
     lines.join("\n")
 }
 
@@ -126,8 +141,7 @@ fn app_row(app: &AppStatus) -> [Cell; 7] {
         AppState::Degraded | AppState::Starting | AppState::Updating => Color::Yellow,
         AppState::Serving | AppState::Idle => Color::Green,
     };
-    let holders = app.instances.iter().filter(|instance| instance.share > 0.0);
-    let shares: Vec<_> = holders.map(|instance| format!("{} {}", instance.node, percent(instance.share))).collect();
+    let shares: Vec<_> = app.holders().map(|holder| format!("{} {}", holder.node, percent(holder.share))).collect();
     [
         cell(&app.name),
         cell(app.state).fg(colour),
@@ -149,15 +163,16 @@ fn age(status: &Status, at: Timestamp) -> String {
     words::age(status.at.duration_since(at).as_secs())
 }
 
-fn instance_row(instance: &InstanceStatus) -> [Cell; 7] {
+fn instance_row(instance: &InstanceStatus) -> [Cell; 8] {
     [
         cell(&instance.node),
+        cell(words::instance(instance.id)),
         cell(instance.state),
         cell(percent(instance.share)),
         cores(instance.cpu_used.0, instance.cpu.0),
         memory(instance.memory_used_mib, instance.memory_mib),
         optional(instance.address),
-        cell(instance.revision),
+        cell(words::revision(instance.revision)),
     ]
 }
 

@@ -1,15 +1,13 @@
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bourse_control::{Cargo, Cluster, Error, Plan, View, check_placeable, check_secrets, wait};
 use bourse_protocol::Manifest;
 
-use crate::exit::Refusal;
+use crate::input::read_manifest;
 use crate::options::{Contact, Deadline};
-use crate::output::{TransferBar, plain, print, print_json};
+use crate::output::{TransferBar, note, plain, print};
 use crate::rollout::{describe, dry_run, see_through};
 
 /// How long a node that has just started may take to appear.
@@ -40,14 +38,14 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let file = || self.file.display().to_string();
-        let mut manifest = read(&self.file).with_context(|| Refusal(file()))?;
+        let mut manifest = read_manifest(&self.file)?;
         let cargo = gather(&mut manifest)?;
         let cluster = if self.dry_run { self.contact.observe().await? } else { self.contact.administer().await? };
         check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?).with_context(file)?;
         let mut before = cluster.view().await?;
         if let Err(unplaceable) = check_placeable(&manifest, &before) {
             if self.detach || self.dry_run {
-                eprintln!("warning: {}", plain(unplaceable));
+                note(format!("warning: {unplaceable}"));
             } else {
                 before = await_nodes(&cluster, &manifest).await?;
             }
@@ -55,8 +53,7 @@ impl Args {
 
         let plan = Plan::new(&manifest, &before).with_context(file)?;
         if self.dry_run {
-            let document = || serde_json::json!({ "steps": plan.steps, "losses": plan.losses(&before) });
-            return Ok(if self.json { print_json(&document()) } else { print(&dry_run(&plan, &before)) }?);
+            return dry_run(&plan, &before, self.json);
         }
         let bar = TransferBar::start();
         let shipped = cargo.ship(&cluster, &before.survey.roster, move |source, step| bar.show(source, step)).await?;
@@ -74,20 +71,10 @@ impl Args {
     }
 }
 
-fn read(file: &Path) -> Result<Manifest> {
-    let source: Box<dyn Read> =
-        if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-    let mut bytes = Vec::new();
-    source.take(2 * Manifest::MAX_BYTES as u64).read_to_end(&mut bytes)?;
-    let text = String::from_utf8(bytes).context("this is not UTF-8 text; save it as UTF-8")?;
-    let file = std::path::absolute(file)?;
-    Ok(Manifest::parse(&text, file.parent().unwrap_or(&file))?)
-}
-
 fn gather(manifest: &mut Manifest) -> Result<Cargo> {
     let bar = TransferBar::start();
     let cargo = Cargo::gather(manifest, move |source, step| bar.show(source, step))?;
-    cargo.omissions().iter().for_each(|line| eprintln!("{}", plain(line)));
+    cargo.omissions().iter().for_each(note);
     Ok(cargo)
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use bourse_control::back_up;
 
 use crate::options::Contact;
-use crate::output::print;
+use crate::output::{Progress, print};
 
 /// Save the applications, their files, the secrets and the ACME certificates, for `restore`
 #[derive(clap::Args)]
@@ -17,7 +17,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let saved = back_up(&self.contact.administer().await?, &self.folder).await?;
+        let (cluster, mut progress) = (self.contact.administer().await?, Progress::start());
+        let saved = back_up(&cluster, &self.folder, move |what| progress.waiting_for(what)).await?;
         Ok(print(&format!("Saved {saved} in {}.", self.folder.display()))?)
     }
 }

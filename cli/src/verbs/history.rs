@@ -10,6 +10,7 @@ use crate::output::{cell, plain, print, print_json, table};
 pub struct Args {
     /// The application's name
     app: String,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -1,14 +1,14 @@
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use bourse_mesh::{Client, Error, JoinToken};
 use tokio::net::TcpStream;
 
 use super::init::own_address;
-use crate::host::{Host, NODE_PORT, home};
+use crate::host::{Host, home};
 use crate::input::read_hidden;
 use crate::output::print;
-use crate::service;
+use crate::{options, service};
 
 /// Make this server part of a cluster
 ///
@@ -17,7 +17,7 @@ use crate::service;
 #[derive(clap::Args)]
 pub struct Args {
     /// Any node of the cluster, as HOST or HOST:PORT
-    #[arg(value_parser = with_port)]
+    #[arg(value_parser = options::peer)]
     peer: String,
     /// This server's address, at which the others will reach it [default: the one from which it reaches the peer]
     #[arg(long, value_name = "IP", value_parser = own_address)]
@@ -47,13 +47,4 @@ impl Args {
         print(&format!("The cluster accepts the token. This server is {address} to it."))?;
         Ok(print(&service::start_node(&home, &host).await?)?)
     }
-}
-
-fn with_port(text: &str) -> Result<String> {
-    let text = text.trim();
-    Ok(match text.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(address) => SocketAddr::new(address, NODE_PORT).to_string(),
-        Err(_) if text.contains(':') => text.to_owned(),
-        Err(_) => format!("{text}:{NODE_PORT}"),
-    })
 }

@@ -6,6 +6,7 @@ use bourse_mesh::{AdminKey, Client, ROOT_KEY_NAME};
 use bourse_protocol::{Change, NamedKey, Power};
 use serde::Serialize;
 
+use crate::exit::Refusal;
 use crate::host::home;
 use crate::options::Contact;
 use crate::output::{cell, print, print_json, table};
@@ -40,6 +41,7 @@ enum Action {
     },
     /// List the named keys
     List {
+        /// Print JSON
         #[arg(long)]
         json: bool,
         #[command(flatten)]
@@ -47,6 +49,7 @@ enum Action {
     },
     /// Refuse all further changes by a named key; those that it has made stay
     Revoke {
+        /// As `bourse key list` shows it
         #[arg(value_parser = key_name)]
         name: String,
         #[command(flatten)]
@@ -74,7 +77,10 @@ impl Args {
 
 async fn add(client: &Client, name: String, power: Power, out: PathBuf) -> Result<()> {
     let root = AdminKey::load(&home()?)?;
-    ensure!(valid_keys(client, &name).await?.is_empty(), "there is a key named {name} already; revoke it first");
+    ensure!(
+        valid_keys(client, &name).await?.is_empty(),
+        Refusal(format!("there is a key named {name} already; revoke it first"))
+    );
     let key = AdminKey::create(&out)?.public();
     let grant = Change::SetKey(NamedKey { name: name.clone(), key, power, honoured: BTreeSet::new() });
     client.publish(&root, vec![grant]).await.inspect_err(|_| _ = std::fs::remove_file(&out))?;
@@ -110,7 +116,7 @@ async fn list(client: &Client, json: bool) -> Result<()> {
 async fn revoke(client: &Client, name: &str) -> Result<()> {
     let root = AdminKey::load(&home()?)?;
     let keys = valid_keys(client, name).await?;
-    ensure!(!keys.is_empty(), "no valid key is named {name}; `bourse key list` shows them");
+    ensure!(!keys.is_empty(), Refusal(format!("no valid key is named {name}; `bourse key list` shows them")));
     let revocations = keys.into_iter().map(|key| Change::SetKey(NamedKey { power: Power::Revoked, ..key }));
     client.publish(&root, revocations.collect()).await.with_context(|| format!("{name} may still be valid"))?;
     Ok(print(&format!("The key {name} is revoked."))?)

@@ -1,11 +1,11 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use bourse_control::{Cluster, LogEvent, LogLine, logs};
+use bourse_control::{Cluster, LogEvent, LogLine, logs, words};
 use tokio::sync::mpsc;
 
 use crate::options::Contact;
-use crate::output::plain;
+use crate::output::{note, plain};
 
 const QUEUED_BATCHES: usize = 16;
 
@@ -52,7 +52,7 @@ fn show(mut events: mpsc::Receiver<LogEvent>, json: bool) -> Result<()> {
                 io::stdout().write_all(text.as_bytes())?;
             }
             LogEvent::Unheard { node, why } => {
-                eprintln!("warning: {}", plain(format!("cannot hear {node}: {why}")));
+                note(format!("warning: cannot hear {node}: {why}"));
                 complete = false;
             }
         }
@@ -62,10 +62,10 @@ fn show(mut events: mpsc::Receiver<LogEvent>, json: bool) -> Result<()> {
 }
 
 fn render(line: &LogLine, json: bool) -> Result<String> {
-    let (instance, mark) = (line.instance.to_string(), if line.ended { " (ended)" } else { "" });
+    let (instance, mark) = (words::instance(line.instance), if line.ended { " (ended)" } else { "" });
     Ok(if json {
         serde_json::to_string(line)?
     } else {
-        plain(format!("{} {instance:.6}{mark} | {}", line.node, line.text))
+        plain(format!("{} {instance}{mark} | {}", line.node, line.text))
     })
 }

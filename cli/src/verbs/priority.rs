@@ -3,7 +3,7 @@ use bourse_control::{Cluster, parse_priority, preview_priority, words};
 use bourse_protocol::{Change, Priority, Worth};
 
 use crate::options::Contact;
-use crate::output::{paragraphs, print, section};
+use crate::output::{paragraphs, print, print_json, section};
 
 const MAX_SHIFTS: usize = 10;
 
@@ -21,6 +21,9 @@ pub struct Args {
     /// Show who would gain and lose, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Print who gains and loses as JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     contact: Contact,
 }
@@ -34,10 +37,13 @@ impl Args {
         if !self.dry_run {
             cluster.publish(vec![Change::SetPriority { app: app.name.clone(), priority: self.value }]).await?;
         }
+        let shifts = preview_priority(&view, app, priority);
+        if self.json {
+            return Ok(print_json(&shifts)?);
+        }
         let has = if self.dry_run { "would have" } else { "now has" };
         let worth = self.value.map_or(app.spec.worth, Worth::Priority);
         let headline = format!("{} {has} {}; it had {}.", app.name, words::worth(worth), words::worth(app.worth()));
-        let shifts = preview_priority(&view, app, priority);
         let estimate = section("At today's demand, roughly", shifts.iter().take(MAX_SHIFTS));
         Ok(print(&paragraphs([Some(headline), estimate]))?)
     }

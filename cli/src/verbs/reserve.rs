@@ -7,6 +7,7 @@ use clap::ArgGroup;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 
+use crate::exit::Refusal;
 use crate::options::{Contact, duration};
 use crate::output::print;
 
@@ -47,7 +48,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let (zone, now) = (TimeZone::system(), Timestamp::now());
-        let from = self.from.as_deref().map(|text| time(text, now, &zone)).transpose()?;
+        let from = self.from.as_deref().map(|text| time(text, now, &zone)).transpose().context(unreserved())?;
         let cluster = self.contact.administer().await?;
         let view = cluster.view().await?;
         let (_, app) = view.app(&self.app)?;
@@ -56,12 +57,12 @@ impl Args {
             let (cancelled, reservations): (Vec<_>, _) =
                 app.reservations.iter().cloned().partition(|booked| from.is_none_or(|from| booked.from == from));
             if cancelled.is_empty() {
-                bail!("{0} has no such reservation; `bourse status {0}` lists them", app.name);
+                bail!(Refusal(format!("{0} has no such reservation; `bourse status {0}` lists them", app.name)));
             }
             let outcome = format!("Cancelled {} of {}.", words::count(cancelled.len(), "reservation"), app.name);
             (Change::SetReservations { app: app.name.clone(), reservations }, outcome)
         } else {
-            let booking = self.booking(app, from.unwrap_or(now), &zone)?;
+            let booking = self.booking(app, from.unwrap_or(now), &zone).context(unreserved())?;
             let outcome = format!("Reserved for {}: {}.", app.name, words::reservation(&booking));
             (reserve(&view, &self.app, booking)?, outcome)
         };
@@ -80,6 +81,10 @@ impl Args {
         };
         Ok(Reservation { from, until, cpu: Cores(cpu), instances: self.instances.unwrap_or(1) })
     }
+}
+
+fn unreserved() -> Refusal {
+    Refusal("nothing was changed".to_owned())
 }
 
 fn positive(text: &str) -> Result<f64> {

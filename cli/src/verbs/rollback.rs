@@ -17,6 +17,9 @@ pub struct Args {
     /// Show what would change and who would lose capacity, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Print the plan as JSON
+    #[arg(long, requires = "dry_run")]
+    json: bool,
     #[command(flatten)]
     deadline: Deadline,
     #[command(flatten)]
@@ -36,7 +39,7 @@ impl Args {
         check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?)?;
         let plan = Plan::new(&manifest, &before)?.keeping_priorities();
         if self.dry_run {
-            return Ok(print(&dry_run(&plan, &before))?);
+            return dry_run(&plan, &before, self.json);
         }
         let description = describe(&plan);
         if !plan.changes.is_empty() {

@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bourse_control::{Cluster, Rollout, remove_secret, set_secret, users_of, words};
 use bourse_protocol::{AppName, SecretInfo, SecretName, SecretValue};
 use serde::Serialize;
 
+use crate::exit::Refusal;
 use crate::input::read_hidden;
 use crate::options::{Contact, Deadline};
 use crate::output::{cell, print, print_json, table, wait_aloud};
@@ -20,7 +21,11 @@ pub struct Args {
 enum Action {
     /// Set a secret from standard input, and wait until its users have restarted with it
     Set {
+        /// The secret's name
         name: SecretName,
+        /// Taken only to be refused without being repeated.
+        #[arg(hide = true)]
+        value: Option<String>,
         /// Return once the cluster has stored it
         #[arg(long)]
         detach: bool,
@@ -31,6 +36,7 @@ enum Action {
     },
     /// List the secrets' names, and who uses them
     List {
+        /// Print JSON
         #[arg(long)]
         json: bool,
         #[command(flatten)]
@@ -38,6 +44,7 @@ enum Action {
     },
     /// Remove a secret that no application names
     Remove {
+        /// The secret's name
         name: SecretName,
         #[command(flatten)]
         contact: Contact,
@@ -47,7 +54,12 @@ enum Action {
 impl Args {
     pub async fn run(self) -> Result<()> {
         match self.action {
-            Action::Set { name, detach, deadline, contact } => set(&contact, name, (!detach).then_some(deadline)).await,
+            Action::Set { name, value: Some(_), .. } => bail!(Refusal(format!(
+                "other users can read a command line; `bourse secret set {name}` asks for the value, or reads a pipe"
+            ))),
+            Action::Set { name, detach, deadline, contact, .. } => {
+                set(&contact, name, (!detach).then_some(deadline)).await
+            }
             Action::List { json, contact } => list(&contact, json).await,
             Action::Remove { name, contact } => remove(&contact, name).await,
         }
@@ -55,7 +67,7 @@ impl Args {
 }
 
 async fn set(contact: &Contact, name: SecretName, patience: Option<Deadline>) -> Result<()> {
-    let value = read_value(&name).with_context(|| format!("{name} was not set"))?;
+    let value = read_value(&name).with_context(|| Refusal(format!("{name} was not set")))?;
     let cluster = contact.administer().await?;
     let before = cluster.view().await?;
     cluster.publish(vec![set_secret(name.clone(), value)]).await?;

@@ -1,11 +1,11 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bourse_control::{Cluster, Status, View};
+use bourse_control::{Cluster, Status, View, words};
 use console::Term;
 
 use crate::options::Contact;
-use crate::output::{self, plain, print};
+use crate::output::{self, note, print};
 
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
@@ -33,11 +33,15 @@ impl Args {
         }
         loop {
             self.show_frame(&text)?;
+            let shown = Instant::now();
             text = loop {
                 tokio::time::sleep(WATCH_PERIOD).await;
                 match cluster.view().await {
                     Ok(view) => break self.render(view)?,
-                    Err(error) => eprintln!("stale: {}", plain(error)),
+                    Err(error) => {
+                        let age = words::age(shown.elapsed().as_secs() as i64);
+                        note(format!("the cluster last answered {age}: {error}"));
+                    }
                 }
             };
         }

@@ -19,6 +19,8 @@ impl Args {
         let view = cluster.view().await?;
         let node = view.node(&self.node)?;
         cluster.publish(vec![undrain(node)]).await?;
-        Ok(print(&format!("{} takes work again, as soon as there is some for it.", plain(&node.name)))?)
+        let outcome =
+            if node.drain.is_some() { "takes work again, once there is some for it" } else { "was not drained" };
+        Ok(print(&format!("{} {outcome}.", plain(&node.name)))?)
     }
 }

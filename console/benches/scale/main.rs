@@ -24,6 +24,8 @@ use clap::Parser;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio::runtime::Runtime;
@@ -95,12 +97,16 @@ fn size(text: &str) -> Result<(usize, usize)> {
 struct Stopwatch {
     stand_in: Arc<StandIn>,
     rounds: u8,
+    /// Whose CPU time is told. This process's includes all of the stand-in's.
+    whose: UsageWho,
 }
 
 impl Stopwatch {
     /// `work` returns the size of what it made.
     async fn time(&self, what: &str, mut work: impl AsyncFnMut() -> Result<usize>) -> Result<()> {
-        let (mut times, mut bytes) = (Vec::new(), 0);
+        let cpu_ms =
+            || getrusage(self.whose).map(|it| (it.user_time() + it.system_time()).num_microseconds() as f64 / 1e3);
+        let (mut times, mut bytes, cpu_before) = (Vec::new(), 0, cpu_ms()?);
         for _ in 0..self.rounds {
             let (began, signing) = (Instant::now(), self.stand_in.signing());
             bytes = work().await.with_context(|| what.to_owned())?;
@@ -108,7 +114,8 @@ impl Stopwatch {
         }
         times.sort();
         let size = if bytes > 0 { format!("{} KiB", bytes.div_ceil(1024)) } else { String::new() };
-        println!("  {what:<44}{:>10.1} ms{size:>12}", times[times.len() / 2].as_secs_f64() * 1e3);
+        let (ms, cpu) = (times[times.len() / 2].as_secs_f64() * 1e3, (cpu_ms()? - cpu_before) / f64::from(self.rounds));
+        println!("  {what:<44}{ms:>10.1} ms{cpu:>10.1} ms of CPU{size:>12}");
         Ok(())
     }
 }
@@ -126,11 +133,11 @@ fn main() -> Result<()> {
 
         // A console has one thread too.
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let stopwatch = Stopwatch { stand_in, rounds: args.rounds };
+            let stopwatch = Stopwatch { stand_in, rounds: args.rounds, whose: UsageWho::RUSAGE_CHILDREN };
             if let Some(bourse) = &args.bourse {
                 commands(&stopwatch, &std::path::absolute(bourse)?, home.path(), &peer).await?;
             }
-            console(&stopwatch, home.path(), &peer, args.serve).await
+            console(&Stopwatch { whose: UsageWho::RUSAGE_SELF, ..stopwatch }, home.path(), &peer, args.serve).await
         })?;
     }
     Ok(())
@@ -157,7 +164,8 @@ async fn console(stopwatch: &Stopwatch, home: &Path, peer: &str, serve: Option<S
     let password = std::fs::read_to_string(home.join("password"))?;
     if let Some(address) = serve {
         println!("browse to http://{address}/ with the password {password}");
-        bourse_console::serve(TcpListener::bind(address).await?, None, console.router()).await;
+        tokio::spawn(bourse_console::serve(TcpListener::bind(address).await?, None, console.router()));
+        console.watch().await;
     }
 
     let mut surveys = Vec::new();

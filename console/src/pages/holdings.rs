@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bourse_control::words::{self, percent};
-use bourse_control::{AppStatus, InstanceStatus, MemberState, NodeStatus, Status, fraction};
+use bourse_control::{AppStatus, Holder, MemberState, NodeStatus, Status, fraction};
 use maud::{Markup, html};
 
 use super::parts::{css_percent, member_state, node_link};
@@ -11,14 +11,18 @@ use super::parts::{css_percent, member_state, node_link};
 /// With more nodes than this, each is a square, and only the busiest are drawn in full.
 const MAX_ROWS: usize = 16;
 const BUSIEST_ROWS: usize = 6;
-/// A node's smaller instances are drawn as one.
+/// Those that are down come first, and then the busiest.
+const MAX_SQUARES: usize = 2000;
+/// A node's smaller shares are drawn as one.
 const MAX_BLOCKS: usize = 12;
 const COLOURS: usize = 10;
 
-struct Holding<'a> {
-    app: &'a AppStatus,
-    instance: &'a InstanceStatus,
-    colour: usize,
+#[derive(Default)]
+struct Holdings<'a> {
+    /// Each with its colour.
+    shares: Vec<(&'a AppStatus, Holder<'a>, usize)>,
+    /// Instances that have no share.
+    waiting: Vec<String>,
 }
 
 pub fn cluster(status: &Status) -> Markup {
@@ -32,27 +36,38 @@ pub fn cluster(status: &Status) -> Markup {
         };
     }
     nodes.sort_by(|a, b| b.cpu_load().total_cmp(&a.cpu_load()));
+    let mut squares = nodes.clone();
+    squares.sort_by_key(|node| node.state);
+    squares.truncate(MAX_SQUARES);
+    squares.sort_by_key(|node| &node.name);
     html! {
         div.squares {
-            @for node in &status.nodes {
+            @for node in squares {
                 @let up = node.state == MemberState::Up;
                 // The list of nodes is the way in by keyboard.
                 a.down[!up] href={ "/nodes/" (node.id) } tabindex="-1" style={ "--load:" (css_percent(node.cpu_load())) }
                     title={ (node.name) ": " @if up { (percent(node.cpu_load())) } @else { (node.state) } } {}
             }
         }
-        p.note { "A square for each node: the stronger its colour, the busier. Red is down. The busiest:" }
+        p.note {
+            "A square for each node" @if nodes.len() > MAX_SQUARES { " of the " (MAX_SQUARES) " that matter most" }
+            ": the stronger its colour, the busier. Red is down. The busiest:"
+        }
         (rows(status, &nodes[..BUSIEST_ROWS]))
     }
 }
 
 pub fn rows(status: &Status, nodes: &[&NodeStatus]) -> Markup {
-    let mut held: HashMap<_, _> = nodes.iter().map(|node| (node.id, Vec::new())).collect();
+    let mut held: HashMap<_, _> = nodes.iter().map(|node| (node.id, Holdings::default())).collect();
     for (index, app) in status.apps.iter().enumerate() {
-        for instance in &app.instances {
-            if let Some(holdings) = held.get_mut(&instance.node_id) {
-                holdings.push(Holding { app, instance, colour: index % COLOURS });
-            }
+        if !app.instances.iter().any(|instance| held.contains_key(&instance.node_id)) {
+            continue;
+        }
+        for holder in app.holders() {
+            held.entry(holder.node_id).and_modify(|it| it.shares.push((app, holder, index % COLOURS)));
+        }
+        for instance in app.instances.iter().filter(|instance| instance.share <= 0.0) {
+            held.entry(instance.node_id).and_modify(|it| it.waiting.push(format!("{} ({})", app.name, instance.state)));
         }
     }
     html! {
@@ -62,26 +77,25 @@ pub fn rows(status: &Status, nodes: &[&NodeStatus]) -> Markup {
     }
 }
 
-fn row(node: &NodeStatus, holdings: Vec<Holding>) -> Markup {
-    let (mut serving, waiting): (Vec<_>, Vec<_>) = holdings.into_iter().partition(|held| held.instance.share > 0.0);
-    if serving.len() > MAX_BLOCKS {
-        serving.sort_by(|a, b| b.instance.cpu.0.total_cmp(&a.instance.cpu.0));
+fn row(node: &NodeStatus, Holdings { mut shares, waiting }: Holdings) -> Markup {
+    if shares.len() > MAX_BLOCKS {
+        shares.sort_by(|(_, a, _), (_, b, _)| b.cpu.0.total_cmp(&a.cpu.0));
     }
-    let (blocks, rest) = serving.split_at(serving.len().min(MAX_BLOCKS));
+    let (blocks, rest) = shares.split_at(shares.len().min(MAX_BLOCKS));
     let width = |cores| format!("flex-basis:{}", css_percent(fraction(cores, node.cpu.0)));
     html! {
         div.holder {
             span.name { (node_link(node.id, &node.name)) }
             div.blocks {
-                @for Holding { app, instance, colour } in blocks {
-                    a id={ "held-" (instance.id) } class={ "c" (colour) } href={ "/apps/" (app.name) }
-                        style=(width(instance.cpu.0)) data-app=(app.name)
-                        title={ (percent(instance.share)) " of " (app.name) ", with " (words::cores(instance.cpu.0)) } {
-                        span { (app.name) " " b { (percent(instance.share)) } }
+                @for (app, holder, colour) in blocks {
+                    a id={ "held-" (node.id) "-" (app.name) } class={ "c" (colour) } href={ "/apps/" (app.name) }
+                        style=(width(holder.cpu.0)) data-app=(app.name)
+                        title={ (percent(holder.share)) " of " (app.name) ", with " (words::cores(holder.cpu.0)) } {
+                        span { (app.name) " " b { (percent(holder.share)) } }
                     }
                 }
                 @if !rest.is_empty() {
-                    a href={ "/nodes/" (node.id) } style=(width(rest.iter().map(|held| held.instance.cpu.0).sum())) {
+                    a href={ "/nodes/" (node.id) } style=(width(rest.iter().map(|(_, holder, _)| holder.cpu.0).sum())) {
                         span { (rest.len()) " more" }
                     }
                 }
@@ -91,10 +105,7 @@ fn row(node: &NodeStatus, holdings: Vec<Holding>) -> Markup {
                     b { (percent(node.cpu_load())) } " CPU · " b { (percent(node.memory_load())) } " memory"
                 } @else { (member_state(node.state)) }
             }
-            @if !waiting.is_empty() {
-                @let names: Vec<_> = waiting.iter().map(|it| format!("{} ({})", it.app.name, it.instance.state)).collect();
-                span.waiting { (words::list(&names)) }
-            }
+            @if !waiting.is_empty() { span.waiting { (words::list(&waiting)) } }
         }
     }
 }

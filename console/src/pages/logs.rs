@@ -2,6 +2,7 @@
 
 use axum::extract::Path;
 use axum::response::Response;
+use bourse_control::words;
 use maud::html;
 
 use super::app;
@@ -20,7 +21,10 @@ pub async fn show(page: Page, Path(name): Path<String>) -> Response {
             (app::title(status, "/logs"))
             @for lines in instances.take(MAX_INSTANCES) {
                 section.card id={ "log-" (lines[0].instance) } {
-                    h2 { (lines[0].node) small { "instance " (lines[0].instance) @if lines[0].ended { ", ended" } } }
+                    h2 {
+                        (lines[0].node) " " code { (words::instance(lines[0].instance)) }
+                        @if lines[0].ended { " " span.tag { "ended" } }
+                    }
                     pre.log tabindex="0" { span { @for line in lines { (line.text) "\n" } } }
                 }
             }

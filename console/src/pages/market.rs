@@ -1,7 +1,7 @@
 //! Offers, bids and awards as they happen.
 
 use axum::response::Response;
-use bourse_control::words::number;
+use bourse_control::words::{count, number};
 use bourse_control::{OfferStatus, TradeStatus};
 use maud::{Markup, html};
 
@@ -9,7 +9,7 @@ use super::chart::{self, Line, chart};
 use super::freeze;
 use super::layout::Page;
 use super::listing::{is_wanted, search_box};
-use super::parts::{card, figure, nothing, trades};
+use super::parts::{card, figure, node_link, nothing, trades};
 use crate::failure::Failure;
 use crate::history::Topic;
 
@@ -35,12 +35,7 @@ fn content(page: &Page) -> Result<Markup, Failure> {
         }
         (card("Moves", freeze::form(page, None)))
         div.pair {
-            (card("Offers and bids", html! {
-                @if offers.is_empty() { (nothing("No offers lately. A node makes one when it is busy.")) }
-                ol.feed { @for offer in offers {
-                    li { a href={ "/nodes/" (offer.seller_id) } { (offer) } (page.age(offer.at)) }
-                } }
-            }))
+            (card("Offers and bids", offer_table(page, &offers)))
             (card("Awards", trades(page, status.trades.iter().filter(is_wanted_trade), MAX_LINES)))
         }
         (chart::heading(&series, ""))
@@ -49,4 +44,26 @@ fn content(page: &Page) -> Result<Markup, Failure> {
             (chart("Price of a GiB", &series, [Line::new(&series, "gib_price", "a second", "second area")]))
         }
     })
+}
+
+fn offer_table(page: &Page, offers: &[&OfferStatus]) -> Markup {
+    if offers.is_empty() {
+        return nothing("No offers lately. A node makes one when it is busy.");
+    }
+    html! {
+        div.scroll { table {
+            thead { tr {
+                th { "Seller" } th { "Why" } th.number.wide { "Offers" } th.number { "Bids" } th.number { "Awards" }
+                th.number.wide { "Latest" }
+            } }
+            tbody { @for offer in offers {
+                tr {
+                    td { (node_link(offer.seller_id, &offer.seller)) }
+                    td { @if offer.short { span.state.warn { "overloaded" } } @else { span.state.plain { "balancing" } } }
+                    td.number.wide title={ "The latest went to " (count(offer.asked, "peer")) } { (offer.offers) }
+                    td.number { (offer.bids) } td.number { (offer.awards) } td.number.wide { (page.age(offer.at)) }
+                }
+            } }
+        } }
+    }
 }

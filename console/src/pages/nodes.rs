@@ -25,6 +25,7 @@ const NODES: &[Column<NodeStatus>] = &[
         |node| load(node, node.memory_load(), node.memory_mib.to_string()),
     ),
     Column::new("Instances", "number wide", |a, b| b.instances.cmp(&a.instances), |node| html! { (node.instances) }),
+    Column::new("Address", "wide quiet", |a, b| a.address.cmp(&b.address), |node| html! { (node.address) }),
     Column::new("Limits", "wide quiet", |a, b| b.unenforced.cmp(&a.unenforced), |node| html! { (limits(node)) }),
     Column::new("Labels", "wide quiet", |a, b| a.labels.cmp(&b.labels), |node| html! { (labels(node)) }),
 ];
@@ -52,7 +53,7 @@ pub async fn show(page: Page) -> Response {
     let status = &page.view.status;
     let wanted = |node: &&NodeStatus| is_wanted(&page.choices, [&*node.name, &labels(node), &node.address.to_string()]);
     let content = html! {
-        div.title { h1 { "Nodes" } (search_box(&page.choices, "Search names and labels")) }
+        div.title { h1 { "Nodes" } (search_box(&page.choices, "Search names, addresses and labels")) }
         section.card {
             @if status.nodes.is_empty() { (nothing("No node has joined. Start one with `bourse node`.")) }
             @else { (table(&page.choices, NODES, status.nodes.iter().filter(wanted).collect())) }

@@ -2,7 +2,7 @@
 
 use axum::response::Response;
 use bourse_control::words::{self, number, percent};
-use bourse_control::{Problem, Severity, Status, fraction};
+use bourse_control::{Problem, Status, fraction};
 use maud::{Markup, html};
 
 use super::chart::{self, Line, chart};
@@ -24,13 +24,13 @@ fn content(page: &Page) -> Result<Markup, Failure> {
     let status = &page.view.status;
     let series = page.series(&Topic::Cluster)?;
     let line = |figure, label, class| Line::new(&series, figure, label, class);
-    let (notices, faults): (Vec<_>, Vec<_>) = status.problems.iter().partition(|it| it.severity == Severity::Notice);
+    let notices: Vec<_> = status.notices().map(|notice| (notice, 0)).collect();
     Ok(html! {
         div.title {
             h1.state.(tone(status.severity())) { (status.headline()) }
             p { (words::count(status.apps.len(), "application")) " on " (words::count(status.summary.nodes_up, "node")) }
         }
-        (problems(&faults))
+        (problems(&status.faults()))
         (figures(status))
         section.card {
             h2 { "Who holds what" small { "Each block is a share, as wide as the CPU that it is granted" } }
@@ -54,19 +54,22 @@ fn content(page: &Page) -> Result<Markup, Failure> {
     })
 }
 
-fn problems(problems: &[&Problem]) -> Markup {
+fn problems(problems: &[(&Problem, usize)]) -> Markup {
     html! {
         ul.problems {
-            @for problem in problems.iter().take(MAX_PROBLEMS) {
+            @for &(problem, others) in problems.iter().take(MAX_PROBLEMS) {
                 li class=(tone(Some(problem.severity))) {
-                    span { (sentence(&problem.text)) }
+                    span {
+                        (sentence(&problem.text))
+                        @if others > 0 { " " a.tag href="/apps?sort=State" { "and " (others) " more like it" } }
+                    }
                     @if let Some(address) = address_of(problem.app.as_ref(), problem.node) { a href=(address) { "See why" } }
                 }
             }
             @if problems.len() > MAX_PROBLEMS {
                 li.plain {
                     span {
-                        "And " (problems.len() - MAX_PROBLEMS) " more, among the "
+                        "And " (problems[MAX_PROBLEMS..].iter().map(|(_, others)| 1 + others).sum::<usize>()) " more, among the "
                         a href="/apps?sort=State" { "applications" } " and " a href="/nodes?sort=State" { "nodes" }
                     }
                 }

@@ -2,9 +2,12 @@
 
 use bourse_control::{AppState, DrainState, MemberState, NodeStatus, Severity, TradeStatus};
 use bourse_protocol::{AppName, InstanceState, MemberId};
+use jiff::SignedDuration;
 use maud::{Markup, Render, html};
 
 use super::layout::Page;
+
+const FOLD_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 
 pub fn tone(severity: Option<Severity>) -> &'static str {
     match severity {
@@ -92,18 +95,17 @@ pub fn nothing(advice: &str) -> Markup {
 }
 
 pub fn trades<'a>(page: &Page, trades: impl Iterator<Item = &'a TradeStatus>, most: usize) -> Markup {
-    // A run of trades of one application between the same two nodes is one line.
+    // Trades of one application between the same two nodes are one line, while they are close in time.
     let mut runs: Vec<(&TradeStatus, usize)> = Vec::new();
     for trade in trades {
-        let same = |run: &&mut (&TradeStatus, usize)| {
-            (&run.0.app, run.0.seller_id, run.0.buyer_id) == (&trade.app, trade.seller_id, trade.buyer_id)
+        let same = |(latest, _): &&mut (&TradeStatus, usize)| {
+            (&latest.app, latest.seller_id, latest.buyer_id) == (&trade.app, trade.seller_id, trade.buyer_id)
+                && latest.at.duration_since(trade.at) < FOLD_WITHIN
         };
-        if let Some(run) = runs.last_mut().filter(same) {
+        if let Some(run) = runs.iter_mut().find(same) {
             run.1 += 1;
         } else if runs.len() < most {
             runs.push((trade, 0));
-        } else {
-            break;
         }
     }
     html! {

@@ -40,6 +40,7 @@ fn row(page: &Page, version: &AppVersion) -> Markup {
             td { span.state.(tone) { (version.state) } }
             td.wide { (page.age(version.at)) " by " (version.author) }
             td.changes {
+                @if version.differences.is_empty() { p.quiet { "–" } }
                 @for difference in &version.differences { p { (difference) } }
                 @if let Some(why) = &version.rolled_back {
                     p.alarming { (why) }

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use bourse_protocol::{App, AppName, Cause, Cores, DemandReport, InstanceReport, InstanceState, Member, Replies, Rps};
+use bourse_protocol::{
+    App, AppName, Cause, Cores, DemandReport, InstanceReport, InstanceState, Member, Reason, Replies, Rps,
+};
 
 use super::{AppState, AppStatus, Finding, InstanceStatus, View, fraction, total};
 use crate::words;
@@ -115,7 +117,10 @@ fn instances(view: &View, seen: &Sightings) -> Vec<InstanceStatus> {
             memory_used_mib: instance.working_set,
             address: instance.address,
             revision: instance.revision,
-            reason: words::reason(&instance.reason, &view.survey.roster),
+            reason: match (&instance.reason, instance.state) {
+                (Reason::Spare, InstanceState::Ready) => "it was warm when it was needed".to_owned(),
+                (reason, _) => words::reason(reason, &view.survey.roster),
+            },
         })
         .collect();
     instances.sort_by(|a, b| (&a.node, a.id).cmp(&(&b.node, b.id)));

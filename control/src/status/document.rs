@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
-use super::{DrainState, Rollback, fraction};
+use super::{DrainState, Rollback, fraction, total};
 use crate::{JobStatus, ScheduleStatus, ServiceStatus, words};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -192,6 +192,18 @@ impl AppStatus {
         self.instances.iter().filter(|instance| instance.is_healthy())
     }
 
+    /// What each node serves, by all its instances together.
+    pub fn holders(&self) -> impl Iterator<Item = Holder<'_>> {
+        let by_node = self.instances.chunk_by(|a, b| a.node_id == b.node_id);
+        let holders = by_node.map(|instances| Holder {
+            node: &instances[0].node,
+            node_id: instances[0].node_id,
+            share: total(instances.iter().map(|instance| instance.share)),
+            cpu: Cores(total(instances.iter().filter(|it| it.share > 0.0).map(|instance| instance.cpu.0))),
+        });
+        holders.filter(|holder| holder.share > 0.0)
+    }
+
     pub fn error_fraction(&self) -> f64 {
         self.replies.map_or(0.0, |replies| fraction(replies.errors as f64, replies.count as f64))
     }
@@ -199,6 +211,14 @@ impl AppStatus {
     pub fn unserved_fraction(&self) -> f64 {
         fraction(self.unserved_rps.0, self.demand_rps.0)
     }
+}
+
+pub struct Holder<'a> {
+    pub node: &'a str,
+    pub node_id: MemberId,
+    pub share: f64,
+    /// The cores granted.
+    pub cpu: Cores,
 }
 
 /// The gravest first.
@@ -316,15 +336,6 @@ pub struct OfferStatus {
     pub offers: usize,
     pub bids: usize,
     pub awards: usize,
-}
-
-impl fmt::Display for OfferStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cause = if self.short { "had more than it could serve" } else { "sought to even out the load" };
-        let (offers, peers) = (words::count(self.offers, "offer"), words::count(self.asked, "peer"));
-        let (bids, awards) = (words::count(self.bids, "bid"), words::count(self.awards, "award"));
-        write!(f, "{} {cause}: {offers} to {peers}, {bids}, {awards}", self.seller)
-    }
 }
 
 /// Something that holds on several nodes.

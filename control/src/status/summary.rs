@@ -1,6 +1,6 @@
 //! The cluster as a whole: its totals, and what is wrong with it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bourse_mesh::given_name;
 use bourse_protocol::{Cores, Rps};
@@ -99,6 +99,24 @@ impl Status {
     /// The gravest problem, leaving notices aside.
     pub fn severity(&self) -> Option<Severity> {
         self.problems.first().map(|problem| problem.severity).filter(|severity| *severity != Severity::Notice)
+    }
+
+    /// The problems that are not notices, each with how many more applications have it word for word.
+    pub fn faults(&self) -> Vec<(&Problem, usize)> {
+        let (mut faults, mut places) = (Vec::<(_, usize)>::new(), HashMap::new());
+        for problem in self.problems.iter().filter(|problem| problem.severity != Severity::Notice) {
+            let gist = problem.app.as_ref().and_then(|app| problem.text.strip_prefix(app.as_str()));
+            let place = *places.entry(gist.unwrap_or(&problem.text)).or_insert(faults.len());
+            match faults.get_mut(place) {
+                Some((_, others)) => *others += 1,
+                None => faults.push((problem, 0)),
+            }
+        }
+        faults
+    }
+
+    pub fn notices(&self) -> impl Iterator<Item = &Problem> {
+        self.problems.iter().filter(|problem| problem.severity == Severity::Notice)
     }
 
     pub fn headline(&self) -> String {

@@ -87,3 +87,22 @@ fn an_application_that_replies_with_errors_is_not_well() {
     cluster.dispatcher.apps[0].replies = Some(Replies { count: 100, errors: 40, ..Replies::default() });
     assert_eq!(cluster.view().status.problems[1].text, "shop is degraded: 40% of its replies are errors");
 }
+
+#[test]
+fn a_fault_that_applications_share_is_told_once_and_a_nodes_instances_are_one_share() {
+    let mut cluster = Fixture::new(2);
+    for app in ["a", "b", "c"] {
+        cluster.apply(app, "requires.gpu = 'yes'");
+    }
+    cluster.apply("large", "memory = '8GiB'");
+    cluster.apply("shop", "");
+    for node in [1, 2, 1, 1] {
+        cluster.run("shop", node, bourse_protocol::InstanceState::Ready, 1.0);
+    }
+    let view = cluster.view();
+    let faults: Vec<_> = view.status.faults().into_iter().map(|(fault, others)| (&*fault.text, others)).collect();
+    let too_large = "large is down: too little memory for an instance of 8.0 GiB on n1 and n2";
+    assert_eq!(faults, [("a is down: no label gpu=yes on n1 and n2", 2), (too_large, 0)]);
+    let shares: Vec<_> = view.app("shop").unwrap().1.holders().map(|holder| (holder.node, holder.share)).collect();
+    assert_eq!(shares, [("n1", 0.75), ("n2", 0.25)]);
+}

@@ -49,6 +49,8 @@ impl Mistake {
             "replace the non-breaking spaces with plain ones"
         } else if line.trim_end().contains('\r') {
             "save the file with LF or CRLF line ends"
+        } else if line.trim_start().starts_with("```") {
+            "remove the lines of backticks, which are Markdown's"
         } else if error.message().contains("duplicate") {
             "remove or rename one of the two"
         } else if line.contains(':') && !line.contains('=') {

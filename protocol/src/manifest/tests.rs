@@ -111,6 +111,21 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn a_spelling_that_is_in_doubt_is_refused_by_name() {
+    for (text, fix) in [
+        (SHOP.replace("512MiB", "0,5GB"), "512MiB"),
+        (SHOP.replace("512MiB", "512"), "512MiB"),
+        (SHOP.replace("memory", "Memory"), "did you mean `memory`"),
+        (SHOP.replace('\n', "\r"), "line ends"),
+        (format!("```toml\n{SHOP}```"), "backticks"),
+        (format!("{SHOP}priority = 1,5"), "numbers like 1.5"),
+    ] {
+        let error = parse(&text).unwrap_err();
+        assert!(error.fix.contains(fix), "{error}");
+    }
+}
+
+#[test]
 fn an_error_quotes_its_line_and_marks_the_fault() {
     let error = parse(&SHOP.replace("memory", "memroy")).unwrap_err();
     let expected =

@@ -14,18 +14,26 @@ const DAY_S: f64 = 86_400.0;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScenarioError {
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
+    #[error("{}", in_plain_words(.0))]
+    Json(serde_json::Error),
     #[error(transparent)]
     Trace(#[from] TraceError),
-    #[error("the trace has no column for application `{0}`")]
-    NoColumn(AppName),
+    #[error("the trace has no column of numbers for application `{app}`; it has `{}`", columns.join("`, `"))]
+    NoColumn { app: AppName, columns: Vec<String> },
     #[error("{what} is {value}; it must be from {} to {}", .allowed.start(), .allowed.end())]
     OutOfRange { what: String, value: f64, allowed: RangeInclusive<f64> },
     #[error("two {kind} are named `{name}`")]
     SameName { kind: &'static str, name: String },
     #[error("demand[{step}] has {rates} rates, but there are {apps} applications")]
     Ragged { step: usize, rates: usize, apps: usize },
+}
+
+fn in_plain_words(error: &serde_json::Error) -> String {
+    if error.is_data() {
+        error.to_string().replace("expected f64", "expected a plain number").replace("expected u32", "expected a count")
+    } else {
+        format!("this is not JSON, which has no comments, trailing commas or NaN: {error}")
+    }
 }
 
 fn within(value: f64, allowed: RangeInclusive<f64>, what: impl FnOnce() -> String) -> Result<(), ScenarioError> {

@@ -7,6 +7,8 @@ use bourse_protocol::{AppName, AppSpec, Resources, Rps};
 use super::{AppModel, NetworkModel, NodeModel, Scenario, ScenarioError};
 use crate::Trace;
 
+const QUOTED_COLUMNS: usize = 20;
+
 /// What a running cluster measures of an application, and so a manifest does not say.
 #[derive(Clone, Copy, Debug)]
 pub struct Measurements {
@@ -26,7 +28,11 @@ impl Scenario {
     ) -> Result<Self, ScenarioError> {
         let step_s = trace.step_s()?;
         let columns: BTreeMap<_, _> = trace.series().map(|(name, rates)| (name.to_lowercase(), rates)).collect();
-        let column = |app: &AppName| columns.get(app.as_str()).copied().ok_or(ScenarioError::NoColumn(app.clone()));
+        let missing = |app: &AppName| ScenarioError::NoColumn {
+            app: app.clone(),
+            columns: trace.columns().iter().take(QUOTED_COLUMNS).cloned().collect(),
+        };
+        let column = |app: &AppName| columns.get(app.as_str()).copied().ok_or_else(|| missing(app));
         let series: Vec<&[f64]> = specs.keys().map(column).collect::<Result<_, _>>()?;
         let steps = 0..series.first().map_or(0, |rates| rates.len());
         let scenario = Self {

@@ -103,7 +103,7 @@ fn one() -> f64 {
 impl Scenario {
     /// Reads and checks a scenario.
     pub fn from_json(text: &str) -> Result<Self, ScenarioError> {
-        let scenario: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        let scenario: Self = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(ScenarioError::Json)?;
         scenario.check()?;
         Ok(scenario)
     }

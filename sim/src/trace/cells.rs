@@ -1,10 +1,17 @@
 //! Times and numbers, as people and spreadsheets write them.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 const LARGEST: f64 = 1e18;
+/// As seconds since 1970 these are thousands of years away, and as milliseconds they are from 1973 on.
+const MILLISECONDS: Range<f64> = 1e11..1e14;
+/// Dates whose order is not in doubt, unlike that of 01/02/2025.
+const DATES: [&str; 3] = ["%d.%m.%Y", "%Y/%m/%d", "%d %b %Y"];
+const CLOCKS: [&str; 3] = [" %H:%M:%S", " %H:%M", ""];
 
 /// Reads one file's cells, and holds it to one decimal mark.
 pub struct Notation {
@@ -30,7 +37,14 @@ impl Notation {
         if cell.is_empty() {
             return Err("is empty; write 0 where there was nothing");
         }
-        let number: f64 = cell.replace(',', ".").parse().map_err(|_| "is not a plain number, such as 1234.5")?;
+        let number: f64 = cell.replace(',', ".").parse().map_err(|_| {
+            let is_grouped = cell.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || ".,'".contains(c));
+            if is_grouped {
+                "has thousands separators; leave them out"
+            } else {
+                "is not a plain number, such as 1234.5"
+            }
+        })?;
         if let Some((whole, decimals)) = cell.split_once(['.', ',']) {
             let mark = if cell.contains(',') { ',' } else { '.' };
             self.proven |= decimals.len() != 3 || whole.len() > 3 || whole == "0";
@@ -41,12 +55,23 @@ impl Notation {
         (0.0..=LARGEST).contains(&number).then_some(number).ok_or("is not from 0 to 1e18")
     }
 
-    /// Seconds, from a count of them or from an ISO 8601 time. A time with no offset is taken as UTC.
+    /// Seconds, from a count of them or of milliseconds, or from a date and time. One with no offset is taken as UTC.
     pub fn seconds(&mut self, cell: &str) -> Result<f64, &'static str> {
-        if cell.chars().all(|c| c.is_ascii_digit() || ".,eE+".contains(c)) && !cell.is_empty() {
-            return self.number(cell);
+        let is_count = cell.chars().all(|c| c.is_ascii_digit() || ".,eE+".contains(c)) && cell.matches('.').count() < 2;
+        if is_count && !cell.is_empty() {
+            return match self.number(cell)? {
+                count if count < MILLISECONDS.start => Ok(count),
+                count if count < MILLISECONDS.end => Ok(count / 1000.0),
+                _ => Err("is too large for seconds or milliseconds; write one of those"),
+            };
         }
-        let time = cell.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(cell.parse::<DateTime>()?));
+        let otherwise = |error| {
+            let mut formats = DATES.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date}{clock}")));
+            // A year of two digits would be taken literally.
+            formats.find_map(|format| DateTime::strptime(format, cell).ok().filter(|it| it.year() >= 1900)).ok_or(error)
+        };
+        let local = || Offset::UTC.to_timestamp(cell.parse::<DateTime>().or_else(otherwise)?);
+        let time = cell.parse::<Timestamp>().or_else(|_| local());
         time.map(|time| time.as_duration().as_secs_f64())
             .map_err(|_| "is not a time; write seconds, or a date and time such as 2025-01-31 09:00:00")
     }

@@ -14,10 +14,14 @@ pub use self::read::TraceError;
 
 /// How far a gap between rows may be from the usual one, as a fraction of it.
 const JITTER: f64 = 0.1;
+/// In seconds, with room for rounding.
+const SHORTEST_STEP: f64 = 0.099;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
     header: Vec<String>,
+    /// Columns of remarks, which have no number.
+    left_out: Vec<String>,
     /// Empty unless the second column names subjects.
     subjects: Vec<String>,
     rows: Vec<Row>,
@@ -43,6 +47,15 @@ impl Trace {
         &self.header[1 + usize::from(!self.subjects.is_empty())..]
     }
 
+    pub fn left_out(&self) -> &[String] {
+        &self.left_out
+    }
+
+    /// Whose each of the [`Self::series`] is, if rows name their subjects.
+    pub fn subjects(&self) -> impl Iterator<Item = Option<&str>> {
+        (0..self.series.len()).map(|index| self.subjects.get(index / self.columns().len()).map(String::as_str))
+    }
+
     /// Each series, with the name of its column.
     pub fn series(&self) -> impl Iterator<Item = (&str, &[f64])> {
         self.columns().iter().map(String::as_str).cycle().zip(self.series.iter().map(Vec::as_slice))
@@ -57,6 +70,9 @@ impl Trace {
         if !self.subjects.is_empty() {
             return Err(TraceError::SeveralRowsAtOnce);
         }
+        if usual < SHORTEST_STEP {
+            return Err(TraceError::TooClose(usual));
+        }
         match self.rows.windows(2).find(|pair| (gap(pair) - usual).abs() > usual * JITTER) {
             Some(pair) => Err(TraceError::Uneven { line: pair[1].line, gap: gap(pair), usual }),
             None => Ok(usual),
@@ -66,7 +82,8 @@ impl Trace {
     /// The same table, with each series replaced by another of its length.
     pub(crate) fn map_series(&self, replace: impl FnMut(&Vec<f64>) -> Vec<f64>) -> Self {
         let series = self.series.iter().map(replace).collect();
-        Self { header: self.header.clone(), subjects: self.subjects.clone(), rows: self.rows.clone(), series }
+        let (header, left_out) = (self.header.clone(), self.left_out.clone());
+        Self { header, left_out, subjects: self.subjects.clone(), rows: self.rows.clone(), series }
     }
 
     /// Writes plain CSV, with numbers to six significant digits.

@@ -8,6 +8,8 @@ use super::{Row, Trace};
 
 /// How many lines of titles and notes may come before the header.
 const MAX_PREAMBLE: usize = 50;
+/// How many rows show whether a column holds numbers.
+const SAMPLED_ROWS: usize = 1000;
 /// The first column with one of these names is the time. Failing that, the first column is.
 const TIME_NAMES: [&str; 4] = ["seconds", "time", "timestamp", "date"];
 /// How much of a bad cell a message quotes.
@@ -21,7 +23,7 @@ pub enum TraceError {
     TooManySeries,
     #[error("found no table; a trace has a header such as `seconds,shop,wiki`, then rows that start with a time")]
     NoTable,
-    #[error("two columns are named `{0}`")]
+    #[error("two columns are named `{0}`; the header is the last line before the data, so remove any line of units")]
     SameName(String),
     #[error("line {line} has {cells} cells, but the header has {columns}")]
     Ragged { line: u64, cells: usize, columns: usize },
@@ -31,6 +33,10 @@ pub enum TraceError {
     OutOfOrder { line: u64 },
     #[error("line {line} comes {gap} s after the row before it, but most rows are {usual} s apart")]
     Uneven { line: u64, gap: f64, usual: f64 },
+    #[error(
+        "rows are {0:.6} s apart; if the times are a spreadsheet's day numbers, format them as dates and save again"
+    )]
+    TooClose(f64),
     #[error("the trace has one row, so the length of a step is unknown")]
     OneRow,
     #[error("the trace has several rows for each time; give each application a column instead")]
@@ -44,13 +50,13 @@ struct Line {
 }
 
 impl Line {
-    fn with_first(self, column: usize) -> Self {
-        if column == 0 {
-            return self;
-        }
-        let others = self.cells.iter().enumerate().filter(|&(index, _)| index != column).map(|(_, cell)| cell);
-        Self { cells: [self.cells.get(column).unwrap_or_default()].into_iter().chain(others).collect(), ..self }
+    fn pick(self, columns: &[usize]) -> Self {
+        Self { cells: columns.iter().map(|&column| self.cells.get(column).unwrap_or_default()).collect(), ..self }
     }
+}
+
+fn starts_like_a_number(cell: &str) -> bool {
+    cell.starts_with(|c: char| c.is_numeric() || "+-.,".contains(c))
 }
 
 fn lines(text: &str, delimiter: u8) -> impl Iterator<Item = Line> {
@@ -84,31 +90,63 @@ impl Trace {
         }
         let text = text.trim_start_matches('\u{feff}');
         let found = b"\t;,|".iter().find_map(|&delimiter| Some((delimiter, find_header(text, delimiter)?)));
-        let (delimiter, (mut header, preamble)) = found.ok_or(TraceError::NoTable)?;
-        let mut names = HashSet::default();
-        if let Some(name) = header.iter().find(|name| !names.insert(name.to_lowercase())) {
-            return Err(TraceError::SameName(name.clone()));
+        let (delimiter, (header, preamble)) = found.ok_or(TraceError::NoTable)?;
+        if header.len() > Self::MAX_SERIES + 1 {
+            return Err(TraceError::TooManySeries);
         }
+        let body = || lines(text, delimiter).skip(preamble);
         let is_time = |name: &String| TIME_NAMES.iter().any(|time| name.eq_ignore_ascii_case(time));
-        let time_column = header.iter().position(is_time).unwrap_or(0);
-        header[..=time_column].rotate_right(1);
-        let body = || lines(text, delimiter).skip(preamble).map(|line| line.with_first(time_column));
-        let has_subjects = header.len() > 2 && most_times_repeat(body());
+        let time = header.iter().position(is_time).unwrap_or(0);
+        let mut others: Vec<_> = (0..header.len()).filter(|&column| column != time).collect();
+        let subject = (others.len() > 1 && most_times_repeat(body(), time)).then(|| others.remove(0));
+        let remarks = remarks(body(), &others);
+        others.retain(|column| remarks.binary_search(column).is_err());
+        let columns: Vec<_> = [time].into_iter().chain(subject).chain(others).collect();
+        let names = |columns: &[usize]| columns.iter().map(|&column| header[column].clone()).collect::<Vec<_>>();
+        let mut seen = HashSet::default();
+        if let Some(name) = names(&columns).into_iter().find(|name| !seen.insert(name.to_lowercase())) {
+            return Err(TraceError::SameName(name));
+        }
+
+        let left_out = names(&remarks).into_iter().filter(|name| !name.is_empty()).collect();
         let mut builder = Builder {
-            trace: Self { header, subjects: Vec::new(), rows: Vec::new(), series: Vec::new() },
+            trace: Self {
+                header: names(&columns),
+                left_out,
+                subjects: Vec::new(),
+                rows: Vec::new(),
+                series: Vec::new(),
+            },
             notation: Notation::for_delimiter(delimiter),
-            subjects: has_subjects.then(HashMap::default),
+            subjects: subject.map(|_| HashMap::default()),
             latest: Vec::new(),
             first_doubt: None,
         };
-        body().try_for_each(|line| builder.push(&line))?;
+        for line in body() {
+            if line.cells.len() > header.len() {
+                return Err(TraceError::Ragged { line: line.number, cells: line.cells.len(), columns: header.len() });
+            }
+            builder.push(&line.pick(&columns))?;
+        }
         builder.first_doubt.filter(|_| builder.notation.is_ambiguous()).map_or(Ok(builder.trace), Err)
     }
 }
 
-fn most_times_repeat(body: impl Iterator<Item = Line>) -> bool {
+/// Those of `columns` whose first rows have no number. If that is all of them, their cells are mistakes, not remarks.
+fn remarks(body: impl Iterator<Item = Line>, columns: &[usize]) -> Vec<usize> {
+    let mut remarks = columns.to_vec();
+    for line in body.take(SAMPLED_ROWS) {
+        remarks.retain(|&column| !line.cells.get(column).is_some_and(starts_like_a_number));
+        if remarks.is_empty() {
+            break;
+        }
+    }
+    if remarks.len() == columns.len() { Vec::new() } else { remarks }
+}
+
+fn most_times_repeat(body: impl Iterator<Item = Line>, time: usize) -> bool {
     let mut times = HashSet::default();
-    let repeats = body.filter(|line| !times.insert(line.cells[0].to_owned())).count();
+    let repeats = body.filter(|line| !times.insert(line.cells.get(time).unwrap_or_default().to_owned())).count();
     repeats * 2 > times.len()
 }
 
@@ -124,10 +162,7 @@ struct Builder {
 
 impl Builder {
     fn push(&mut self, &Line { number: line, ref cells }: &Line) -> Result<(), TraceError> {
-        let Trace { header, subjects, rows, series } = &mut self.trace;
-        if cells.len() > header.len() {
-            return Err(TraceError::Ragged { line, cells: cells.len(), columns: header.len() });
-        }
+        let Trace { header, subjects, rows, series, .. } = &mut self.trace;
         let cell = |column: usize| cells.get(column).unwrap_or_default();
         let bad = |column: usize, fault| {
             let cell = cell(column).chars().take(QUOTED_CHARS).collect();

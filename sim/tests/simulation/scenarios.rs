@@ -19,6 +19,9 @@ fn a_mistake_is_named() {
     for (right, wrong, complaint) in [
         ("30,", "0,", "step_s is 0"),
         ("2.4", "-1", "cpu of node `node0` is -1"),
+        ("800", "\"512M\"", "\"512M\", expected a plain number at line 3"),
+        ("2.4", "2,4", "this is not JSON"),
+        ("{\"step_s", "// A sale\n{\"step_s", "no comments"),
         ("priority", "priorty", "unknown field `priorty`"),
         ("[388.0]", "[1, 2]", "demand[1] has 2 rates"),
         ("388.0", "-3", "demand[1][0] is -3"),

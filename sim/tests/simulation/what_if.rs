@@ -30,7 +30,7 @@ fn an_application_follows_the_column_of_its_name() {
     assert_eq!((scenario.step_s, &scenario.demand), (300.0, &vec![vec![Rps(20.0)], vec![Rps(30.0)]]));
     let shop = &scenario.apps[0];
     assert_eq!((shop.priority, shop.memory_mib, shop.min_instances, shop.start_s), (10.0, Mib(256), 2, 3.0));
-    assert!(matches!(from_manifest("seconds,wiki\n0,1\n300,2\n"), Err(ScenarioError::NoColumn(_))));
+    assert!(matches!(from_manifest("seconds,wiki\n0,1\n300,2\n"), Err(ScenarioError::NoColumn { .. })));
 }
 
 #[test]

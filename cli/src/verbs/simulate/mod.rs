@@ -10,6 +10,7 @@ use bourse_sim::{Outcome, PolicyChoice, Report, Scenario, Sizing, percent};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::source::Source;
+use crate::exit::Refusal;
 
 const DEFAULT_GOAL: &str = "99.9";
 /// How many of the worst served applications the summary names.
@@ -59,14 +60,14 @@ struct Document<'a> {
 }
 
 fn goal(text: &str) -> Result<f64> {
-    let goal = text.trim_end_matches('%').trim().parse()?;
+    let goal = text.trim_end_matches('%').trim().parse().unwrap_or(0.0);
     ensure!(goal > 1.0 && goal <= 100.0, "write a percentage above 1 and up to 100, such as {DEFAULT_GOAL}");
     Ok(goal)
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let given = self.source.load()?;
+        let given = self.source.load().context(Refusal("cannot simulate".to_owned()))?;
         // Opened first, so that a bad path does not cost a long run.
         let mut plans = self.plans.as_deref().map(|path| self.create(path)).transpose()?;
         let report = self.report.as_deref().map(|path| self.create(path)).transpose()?;
@@ -95,7 +96,7 @@ impl Args {
     }
 
     fn create(&self, path: &Path) -> Result<BufWriter<File>> {
-        ensure!(!self.source.reads(path), "{} is an input; write to another file", path.display());
+        ensure!(!self.source.reads(path), Refusal(format!("{} is an input; write to another file", path.display())));
         Ok(BufWriter::new(File::create(path).with_context(|| format!("creating {}", path.display()))?))
     }
 

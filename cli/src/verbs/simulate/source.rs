@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use bourse_protocol::{AppName, Cores, Manifest, Mib, Resources};
+use bourse_protocol::{AppName, Cores, Mib, Resources};
 use bourse_sim::{Measurements, Scenario, Trace};
 
-use crate::input::parse_file;
+use crate::input::{parse_file, read_manifest};
 
 const ASSUMED_CPU_MS: f64 = 10.0;
 const ASSUMED_START_S: f64 = 2.0;
@@ -71,17 +71,26 @@ impl Source {
 
     pub fn load(&self) -> Result<Scenario> {
         match &self.trace {
+            Some(_) if self.has_extension("json") => {
+                bail!("a scenario has its own demand; --trace goes with a manifest")
+            }
             Some(trace) => self.load_manifest(trace),
-            None if self.scenario.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) => {
+            None if self.has_extension("csv") => {
+                bail!("a trace needs a manifest: simulate APPS.toml --trace REQUESTS.csv")
+            }
+            None if self.has_extension("toml") => {
                 bail!("a manifest says nothing of demand; add --trace REQUESTS.csv")
             }
             None => parse_file(&self.scenario, Scenario::MAX_BYTES, Scenario::from_json),
         }
     }
 
+    fn has_extension(&self, extension: &str) -> bool {
+        self.scenario.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+    }
+
     fn load_manifest(&self, trace: &Path) -> Result<Scenario> {
-        let folder = std::path::absolute(&self.scenario)?.with_file_name("");
-        let apps = parse_file(&self.scenario, Manifest::MAX_BYTES, |text| Manifest::parse(text, &folder))?.apps;
+        let apps = read_manifest(&self.scenario)?.apps;
         for app in self.cpu_ms.iter().chain(&self.start_s).filter_map(|setting| setting.app.as_ref()) {
             ensure!(apps.contains_key(app), "{} has no application `{app}`", self.scenario.display());
         }
