@@ -215,3 +215,16 @@ async fn a_killed_daemon_adopts_its_instance_when_it_returns() -> Result<()> {
     assert!(TcpStream::connect(instance).is_err());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_node_does_without_huge_pages_and_its_instances_may_have_them() -> Result<()> {
+    let allows_them = |status: &str| status.lines().any(|line| line == "THP_enabled:\t1");
+    let (mut cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    assert!(!allows_them(&fs::read_to_string(format!("/proc/{}/status", cluster.daemon("n1").pid()))?));
+    let command =
+        "['sh', '-c', 'cat /proc/self/status > $HOME/status; exec python3 -m http.server -d $HOME -b $HOST $PORT']";
+    cluster.apply(&format!("[app.shop]\nhosts = ['shop']\nmemory = '64MiB'\nprocess.command = {command}"), &[]).await?;
+    let inside = Browser::new(address(&cluster.status().await?, "shop")).get("shop", "/status").await?.body;
+    assert_eq!(allows_them(&inside), allows_them(&fs::read_to_string("/proc/self/status")?));
+    Ok(())
+}

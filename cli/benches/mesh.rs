@@ -45,6 +45,7 @@ async fn main() -> Result<()> {
     let used = each(&cluster, Daemon::cpu_seconds)?.into_iter().zip(before).map(|(after, before)| after - before);
     summarise("idle CPU, % of a core", used.map(|seconds| 100.0 * seconds / IDLE.as_secs_f64()).collect());
     summarise("resident MiB", each(&cluster, Daemon::resident_mib)?);
+    summarise("of which anonymous", each(&cluster, Daemon::anonymous_mib)?);
     summarise("sockets", each(&cluster, |daemon| Ok(daemon.sockets()? as f64))?);
     let deaths: usize = cluster.daemons().map(|(_, daemon)| daemon.log().matches(" is down").count()).sum();
     println!("false deaths, summed over all rosters: {deaths}");

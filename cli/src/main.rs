@@ -7,6 +7,7 @@ mod docs;
 mod doctor;
 mod exit;
 mod host;
+mod huge_pages;
 mod input;
 mod options;
 mod output;
@@ -38,6 +39,9 @@ struct Cli {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
+    if cli.verb.is_mostly_idle() {
+        huge_pages::do_without();
+    }
     let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("BOURSE_LOG").unwrap_or_else(|_| "warn,bourse=info".into()))
         .with_writer(std::io::stderr)

@@ -78,6 +78,11 @@ pub enum Verb {
 }
 
 impl Verb {
+    /// Whether it runs for long beside the applications, so that its size matters more than its speed.
+    pub fn is_mostly_idle(&self) -> bool {
+        matches!(self, Self::Node(_) | Self::Console(_))
+    }
+
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Demo(args) => args.run().await,

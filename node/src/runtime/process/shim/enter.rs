@@ -27,6 +27,8 @@ pub fn run(launch: &Launch, cgroups: &[PathBuf], sandbox: &Sandbox) -> Result<In
     sandbox.enter(&account, &folders)?;
     // Only now, because a change of user clears it.
     prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // The daemon does without huge pages, and the application would inherit that.
+    _ = prctl::set_thp_disable(false);
 
     let environment = Environment::new(launch, launch.address, &folders.scratch, &folders.mounts);
     let base = [("PATH", &*usable_path()?), ("LANG", "C.UTF-8"), ("USER", &account.name), ("LOGNAME", &account.name)]
