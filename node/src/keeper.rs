@@ -88,7 +88,8 @@ impl Keeper {
 
     /// `None` if it was told to stop first.
     async fn start(&self, launch: &Launch, mut orders: watch::Receiver<Order>) -> Result<Option<Box<dyn Instance>>> {
-        launches::save(&self.launch)?;
+        let record = self.launch.clone();
+        tokio::task::spawn_blocking(move || launches::save(&record)).await??;
         tokio::select! {
             biased;
             delivered = self.supplies.deliver(launch) => delivered?,

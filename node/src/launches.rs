@@ -59,16 +59,11 @@ impl Launches {
     }
 }
 
+/// A power cut leaves the record whole or absent. One that was cut short would keep its folder from being cleared.
 pub fn save(launch: &Launch) -> Result<()> {
-    let write = || -> Result<()> {
-        fs::create_dir(&launch.dir)?;
-        // Not synced: an instance does not outlive a power cut either.
-        let mut file = tempfile::NamedTempFile::new_in(&launch.dir)?;
-        std::io::Write::write_all(&mut file, &serde_json::to_vec(&Stored { version: VERSION, launch })?)?;
-        file.persist(launch.dir.join(RECORD))?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write to {}", launch.dir.display()))
+    fs::create_dir(&launch.dir).with_context(|| format!("cannot make {}", launch.dir.display()))?;
+    let text = serde_json::to_vec(&Stored { version: VERSION, launch })?;
+    Ok(bourse_mesh::disk::replace(&launch.dir.join(RECORD), &text)?)
 }
 
 pub fn load(dir: &Path) -> Result<Launch> {
