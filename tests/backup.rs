@@ -3,6 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use bourse_mesh::{AdminKey, Client, JoinToken};
+use bourse_protocol::{AppSpec, Change, Mib, ProcessSpec, Program};
+
 use crate::harness::*;
 use crate::secrets::PASSWORD;
 
@@ -35,5 +38,27 @@ async fn an_export_applies_unchanged_and_a_backup_fills_another_cluster() -> Res
     assert_eq!(wait_for("the page", async || page(dispatcher, "/page").await).await?, "kept");
     assert_eq!(page(dispatcher, "/env/PASSWORD").await?, "hunter2");
     assert_eq!(new.run(&["export"]).await?, exported);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_catalogue_too_large_for_one_change_is_restored_and_a_restoration_that_was_cut_short_goes_on() -> Result<()> {
+    let program = Program::Process(ProcessSpec { command: vec!["x".repeat(1 << 20)], ..ProcessSpec::default() });
+    let spec = Box::new(AppSpec { min_instances: 0, ..AppSpec::new(Mib(64), program) });
+    let with_applications = async |count| -> Result<_> {
+        let mut cluster = Cluster::empty().await?;
+        cluster.node("n1", 1.0, "1GiB").await?;
+        let client = Client::connect(&cluster.entry().unwrap().to_string(), &JoinToken::load(&cluster.home())?).await?;
+        for number in 0..count {
+            let change = Change::Apply { app: format!("app{number}").parse()?, spec: spec.clone() };
+            client.publish(&AdminKey::load(&cluster.home())?, vec![change]).await?;
+        }
+        Ok((cluster, client))
+    };
+    let ((old, original), (new, restored)) = (with_applications(18).await?, with_applications(1).await?);
+    let backup = old.dir().join("backup").display().to_string();
+    old.run(&["backup", &backup]).await?;
+    assert!(new.run(&["restore", &backup]).await?.contains("18 applications"));
+    assert!(restored.changes().await? == original.changes().await?);
     Ok(())
 }

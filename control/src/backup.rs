@@ -2,10 +2,11 @@
 //!
 //! A backup is a folder: `content/` holds the files, and `catalogue`, which is written last, all the rest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
+use bourse_market::ledger::MAX_RECORD_BYTES;
 use bourse_mesh::disk;
 use bourse_protocol::{Catalogue, Change, ContentId, Digest, IssuedCertificate, Manifest, cbor};
 use bourse_store::Parcel;
@@ -16,6 +17,8 @@ use crate::{Cluster, Connection, Error, Result, Transfer, words};
 const FORMAT: u32 = 1;
 const CATALOGUE: &str = "catalogue";
 const CONTENT: &str = "content";
+/// The rest of a record's room is for what goes with each change.
+const PART_BYTES: usize = MAX_RECORD_BYTES / 4;
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -77,7 +80,8 @@ impl Backup {
         known.ok_or_else(|| unusable(folder, "only a newer Bourse can restore it"))
     }
 
-    /// Signs the changes afresh, so the cluster may have another key than the one that they came from.
+    /// Signs the changes afresh, so the cluster may have another key than the one that they came from. It goes on with
+    /// a restoration that was cut short.
     pub async fn restore(
         self,
         cluster: &Connection,
@@ -85,9 +89,7 @@ impl Backup {
         progress: impl Fn(&Path, Transfer) + Sync,
     ) -> Result<String> {
         let present = Self { changes: cluster.client.changes().await?, certificates: Vec::new() };
-        if !present.changes.is_empty() {
-            return Err(Error::NotEmpty(present.describe()));
-        }
+        let missing = self.beyond(&present).ok_or_else(|| Error::NotEmpty(present.describe()))?;
         let roster = cluster.client.roster().await?;
         // Before their hosts are published, or the dispatchers would order new ones.
         let held = cluster.deposit(&roster, &self.certificates).await?;
@@ -100,11 +102,18 @@ impl Backup {
             let shipped = cluster.shipper(&roster)?.ship(id, Some(&parcel), &|step| progress(folder, step)).await;
             shipped.map_err(|cause| Error::Unshipped { what: folder.join(CONTENT), cause })?;
         }
-        let description = self.describe();
-        if !self.changes.is_empty() {
-            cluster.publish(self.changes).await?;
+        for part in in_parts(missing) {
+            cluster.publish(part).await?;
         }
-        Ok(description)
+        Ok(self.describe())
+    }
+
+    /// The changes that `present` lacks, if it is empty or has only some of them and nothing else.
+    fn beyond(&self, present: &Self) -> Option<Vec<Change>> {
+        let mut missing: BTreeMap<_, _> = self.changes.iter().map(|change| (change.subject(), change)).collect();
+        let is_part = present.changes.iter().all(|change| missing.remove(&change.subject()) == Some(change));
+        (is_part && (present.changes.is_empty() || !missing.is_empty()))
+            .then(|| missing.into_values().cloned().collect())
     }
 
     fn describe(&self) -> String {
@@ -116,6 +125,28 @@ impl Backup {
             hosts => format!("{apps}, {secrets} and {}", words::count(hosts, "certificate")),
         }
     }
+}
+
+/// Groups changes into records. Manifests go last, and applications' after services', so none starts without its needs.
+fn in_parts(mut changes: Vec<Change>) -> Vec<Vec<Change>> {
+    changes.sort_by_key(
+        |change| if let Change::Apply { spec, .. } = change { Some(spec.service.is_none()) } else { None },
+    );
+    let (mut parts, mut room) = (Vec::<Vec<Change>>::new(), 0);
+    for change in changes {
+        let size = cbor::encode(&change).len();
+        match parts.last_mut().filter(|_| size <= room) {
+            Some(part) => {
+                part.push(change);
+                room -= size;
+            }
+            None => {
+                parts.push(vec![change]);
+                room = PART_BYTES.saturating_sub(size);
+            }
+        }
+    }
+    parts
 }
 
 fn hosts(certificates: &[IssuedCertificate]) -> BTreeSet<&str> {
