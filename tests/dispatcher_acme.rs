@@ -5,6 +5,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use bourse_mesh::{Event, JoinToken, Mesh, MeshConfig};
+use bourse_protocol::{AcmeMessage, IssuedCertificate, Message, Role};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::net::TcpStream;
@@ -166,4 +168,43 @@ async fn a_certificate_is_renewed_before_it_expires() -> Result<()> {
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_peer_cannot_displace_a_certificate_that_is_not_due_for_renewal() -> Result<()> {
+    let mut cluster = Cluster::empty().await?;
+    cluster.node("n1", 1.0, "1GiB").await?;
+    let [http] = free_addresses()?;
+    let pebble = Pebble::start(cluster.dir(), http.port(), 86_400).await?;
+    let https = pebble.dispatcher(&mut cluster, "d1", http).await?;
+    apply(&cluster, &HOSTS[..1]).await?;
+    let certificate = pebble.served(https, HOSTS[0]).await?;
+
+    let (peer, mut events) = Mesh::start(MeshConfig {
+        name: "d2".to_owned(),
+        role: Role::Dispatcher,
+        listen: ([127, 0, 0, 1], 0).into(),
+        peers: vec![cluster.daemon("d1").mesh_address().await?.to_string()],
+        data_dir: cluster.dir().join("d2"),
+        token: JoinToken::load(&cluster.home())?,
+    })
+    .await?;
+    let (host, made_up) = (HOSTS[0].to_owned(), rcgen::generate_simple_self_signed([HOSTS[0].to_owned()])?);
+    let pem = made_up.cert.pem() + &made_up.signing_key.serialize_pem();
+    let offer = AcmeMessage::Issued(IssuedCertificate { host: host.clone(), directory: pebble.directory.clone(), pem });
+    // Messages arrive in order, so an answer to the second shows that the first was read.
+    eventually("an answer", async || {
+        for message in [offer.clone(), AcmeMessage::Wanted { host: host.clone(), renew_at: None }] {
+            peer.roster()
+                .dispatchers()
+                .iter()
+                .filter(|id| **id != peer.member().id)
+                .for_each(|id| peer.send(*id, Message::Acme(message.clone())));
+        }
+        let mut heard = std::iter::from_fn(|| events.try_recv().ok());
+        heard.any(|event| matches!(event, Event::Message { message: Message::Acme(_), .. }))
+    })
+    .await?;
+    assert_eq!(pebble.served(https, HOSTS[0]).await?, certificate);
+    Ok(())
 }

@@ -137,7 +137,8 @@ impl Acme {
                     need.lacking.insert(from);
                 }
             }
-            AcmeMessage::Issued(issued) if self.hosts.contains(&issued.host) => {
+            // No peer can displace a certificate that is not yet due for renewal.
+            AcmeMessage::Issued(issued) if self.needs.contains_key(&issued.host) => {
                 self.keep(issued).unwrap_or_else(|error| tracing::warn!("a shared certificate: {error:#}"));
             }
             AcmeMessage::Challenge { .. } | AcmeMessage::Issued(_) | AcmeMessage::Unknown => {}
