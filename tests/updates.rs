@@ -1,5 +1,7 @@
 //! Rollbacks, history and dry runs. `conformance` has updates under load, on each runtime.
 
+use bourse_mesh::{Client, JoinToken};
+use bourse_protocol::Change;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -22,6 +24,11 @@ async fn a_version_whose_errors_jump_is_rolled_back_for_good() -> Result<()> {
     let complaint = cluster.apply(&faulty, &[]).await.unwrap_err().to_string();
     assert!(complaint.contains("requests failed") && complaint.contains("cannot serve this request"), "{complaint}");
     load.finish().await;
+    let client = Client::connect(&cluster.entry().unwrap().to_string(), &JoinToken::load(&cluster.home())?).await?;
+    assert!(matches!(
+        client.editions().await?.iter().find(|it| it.author == "root").unwrap().changes[..],
+        [Change::Confirm(_)]
+    ));
 
     cluster.daemon("d1").end(Signal::SIGKILL);
     cluster.daemon("n1").end(Signal::SIGINT);

@@ -31,14 +31,18 @@ pub fn dry_run(plan: &Plan, view: &View, json: bool) -> Result<()> {
     Ok(print(&paragraphs(parts.map(Some)))?)
 }
 
-/// Waits until a manifest that was published after `before` is live.
+/// Waits until a manifest that was published after `before` is live, and confirms the verdicts on its trials.
 pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &View, patience: Deadline) -> Result<()> {
-    let rollout = Rollout::new(&manifest.apps, before);
+    let (rollout, mut confirmations) = (Rollout::new(&manifest.apps, before), Vec::new());
     let pending = |view: &View| {
+        confirmations = rollout.confirmations(view);
         let pending = view.services_pending(&manifest.services)?.or(rollout.pending(view)?);
         Ok(pending.or_else(|| view.schedules_pending(&manifest.jobs)))
     };
     let live = wait_aloud(cluster, patience.deadline, pending).await;
+    if !confirmations.is_empty() {
+        cluster.publish(confirmations).await.context("the trial is over, but its verdict is not confirmed")?;
+    }
     if let Err(Error::RolledBack { app, mut why }) = live {
         // A verdict has no lines of an instance that was still running. Its log may be on its way to the archive.
         for _ in 0..2 {

@@ -61,6 +61,7 @@ fn deed(change: &Change) -> (Option<&AppName>, String) {
         Change::Judge(Verdict { app, fault: None, .. }) => (Some(app), format!("passed the update of {app}")),
         Change::Judge(Verdict { app, .. }) => (Some(app), format!("rolled the update of {app} back")),
         Change::SetGoal { goal } => (None, format!("set the goal to {goal}")),
+        Change::Confirm(Verdict { app, .. }) => (Some(app), format!("confirmed the verdict on {app}")),
         Change::SetFrozen { app, frozen } => {
             let scope = app.as_ref().map_or("the cluster", AppName::as_str);
             (app.as_ref(), format!("{} {scope}", if *frozen { "froze" } else { "unfroze" }))

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use bourse_protocol::{App, AppName, AppSpec, Cause, DemandReport, Digest, InstanceId};
+use bourse_protocol::{App, AppName, AppSpec, Cause, Change, DemandReport, Digest, InstanceId};
 
 use crate::{AppState, AppStatus, Error, Finding, InstanceStatus, MemberState, Result, View, failures, words};
 
@@ -84,6 +84,12 @@ impl<'a> Rollout<'a> {
             [only] => Some(only.clone()),
             [first, rest @ ..] => Some(format!("{first}, and {}", words::count(rest.len(), "more application"))),
         })
+    }
+
+    /// The changes that make the verdicts so far final, so that no member can overturn them.
+    pub fn confirmations(&self, view: &View) -> Vec<Change> {
+        let verdicts = self.apps.keys().filter_map(|name| view.survey.catalogue.apps.get(name)?.unconfirmed.as_deref());
+        verdicts.cloned().map(Change::Confirm).collect()
     }
 }
 

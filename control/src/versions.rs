@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bourse_protocol::{App, AppName, AppSpec, Change, Fate, Manifest, Subject, Verdict, Version};
 use derive_more::Display;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -54,15 +55,17 @@ pub enum VersionState {
 pub async fn versions(cluster: &dyn Cluster, view: &View, name: &str) -> Result<Vec<AppVersion>> {
     let app: AppName = name.parse().or_else(|_| view.app(name).map(|(app, _)| app.name.clone()))?;
     let history = |subject: fn(&AppName) -> Subject| cluster.history(subject(&app));
-    let (manifests, fallbacks, verdicts) =
-        tokio::try_join!(history(Subject::manifest), history(Subject::fallback), history(Subject::verdict))?;
+    let (manifests, fallbacks, confirmations) =
+        tokio::try_join!(history(Subject::manifest), history(Subject::fallback), history(Subject::confirmation))?;
+    let verdicts = fallbacks.iter().map(|tried| cluster.history(Subject::verdict(&app, tried.record)));
+    let verdicts = [confirmations, try_join_all(verdicts).await?.concat()].concat();
     if manifests.is_empty() {
         view.app(name)?;
     }
     let describe = |(at, version): (usize, &Version)| {
         let fallback = fallbacks.iter().find(|fallback| fallback.record == version.record);
         let verdict = verdicts.iter().find_map(|found| match &found.change {
-            Change::Judge(verdict) if verdict.update == version.record => Some(verdict),
+            Change::Confirm(verdict) | Change::Judge(verdict) if verdict.update == version.record => Some(verdict),
             _ => None,
         });
         let (spec, before) = (spec_of(version), fallback.or(manifests.get(at + 1)).and_then(spec_of));

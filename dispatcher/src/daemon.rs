@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bourse_market::ledger::Presumed;
 use bourse_market::{Router, RouterAction};
 use bourse_mesh::{Event, Mesh, MeshConfig};
 use bourse_protocol::{DispatcherReport, Message, Moment, Report, Route};
@@ -47,7 +48,9 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     let (mesh, events) = Mesh::start(config.mesh).await?;
     let acme = config.acme.map(|acme| Acme::new(acme, &data_dir, mesh.clone(), certificates)).transpose()?;
     let routes_file = data_dir.join(ROUTES_FILE);
-    let mut router = Router::new(Moment::default(), mesh.member().id, mesh.member().boot, last_routes(&routes_file));
+    let last_routes = last_routes(&routes_file);
+    let presumed = Presumed::new(last_routes.iter().map(|route| route.app.clone()));
+    let mut router = Router::new(Moment::default(), mesh.member().id, mesh.member().boot, last_routes);
     let routes = Routes::new(config.limits);
     act(&mut router, &mesh, &routes);
 
@@ -63,6 +66,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     }
 
     let mut daemon = Daemon {
+        presumed,
         router,
         acme,
         began: Instant::now(),
@@ -110,6 +114,7 @@ fn act(router: &mut Router, mesh: &Mesh, routes: &Routes) -> bool {
 }
 
 struct Daemon {
+    presumed: Presumed,
     router: Router,
     acme: Option<Acme>,
     began: Instant,
@@ -161,7 +166,8 @@ impl Daemon {
                 self.with_acme(|acme| acme.handle_roster(roster.clone()));
                 self.router.handle_roster(now, roster);
             }
-            Event::Catalogue(catalogue) => {
+            Event::Catalogue(_) => {
+                let catalogue = self.mesh.consult(|ledger| self.presumed.complete(ledger));
                 self.with_acme(|acme| acme.handle_catalogue(&catalogue));
                 self.router.handle_catalogue(now, catalogue);
             }

@@ -62,6 +62,13 @@ impl Context {
         self.sequence
     }
 
+    /// Takes up the boot number that the roster has for this node, and says whether that is higher: peers remember
+    /// a later life than its disk does.
+    pub fn catch_up_on_boots(&mut self) -> bool {
+        let boot = self.boot_of(self.id).max(self.sequence.boot);
+        std::mem::replace(&mut self.sequence.boot, boot) < boot
+    }
+
     pub fn wake_at(&mut self, at: Moment) {
         self.alarm = self.alarm.min(at);
     }

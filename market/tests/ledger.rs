@@ -1,9 +1,9 @@
 //! The catalogue's merge.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bourse_market::ledger::{Draft, Edit, HISTORY, Ledger, Record, Refusal, revision};
+use bourse_market::ledger::{Draft, Edit, HISTORY, Ledger, Presumed, Record, Refusal, revision};
 use bourse_protocol::*;
 use cbor4ii::core::Value;
 use jiff::Timestamp;
@@ -211,6 +211,36 @@ fn an_application_with_a_runtime_from_a_newer_version_is_in_the_catalogue() {
     assert_eq!(shop(&ledger).spec.program, Program::Unknown);
 }
 
+/// `shop` as it is read from an author of another version, who gave it this revision and this setting.
+fn from_another_version(revision: Revision, setting: Option<(&str, Value)>) -> Arc<App> {
+    let mut record = draft(&empty(), NOON, vec![apply("shop", 2)]);
+    let mut change: BTreeMap<String, Value> = cbor::decode(&record.edits[0].change).unwrap();
+    let mut settings: BTreeMap<String, Value> = cbor::decode(&cbor::encode(&change["spec"])).unwrap();
+    settings.extend(setting.map(|(key, value)| (key.to_owned(), value)));
+    change.insert("spec".into(), cbor::decode(&cbor::encode(&settings)).unwrap());
+    (record.edits[0].change, record.edits[0].revision) = (cbor::encode(&change), Some(revision));
+    let mut ledger = empty();
+    ledger.merge(vec![root().sign(&record)]);
+    shop(&ledger)
+}
+
+#[test]
+fn versions_agree_on_a_revision_and_none_runs_one_that_it_reads_only_in_part() {
+    let (same, other, text) = (revision(&spec(2)), Revision(7), |text: &str| Value::Text(text.into()));
+    let worth = Value::Map(vec![(text("kind"), text("per_byte")), (text("amount"), Value::Float(0.5))]);
+    for (revision, setting, runs) in [
+        (other, None, true),
+        (other, Some(("gpu", Value::Null)), true),
+        (same, Some(("canary", text("10%"))), true),
+        (same, Some(("worth", worth)), true),
+        (other, Some(("gpu", text("any"))), false),
+        (other, Some(("protocol", text("http3"))), false),
+    ] {
+        let app = from_another_version(revision, setting.clone());
+        assert_eq!((app.revision, app.spec.program != Program::Unknown), (revision, runs), "{setting:?}");
+    }
+}
+
 #[test]
 fn unreadable_changes_are_relayed_and_the_last_good_one_stays_in_force() {
     let mut ledger = empty();
@@ -266,38 +296,113 @@ fn revoking_a_key_keeps_its_past_changes_and_voids_all_others() {
     assert_eq!(copy(&ledger).history(&Subject::manifest(&name("shop")))[0].author, "alice");
 }
 
+/// Applies a manifest with this much memory, on trial against one with 1 MiB.
+fn update(ledger: &mut Ledger, key: &SecretKey, memory: u64) -> Digest {
+    let fallback = Change::SetFallback { app: name("shop"), spec: Box::new(spec(1)) };
+    assert_eq!(publish(ledger, key, NOON, vec![apply("shop", memory), fallback]), []);
+    shop(ledger).trial.clone().unwrap().update
+}
+
+fn verdict(update: Digest, passed: bool) -> Verdict {
+    let fault = (!passed).then(|| Fault { revision: Revision(0), tried: None, detail: "it crashed".into() });
+    Verdict { app: name("shop"), update, fault }
+}
+
+fn node() -> SecretKey {
+    SecretKey::from_seed([3; 32])
+}
+
+/// A node's failure and pass of the trial that is open.
+fn verdicts(ledger: &Ledger, update: Digest) -> [Vec<Signed<Record>>; 2] {
+    let record = |passed| ledger.verdict_record(verdict(update, passed), Timestamp::UNIX_EPOCH).unwrap();
+    [false, true].map(|passed| vec![node().sign(&record(passed))])
+}
+
+/// The memory in force, and whether it is on trial or was rolled back to. A restart must not change them.
+fn outcome(ledger: &Ledger) -> (u64, bool, bool) {
+    let app = shop(ledger);
+    assert_eq!((&app, ledger.checksum()), (&shop(&copy(ledger)), copy(ledger).checksum()));
+    (app.spec.memory.0, app.trial.is_some(), app.rejection.is_some())
+}
+
 #[test]
 fn a_verdict_chooses_between_a_manifest_and_its_fallback_and_lasts() {
-    let node = SecretKey::from_seed([3; 32]);
-    let update = |ledger: &mut Ledger, memory| {
-        let fallback = Change::SetFallback { app: name("shop"), spec: Box::new(spec(1)) };
-        assert_eq!(publish(ledger, &root(), NOON, vec![apply("shop", memory), fallback]), []);
-        ledger.catalogue().apps[&name("shop")].trial.clone().unwrap().update
-    };
-    let verdict = |ledger: &Ledger, update, passed: bool| {
-        let fault = (!passed).then(|| Fault { revision: Revision(0), tried: None, detail: "it crashed".into() });
-        let verdict = Verdict { app: name("shop"), update, fault };
-        vec![node.sign(&ledger.verdict_record(verdict, Timestamp::UNIX_EPOCH).unwrap())]
-    };
-    let state = |ledger: &Ledger| {
-        let shop = copy(ledger).catalogue().apps[&name("shop")].clone();
-        assert_eq!(shop, ledger.catalogue().apps[&name("shop")]);
-        (shop.spec.memory.0, shop.trial.is_some(), shop.rejection.is_some())
-    };
     let mut ledger = empty();
-    let second = update(&mut ledger, 2);
-    assert_eq!((state(&ledger), ledger.changes()), ((2, true, false), vec![apply("shop", 1)]));
-    let late = verdict(&ledger, second, true);
-    ledger.merge(verdict(&ledger, second, false));
-    assert_eq!(state(&ledger), (1, false, true));
+    let second = update(&mut ledger, &root(), 2);
+    assert_eq!((outcome(&ledger), ledger.changes()), ((2, true, false), vec![apply("shop", 1)]));
+    let [failure, late] = verdicts(&ledger, second);
+    ledger.merge(failure);
+    assert_eq!(outcome(&ledger), (1, false, true));
 
-    let third = update(&mut ledger, 3);
-    ledger.merge(verdict(&ledger, third, true));
+    let third = update(&mut ledger, &root(), 3);
     ledger.merge(late);
-    assert_eq!(state(&ledger), (3, false, false));
+    assert_eq!(outcome(&ledger), (3, true, false));
+    let [_, pass] = verdicts(&ledger, third);
+    ledger.merge(pass);
+    assert_eq!(outcome(&ledger), (3, false, false));
     change(&mut ledger, apply("shop", 4));
-    assert_eq!(state(&ledger), (4, false, false));
-    assert_eq!(publish(&mut ledger, &node, NOON, vec![apply("shop", 5)]), [Refusal::UnknownKey]);
+    assert_eq!(outcome(&ledger), (4, false, false));
+    assert_eq!(publish(&mut ledger, &node(), NOON, vec![apply("shop", 5)]), [Refusal::UnknownKey]);
+}
+
+#[test]
+fn no_member_can_take_back_a_pass_or_overturn_what_an_administrator_confirmed() {
+    let mut ledger = empty();
+    let second = update(&mut ledger, &root(), 2);
+    let [failure, pass] = verdicts(&ledger, second);
+    ledger.merge(pass);
+    ledger.merge(failure);
+    let outranking = vec![Change::Judge(verdict(second, false))];
+    assert_eq!(publish(&mut ledger, &node(), NOON + YEAR, outranking), [Refusal::Forged]);
+    let confirmation = vec![Change::Confirm(verdict(second, false))];
+    assert_eq!(publish(&mut ledger, &node(), NOON, confirmation), [Refusal::UnknownKey]);
+    assert_eq!(outcome(&ledger), (2, false, false));
+
+    let third = update(&mut ledger, &root(), 3);
+    let [failure, pass] = verdicts(&ledger, third);
+    ledger.merge(failure);
+    let unconfirmed = Verdict::clone(shop(&ledger).unconfirmed.as_ref().unwrap());
+    change(&mut ledger, Change::Confirm(unconfirmed));
+    ledger.merge(pass);
+    assert_eq!((outcome(&ledger), &shop(&ledger).unconfirmed), ((1, false, true), &None));
+}
+
+#[test]
+fn verdicts_are_kept_only_with_the_update_that_they_judge() {
+    let mut ledger = empty();
+    change(&mut ledger, grant(Power::Admin));
+    let baseless = vec![Change::Judge(verdict(Digest::default(), true))];
+    assert_eq!(publish(&mut ledger, &node(), NOON, baseless), [Refusal::NoSuchTrial]);
+
+    let mut stale = copy(&ledger);
+    for memory in 2..2 + 3 * HISTORY as u64 {
+        let update = update(&mut ledger, &alice(), memory);
+        let [_, pass] = verdicts(&ledger, update);
+        ledger.merge(pass);
+        if memory == 2 {
+            stale = copy(&ledger);
+        }
+    }
+    exchange(&mut ledger, &mut stale);
+    assert_eq!(ledger.records().len(), 1 + 2 * HISTORY);
+    let mut one_by_one = empty();
+    ledger.records().into_iter().for_each(|record| _ = one_by_one.merge(vec![record]));
+    assert_eq!(one_by_one.checksum(), ledger.checksum());
+}
+
+#[test]
+fn what_was_found_running_is_presumed_until_the_ledger_has_word_of_it_or_of_a_revocation() {
+    let found = |app| Arc::new(App::new(name(app), Revision(1), spec(1)));
+    let (mut ledger, mut presumed) = (empty(), Presumed::new(["blog", "shop", "wiki"].map(found)));
+    let mut memories_after = |news| {
+        let before = ledger.catalogue().clone();
+        change(&mut ledger, news);
+        assert!(!Arc::ptr_eq(&before, ledger.catalogue()), "a daemon would not be told");
+        presumed.complete(&ledger).apps.values().map(|app| app.spec.memory.0).collect::<Vec<_>>()
+    };
+    assert_eq!(memories_after(apply("shop", 2)), [1, 2, 1]);
+    assert_eq!(memories_after(Change::Remove { app: name("blog") }), [2, 1]);
+    assert_eq!(memories_after(grant(Power::Revoked)), [2]);
 }
 
 #[test]

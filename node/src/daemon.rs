@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use bourse_market::ledger::Presumed;
 use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
 use bourse_mesh::{Event, Mesh, MeshConfig};
 use bourse_protocol::{
@@ -77,6 +78,7 @@ pub struct Node {
     began: Instant,
     mesh: Mesh,
     mesh_events: mpsc::Receiver<Event>,
+    presumed: Presumed,
     runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
     mounts: BTreeMap<String, PathBuf>,
     launches: Launches,
@@ -152,6 +154,7 @@ impl Node {
             began: Instant::now(),
             mesh,
             mesh_events,
+            presumed: Presumed::new(inherited.iter().map(|launch| launch.app.clone())),
             runtimes,
             mounts: config.mounts,
             launches,
@@ -273,7 +276,9 @@ impl Node {
         self.trader.handle_stuck_runtimes(self.stuck_runtimes().collect());
         match event {
             Event::Roster(roster) => self.trader.handle_roster(now, roster),
-            Event::Catalogue(catalogue) => self.trader.handle_catalogue(now, catalogue),
+            Event::Catalogue(_) => {
+                self.trader.handle_catalogue(now, self.mesh.consult(|ledger| self.presumed.complete(ledger)));
+            }
             Event::Message { message, .. } if !self.jobs.admits(&message) => {}
             Event::Message { from, message } => self.trader.handle_message(now, from, message),
             Event::ReportWanted(asker) => drop(asker.send(Report::Node(self.trader.report(now)))),

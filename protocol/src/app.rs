@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use derive_more::Display;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{AppName, Cores, JobTerms, Listen, Mib, SecretName};
 
@@ -44,7 +45,27 @@ pub enum Worth {
     PerRequest(f64),
 }
 
+impl Default for Worth {
+    fn default() -> Self {
+        Self::Priority(Priority(1.0))
+    }
+}
+
 impl Worth {
+    /// Reads a kind from a newer version as the default, so that its application is still placed and routed to.
+    fn known_or_default<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Written {
+            Known(Worth),
+            Newer(IgnoredAny),
+        }
+        Ok(match Written::deserialize(deserializer)? {
+            Written::Known(worth) => worth,
+            Written::Newer(_) => Self::default(),
+        })
+    }
+
     /// The priority that this amounts to, for requests that take `cpu_seconds` each.
     pub fn priority(self, cpu_seconds: f64) -> Priority {
         match self {
@@ -72,6 +93,7 @@ pub struct AppSpec {
     #[serde(default, with = "friendly")]
     pub trial: Option<Duration>,
 
+    #[serde(deserialize_with = "Worth::known_or_default")]
     pub worth: Worth,
     /// Guaranteed to each instance.
     pub memory: Mib,
@@ -129,7 +151,7 @@ impl AppSpec {
             health: None,
             start_timeout: None,
             trial: None,
-            worth: Worth::Priority(Priority(1.0)),
+            worth: Worth::default(),
             memory,
             max_memory: memory,
             min_cpu: Cores(0.0),
@@ -173,10 +195,12 @@ impl Interface {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HttpVersion {
-    #[default]
-    Http1,
     /// Without TLS and with prior knowledge, as gRPC servers speak it.
     Http2,
+    /// Also what is tried on an instance whose protocol is from a newer version.
+    #[default]
+    #[serde(other)]
+    Http1,
 }
 
 /// What an instance runs.

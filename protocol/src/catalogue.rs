@@ -56,6 +56,9 @@ pub struct App {
     /// Why its latest manifest is not in force. `spec` is then that manifest's fallback.
     #[serde(default)]
     pub rejection: Option<Arc<Verdict>>,
+    /// The verdict on its latest manifest, until an administrator has confirmed it.
+    #[serde(default)]
+    pub unconfirmed: Option<Arc<Verdict>>,
     /// Set if it is or was a singleton.
     #[serde(default)]
     pub custody: Option<Custody>,
@@ -72,6 +75,7 @@ impl App {
             frozen: false,
             trial: None,
             rejection: None,
+            unconfirmed: None,
             custody: None,
         }
     }
@@ -111,6 +115,8 @@ pub enum Change {
         spec: Box<AppSpec>,
     },
     Judge(Verdict),
+    /// Makes a verdict final.
+    Confirm(Verdict),
     /// Takes the application's priority, reservations and freeze with it.
     Remove {
         app: AppName,
@@ -170,7 +176,8 @@ impl Change {
             Self::SetPriority { app, .. } => Subject::priority(app),
             Self::SetReservations { app, .. } => Subject::reservations(app),
             Self::SetFallback { app, .. } => Subject::fallback(app),
-            Self::Judge(verdict) => Subject::verdict(&verdict.app),
+            Self::Judge(verdict) => Subject::verdict(&verdict.app, verdict.update),
+            Self::Confirm(verdict) => Subject::confirmation(&verdict.app),
             Self::SetFrozen { app, .. } => Subject::freeze(app.as_ref()),
             Self::SetGoal { .. } => Subject("goal/*".to_owned()),
             Self::SetDrain { node, .. } => Subject(format!("drain/{node}")),
@@ -207,8 +214,12 @@ impl Subject {
         Self(format!("fallback/{app}"))
     }
 
-    pub fn verdict(app: &AppName) -> Self {
-        Self(format!("verdict/{app}"))
+    pub fn verdict(app: &AppName, update: Digest) -> Self {
+        Self(format!("verdict/{app}/{update}"))
+    }
+
+    pub fn confirmation(app: &AppName) -> Self {
+        Self(format!("confirmation/{app}"))
     }
 
     pub fn freeze(app: Option<&AppName>) -> Self {
@@ -242,6 +253,11 @@ impl Subject {
     /// Whether it is about where applications run, and not what they run.
     pub fn is_operation(&self) -> bool {
         self.is_priority() || ["drain/", "home/", "freeze/"].iter().any(|kind| self.0.starts_with(kind))
+    }
+
+    /// The application, if it is about a fallback.
+    pub fn fallback_of(&self) -> Option<AppName> {
+        self.0.strip_prefix("fallback/")?.parse().ok()
     }
 
     pub fn is_verdict(&self) -> bool {

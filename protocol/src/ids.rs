@@ -168,7 +168,7 @@ serde_as_text!(AppName);
 /// Orders the records of one writer, across its restarts and without a clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sequence {
-    /// How many times the writer has started.
+    /// Higher each time that the writer starts.
     pub boot: u64,
     pub count: u64,
 }

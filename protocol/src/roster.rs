@@ -24,7 +24,7 @@ pub struct Member {
     pub role: Role,
     /// Its mesh address.
     pub address: SocketAddr,
-    /// How many times it has started.
+    /// Higher each time that it starts.
     pub boot: u64,
     /// False once it has left or gone silent.
     pub up: bool,

@@ -15,7 +15,8 @@ pub struct Trial {
     pub fallback: Arc<App>,
 }
 
-/// How a trial ended. A node signs it, since it only chooses between two manifests that an administrator signed.
+/// How a trial ended. A node signs it, since it only chooses between two manifests that an administrator signed,
+/// and it stands until an administrator confirms one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub app: AppName,

@@ -135,3 +135,29 @@ async fn each_side_of_a_partition_serves_and_replaces_what_it_lost_and_healing_s
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn with_damaged_catalogues_and_no_peer_a_node_and_a_dispatcher_serve_on_and_are_refilled_later() -> Result<()> {
+    let mut hosts = Hosts::start(&["n1", "n2"], &["d1"]).await?;
+    let before = hosts.deploy(2).await?;
+    let running = hosts.listeners("n1")?;
+    hosts.split(&["n2"], 100)?;
+    for name in ["n1", "d1"] {
+        hosts.cluster.daemon(name).end(if name == "d1" { Signal::SIGTERM } else { Signal::SIGKILL });
+        std::fs::write(hosts.cluster.daemon(name).data_dir.join("mesh/catalogue"), "damaged")?;
+    }
+    for (name, started) in [("n1", "selling "), ("d1", "serving HTTP on ")] {
+        hosts.restart(name).await?;
+        hosts.cluster.daemon(name).word_after(started).await?;
+    }
+    let load = Load::get(hosts.http("d1"), "shop.localhost", "/", RPS);
+    for _ in 0..5 {
+        goes_on(&load).await?;
+    }
+    assert_eq!(hosts.listeners("n1")?, running);
+
+    hosts.heal()?;
+    hosts.seen_from("n1", "the catalogue", |status| addresses(status) == addresses(&before)).await?;
+    assert_all_served(&load.finish().await);
+    Ok(())
+}

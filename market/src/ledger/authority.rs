@@ -18,6 +18,8 @@ pub enum Refusal {
     Forged,
     #[error("this admin key is not one of the cluster's")]
     UnknownKey,
+    #[error("the verdict is on no update that this member knows of")]
+    NoSuchTrial,
     #[error("the admin key `{0}` has been revoked")]
     Revoked(String),
     #[error("the admin key `{0}` may change only priorities")]
@@ -38,9 +40,9 @@ impl Ledger {
             return open();
         }
         let Some(key) = self.named_key(signed.signer()) else {
-            // Only members can hand in a record, and any of them may judge a trial.
+            // It takes the join token to hand in a record, and that is enough to judge a trial.
             let verdict = (signed.size() <= MAX_VERDICT_BYTES).then(|| signed.open()).flatten();
-            return verdict.filter(Record::is_verdict).ok_or(Refusal::UnknownKey);
+            return self.admit_verdict(verdict.ok_or(Refusal::UnknownKey)?);
         };
         let record = open()?;
         let mut subjects = record.edits.iter().map(|edit| &edit.subject);
@@ -60,6 +62,16 @@ impl Ledger {
     /// Whether `key` may change applications, and so add content and read secrets.
     pub fn is_admin(&self, key: PublicKey) -> bool {
         key == self.root || self.named_key(key).is_some_and(|named| named.power == Power::Admin)
+    }
+
+    /// Puts records after those that they depend on: the root's name the other keys, and theirs open the trials.
+    pub(super) fn precedence(&self, record: &Signed<Record>) -> u8 {
+        if record.signer() == self.root { 0 } else { 1 + u8::from(self.named_key(record.signer()).is_none()) }
+    }
+
+    pub(super) fn has_revoked_a_key(&self) -> bool {
+        let mut in_force = self.topics.values().filter_map(|topic| Some(&topic.in_force.as_ref()?.change));
+        in_force.any(|change| matches!(change, Change::SetKey(named) if named.power == Power::Revoked))
     }
 
     pub(super) fn author(&self, key: PublicKey) -> &str {

@@ -4,6 +4,7 @@
 
 mod authority;
 mod contents;
+mod presumed;
 mod record;
 mod revision;
 mod secrets;
@@ -20,6 +21,7 @@ use bourse_protocol::{
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
 pub use self::contents::contents_in;
+pub use self::presumed::Presumed;
 pub use self::record::{Basis, Draft, Edit, Record};
 pub use self::revision::revision;
 use self::secrets::discreet;
@@ -68,16 +70,17 @@ impl Ledger {
     }
 
     pub fn merge(&mut self, mut records: Vec<Signed<Record>>) -> Merged {
-        // The root's records say what the others may do.
-        records.sort_by_key(|record| record.signer() != self.root);
         let (mut merged, mut touched) = (Merged::default(), BTreeSet::new());
-        for signed in records {
-            if self.listed.contains_key(&signed.digest()) {
-                continue;
-            }
-            match self.authorise(&signed) {
-                Ok(record) => merged.fresh.extend(self.insert(&signed, record, &mut touched).then_some(signed)),
-                Err(refusal) => merged.refused.push(refusal),
+        for turn in 0..=2 {
+            let due: Vec<_> = records.extract_if(.., |record| self.precedence(record) <= turn).collect();
+            for signed in due {
+                if self.listed.contains_key(&signed.digest()) {
+                    continue;
+                }
+                match self.authorise(&signed) {
+                    Ok(record) => merged.fresh.extend(self.insert(&signed, record, &mut touched).then_some(signed)),
+                    Err(refusal) => merged.refused.push(refusal),
+                }
             }
         }
         touched.into_iter().for_each(|app| self.compose(app));
@@ -98,12 +101,12 @@ impl Ledger {
         self.listed.keys().copied().collect()
     }
 
-    /// All that it takes to rebuild this ledger, with the root's records first.
+    /// All that it takes to rebuild this ledger, in an order in which it can be merged a part at a time.
     pub fn records(&self) -> Vec<Signed<Record>> {
         let in_force = self.topics.values().filter_map(|topic| Some(&topic.in_force.as_ref()?.record));
         let unlisted = in_force.filter(|record| !self.listed.contains_key(&record.digest()));
         let mut records: Vec<_> = self.listed.values().map(|listed| &listed.record).chain(unlisted).cloned().collect();
-        records.sort_by_key(|record| (record.signer() != self.root, record.digest()));
+        records.sort_by_cached_key(|record| (self.precedence(record), record.digest()));
         records.dedup_by_key(|record| record.digest());
         records
     }
@@ -120,7 +123,7 @@ impl Ledger {
     pub fn changes(&self) -> Vec<Change> {
         let sets_something = |change: &&Change| match change {
             Change::Apply { .. } | Change::Remove { .. } | Change::SetFallback { .. } | Change::Judge(_) => false,
-            Change::SetKey(_) | Change::Evict(_) | Change::SetDrain { .. } => false,
+            Change::SetKey(_) | Change::Evict(_) | Change::SetDrain { .. } | Change::Confirm(_) => false,
             Change::SetFrozen { frozen, .. } => *frozen,
             Change::SetPriority { priority, .. } => priority.is_some(),
             Change::SetReservations { reservations, .. } => !reservations.is_empty(),
@@ -181,7 +184,11 @@ impl Ledger {
     }
 
     fn in_force(&self, subject: &Subject) -> Option<&Change> {
-        Some(&self.topics.get(subject)?.in_force.as_ref()?.change)
+        Some(&self.current(subject)?.change)
+    }
+
+    fn current(&self, subject: &Subject) -> Option<&InForce> {
+        self.topics.get(subject)?.in_force.as_ref()
     }
 
     /// Returns whether the ledger kept any of the record, and adds the applications that it may have changed.
@@ -197,6 +204,7 @@ impl Ledger {
                     | Change::Remove { app }
                     | Change::SetFallback { app, .. }
                     | Change::Judge(Verdict { app, .. })
+                    | Change::Confirm(Verdict { app, .. })
                     | Change::SetFrozen { app: Some(app), .. }
                     | Change::SetPriority { app, .. }
                     | Change::SetCharter { app, .. }
@@ -214,13 +222,16 @@ impl Ledger {
                     Change::Evict(eviction) => _ = self.evictions.insert(stamp, eviction.clone()),
                     Change::Unknown => {}
                 }
-                topic.in_force = Some(InForce { stamp, change, record: signed.clone() });
+                topic.in_force = Some(InForce { stamp, change, revision: edit.revision, record: signed.clone() });
                 kept = true;
             }
             if topic.has_room_for(stamp) {
                 let displaced = topic.list(stamp);
                 self.hold(signed);
-                displaced.into_iter().for_each(|oldest| self.release(oldest.record));
+                if let Some(oldest) = displaced {
+                    self.release(oldest.record);
+                    self.forget_trial(&edit.subject, oldest.record);
+                }
                 kept = true;
             }
         }
@@ -252,6 +263,8 @@ impl Ledger {
 
     /// Undoes the records of revoked keys that their revocation does not honour.
     fn purge(&mut self, touched: &mut BTreeSet<AppName>) {
+        // Even with nothing to undo here, it ends what was presumed.
+        Arc::make_mut(&mut self.catalogue);
         let (valid, void): (Vec<_>, Vec<_>) = self
             .records()
             .into_iter()
@@ -269,10 +282,11 @@ impl Ledger {
 
     /// Brings one application or service of the catalogue up to date.
     fn compose(&mut self, name: AppName) {
-        let Some(Change::Apply { spec, .. }) = self.in_force(&Subject::manifest(&name)) else {
+        let manifest = self.current(&Subject::manifest(&name));
+        let Some(InForce { change: Change::Apply { spec, .. }, revision, .. }) = manifest else {
             return self.unlist(&name);
         };
-        let mut app = App::new(name.clone(), self.revision_of(spec), (**spec).clone());
+        let mut app = App::new(name.clone(), self.revision_of(spec, *revision), (**spec).clone());
         if let Some(Change::SetPriority { priority, .. }) = self.in_force(&Subject::priority(&name)) {
             app.priority = *priority;
         }
@@ -289,13 +303,12 @@ impl Ledger {
         }
     }
 
+    /// Makes a new catalogue even if the last lacked it too, since that is news to a member that [`Presumed`] it.
     fn unlist(&mut self, name: &AppName) {
-        if self.catalogue.get(name).is_some() {
-            let Catalogue { apps, services, jobs, .. } = Arc::make_mut(&mut self.catalogue);
-            jobs.remove(name);
-            apps.remove(name);
-            services.remove(name);
-        }
+        let Catalogue { apps, services, jobs, .. } = Arc::make_mut(&mut self.catalogue);
+        jobs.remove(name);
+        apps.remove(name);
+        services.remove(name);
     }
 
     fn custody(&self, app: &AppName) -> Option<Custody> {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use bourse_protocol::{Change, Digest, Statement, Subject, cbor};
+use bourse_protocol::{AppSpec, Change, Digest, Program, Revision, Statement, Subject, cbor};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::revision::{is_read_in_part, revision};
 
 /// Changes that are made together or not at all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,11 +36,28 @@ pub struct Edit {
     /// Encoded apart, so that one unreadable change does not hide the others.
     #[serde(with = "serde_bytes")]
     pub change: Vec<u8>,
+    /// Of the manifest in it. The author says, since members of other versions might each work out another.
+    pub revision: Option<Revision>,
 }
 
 impl Edit {
     pub(super) fn read(&self) -> Option<Change> {
-        cbor::decode::<Change>(&self.change).ok().filter(|change| change.subject().as_ref() == Some(&self.subject))
+        let mut change: Change = cbor::decode(&self.change).ok()?;
+        // If instances are to be started with a setting that is lost on this member, it must leave them to others.
+        if manifest_in(&change).map(revision) != self.revision
+            && is_read_in_part(&self.change, &change)
+            && let Change::Apply { spec, .. } | Change::SetFallback { spec, .. } = &mut change
+        {
+            spec.program = Program::Unknown;
+        }
+        (change.subject().as_ref() == Some(&self.subject)).then_some(change)
+    }
+}
+
+fn manifest_in(change: &Change) -> Option<&AppSpec> {
+    match change {
+        Change::Apply { spec, .. } | Change::SetFallback { spec, .. } => Some(spec),
+        _ => None,
     }
 }
 
@@ -78,6 +97,7 @@ impl Draft {
             supersedes: basis.latest.get(&subject).copied(),
             subject,
             change: cbor::encode(&change),
+            revision: manifest_in(&change).map(revision),
         };
         let serial = basis.serial.saturating_add(1).clamp(clock, clock + MILLENNIUM_MS);
         Record { serial, at, edits: self.0.into_iter().map(edit).collect() }

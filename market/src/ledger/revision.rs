@@ -1,6 +1,8 @@
 //! Which changes to a manifest need new instances.
 
-use bourse_protocol::{AppSpec, Digest, Revision, cbor};
+use std::collections::BTreeMap;
+
+use bourse_protocol::{AppSpec, Change, Digest, Revision, cbor};
 use cbor4ii::core::Value;
 
 /// A digest of what an instance is started with: its program, files, secrets, services, memory ceiling and
@@ -17,6 +19,26 @@ pub fn revision(spec: &AppSpec) -> Revision {
 pub(super) fn with_secrets(revision: Revision, versions: impl Iterator<Item = u64>) -> Revision {
     let mix = |mixed: u64, version: u64| Digest::of(&[&mixed.to_be_bytes(), &version.to_be_bytes()]).prefix();
     Revision(versions.fold(revision.0, |mixed, version| u64::from_be_bytes(mix(mixed, version))))
+}
+
+/// Whether anything that is set in the encoding `written` did not make it into `read`.
+pub(super) fn is_read_in_part(written: &[u8], read: &Change) -> bool {
+    let (Ok(mut written), Ok(read)) = (cbor::decode(written), cbor::decode(&cbor::encode(read))) else { return true };
+    drop_unset(&mut written);
+    !is_within(&written, &read)
+}
+
+fn is_within(part: &Value, whole: &Value) -> bool {
+    match (part, whole) {
+        (Value::Map(part), Value::Map(whole)) => {
+            let whole: BTreeMap<_, _> = whole.iter().map(|(key, field)| (cbor::encode(key), field)).collect();
+            part.iter().all(|(key, field)| whole.get(&cbor::encode(key)).is_some_and(|other| is_within(field, other)))
+        }
+        (Value::Array(part), Value::Array(whole)) => {
+            part.len() == whole.len() && part.iter().zip(whole).all(|(item, other)| is_within(item, other))
+        }
+        _ => part == whole,
+    }
 }
 
 /// Leaves out unset fields, so that an upgrade which adds a setting does not restart every instance.

@@ -49,12 +49,12 @@ impl Ledger {
         values.collect()
     }
 
-    /// The revision of `spec` with the secrets as they stand.
-    pub(super) fn revision_of(&self, spec: &AppSpec) -> Revision {
+    /// The revision of `spec`, as its author `stated` it, with the secrets as they stand.
+    pub(super) fn revision_of(&self, spec: &AppSpec, stated: Option<Revision>) -> Revision {
         let versions = spec.secrets.values().map(|name| match self.in_force(&Subject::secret(name)) {
             Some(Change::SetSecret { version, .. }) => *version,
             _ => 0,
         });
-        with_secrets(revision(spec), versions)
+        with_secrets(stated.unwrap_or_else(|| revision(spec)), versions)
     }
 }

@@ -1,6 +1,6 @@
 //! The versions of one subject.
 
-use bourse_protocol::{Change, Digest, Signed};
+use bourse_protocol::{Change, Digest, Revision, Signed};
 
 use super::{HISTORY, Record};
 
@@ -14,6 +14,7 @@ pub(super) struct Stamp {
 pub(super) struct InForce {
     pub stamp: Stamp,
     pub change: Change,
+    pub revision: Option<Revision>,
     /// Held here too, since unreadable versions may push it out of the history.
     pub record: Signed<Record>,
 }

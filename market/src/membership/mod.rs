@@ -43,6 +43,11 @@ const SEARCH_EVERY: Ticks = ticks(1_000);
 const ALARM: Ticks = ticks(4_000);
 const MAX_WIDTH: usize = 12;
 
+/// The boot number after `last`. The step is `random`, so that a disk that is rolled back does not repeat a number.
+pub fn next_boot(last: u64, random: u16) -> u64 {
+    last + 1 + u64::from(random)
+}
+
 #[derive(Clone, Copy)]
 struct Neighbour {
     /// When it will be suspected, unless it is heard from.
@@ -80,7 +85,7 @@ impl Membership {
         let mut membership = Self {
             me: key.public().member_id(),
             key,
-            card: Card { name: name.clone(), role, address, boot, incarnation: boot << 32, left: false },
+            card: Card { name: name.clone(), role, address, boot, incarnation: boot << 16, left: false },
             now: 0,
             table: Table::default(),
             evicted: BTreeSet::new(),
@@ -260,6 +265,10 @@ impl Membership {
             && let Some(card) = news.card.open().filter(|card| card.incarnation >= self.card.incarnation)
             && !self.card.left
         {
+            // Peers would take the records of a lower boot for old ones.
+            if card.boot > self.card.boot {
+                self.card.boot = card.boot + 1;
+            }
             self.announce(card.incarnation);
         }
     }

@@ -29,6 +29,7 @@ pub enum RouterAction {
 }
 
 pub struct Router {
+    id: MemberId,
     sequence: Sequence,
     roster: Arc<Roster>,
     listings: BTreeMap<AppName, Listing>,
@@ -60,10 +61,11 @@ impl Router {
     pub const PERIOD: Duration = Duration::from_millis(200);
 
     /// `last_routes` stand for the nodes that do not speak soon, so a dispatcher that restarts alone serves on.
-    pub fn new(now: Moment, _id: MemberId, boot: u64, last_routes: Vec<Route>) -> Self {
+    pub fn new(now: Moment, id: MemberId, boot: u64, last_routes: Vec<Route>) -> Self {
         let listings: BTreeMap<_, _> =
             last_routes.iter().map(|route| (route.app.name.clone(), Listing::new(route.app.clone()))).collect();
         Self {
+            id,
             sequence: Sequence { boot, count: 0 },
             roster: Arc::default(),
             actions: listings.values().map(|listing| RouterAction::SetRoute(listing.route.clone())).collect(),
@@ -81,6 +83,8 @@ impl Router {
 
     pub fn handle_roster(&mut self, now: Moment, roster: Arc<Roster>) {
         let before = std::mem::replace(&mut self.roster, roster);
+        // It is higher if peers remember a later life than this member's disk does.
+        self.sequence.boot = self.sequence.boot.max(self.roster.get(self.id).map_or(0, |own| own.boot));
         for listing in self.listings.values_mut() {
             // A node that the roster has forgotten is gone for good, once others serve in its place.
             if listing.holders.keys().any(|node| self.roster.is_up(*node)) {
@@ -95,6 +99,11 @@ impl Router {
         for (node, link) in &mut self.links {
             if self.roster.get(*node) != before.get(*node) {
                 link.repeat.reset(now);
+            }
+            // What was heard from another of its lives may have a higher number, if its disk was rolled back.
+            let boot_in = |roster: &Roster| roster.get(*node).map(|member| member.boot);
+            if boot_in(&self.roster).is_some_and(|boot| Some(boot) != boot_in(&before) && boot < link.heard.boot) {
+                link.heard = Sequence::default();
             }
         }
         self.appoint_stewards(now);

@@ -58,7 +58,8 @@ impl Ward {
         let fit = || ranked.iter().filter(|(_, stake)| !stake.unfit);
         let running: u32 = fit().map(|(_, stake)| stake.instances).sum();
         let needed = needs.minimum.instances.max(u32::from(self.demand.0 > 0.0));
-        let relieved = fit().filter(|(_, stake)| stake.serving.is_some()).count() as u32 >= needed;
+        let is_sure = |node: &MemberId| uncontested || !self.claims[node].doubted;
+        let relieved = fit().filter(|(node, stake)| stake.serving.is_some() && is_sure(node)).count() as u32 >= needed;
 
         // What is left below the maximum goes first to those who are short.
         let mut room = most.saturating_sub(running + self.tendering.awaited());

@@ -76,7 +76,7 @@ impl Steward {
     pub fn review(&mut self, context: &mut Context) {
         // Holders that were unheard because this node slept, or its clock leapt, have not lapsed.
         if context.now - std::mem::replace(&mut self.last_awake, context.now) > 2 * LONGEST_SLEEP {
-            self.wards.values_mut().for_each(|ward| ward.renew_claims(context));
+            self.wards.values_mut().for_each(|ward| ward.handle_waking(context));
         }
         if self.due.is_some_and(|due| due <= context.now) {
             self.wards.retain(|name, ward| {

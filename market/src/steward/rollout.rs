@@ -11,7 +11,7 @@ pub struct Rollout {
     /// The revision and the update that the rest is about.
     subject: (Revision, Option<Digest>),
     /// Since when no holder has been moving to it.
-    stalled: Option<Moment>,
+    pub stalled: Option<Moment>,
     /// Those who may move, and have yet to say that they have.
     permitted: Vec<MemberId>,
     /// The only holder has no room for a second instance, so another node is wanted.

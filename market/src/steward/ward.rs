@@ -44,6 +44,8 @@ pub struct Claimant {
     pub told_at: Moment,
     pub minimum: bool,
     pub live: bool,
+    /// Its node has been away or has restarted since it was made.
+    pub doubted: bool,
     expires: Moment,
 }
 
@@ -101,14 +103,15 @@ impl Ward {
         self.contested_until = context.now + ADOPTION_GRACE;
         for (node, claimant) in &mut self.claims {
             claimant.live = context.roster.is_up(*node);
-            if context.boot_of(*node) > claimant.sequence.boot {
-                claimant.expires = claimant.expires.min(context.now + ADOPTION_GRACE);
-            }
+            claimant.doubted |= !claimant.live || context.boot_of(*node) > claimant.sequence.boot;
+            claimant.expires = claimant.expires.min(context.now + life_of(claimant.sequence, *node, context));
         }
         self.due = context.now;
     }
 
-    pub fn renew_claims(&mut self, context: &Context) {
+    /// Holds against nobody the time for which this node was not running.
+    pub fn handle_waking(&mut self, context: &Context) {
+        self.rollout.stalled = None;
         self.claims.values_mut().for_each(|claimant| claimant.expires = context.now + CLAIM_LIFE);
         self.handle_roster(context);
     }
@@ -125,7 +128,8 @@ impl Ward {
             minimum: known.is_some_and(|known| known.minimum),
             // A node that has just joined may be heard before the roster lists it.
             live: context.roster.get(from).is_none_or(|member| member.up),
-            expires: context.now + CLAIM_LIFE,
+            doubted: context.boot_of(from) > claim.sequence.boot,
+            expires: context.now + life_of(claim.sequence, from, context),
             stake: claim.stake,
         };
         self.tendering.heard_from(from, claimant.stake.as_ref());
@@ -192,4 +196,9 @@ impl Ward {
         }
         self.demand = demand;
     }
+}
+
+/// A claim from before its node restarted stands only until that node has had time to renew it.
+fn life_of(claim: Sequence, node: MemberId, context: &Context) -> Duration {
+    if context.boot_of(node) > claim.boot { ADOPTION_GRACE } else { CLAIM_LIFE }
 }

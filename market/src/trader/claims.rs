@@ -8,7 +8,7 @@ use super::Trader;
 use super::position::Position;
 use crate::pacing::{Backoff, differs, differs_if_known};
 use crate::steward_of;
-use crate::tuning::{ADOPTION_GRACE, BUSY, BUSY_MEMORY, CLAIM_REFRESH, RESEND_PAUSE};
+use crate::tuning::{ADOPTION_GRACE, BUSY, BUSY_MEMORY, CLAIM_LIFE, CLAIM_REFRESH, RESEND_PAUSE};
 
 /// The latest claim on one application.
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub struct Posted {
     steward: Option<(MemberId, u64)>,
     sequence: Sequence,
     stake: Option<Stake>,
+    /// When it last had a stake.
+    held: Moment,
     acknowledged: Option<Moment>,
     resend: Backoff,
 }
@@ -83,9 +85,14 @@ impl Trader {
             let appointed = || steward_of(name, &context.roster).map(|steward| (steward, context.boot_of(steward)));
             let steward = if roster_changed { appointed() } else { posted.steward.or_else(appointed) };
             // The refresh is no cause to wake, so that one decision makes several.
-            let stale = posted.acknowledged.is_some_and(|at| context.now - at > CLAIM_REFRESH);
+            let stale = stake.is_some() && posted.acknowledged.is_some_and(|at| context.now - at > CLAIM_REFRESH);
+            let held = if stake.is_some() || posted.stake.is_some() { context.now } else { posted.held };
             if stale || steward != posted.steward || is_news(posted.stake.as_ref(), stake.as_ref()) {
                 *posted = Posted { steward, sequence: context.next_sequence(), stake, ..Posted::default() };
+            }
+            posted.held = held;
+            if roster_changed {
+                posted.resend.reset(context.now);
             }
             if let Some((steward, _)) = steward
                 && posted.acknowledged.is_none()
@@ -96,7 +103,10 @@ impl Trader {
                 posted.resend.pause(context.now, RESEND_PAUSE);
                 context.wake_at(posted.resend.due());
             }
-            posted.stake.is_some() || posted.acknowledged.is_none() && posted.resend.taken() < 4
+            // A withdrawal is kept for as long as any steward may believe the claim, in case that one is appointed again.
+            context.now - held < CLAIM_LIFE
+                && (context.catalogue.apps.contains_key(name)
+                    || posted.acknowledged.is_none() && posted.resend.taken() < 4)
         });
     }
 }

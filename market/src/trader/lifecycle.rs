@@ -8,7 +8,7 @@ use super::instance::{Instance, Phase};
 use super::position::Position;
 use super::{Action, InstanceEvent, Trader};
 use crate::pacing::Backoff;
-use crate::tuning::{DRAIN_TIME, FAILURE_PAUSE, PROVEN_AFTER, STICKY_DRAIN_TIME};
+use crate::tuning::{ADOPTION_GRACE, DRAIN_TIME, FAILURE_PAUSE, PROVEN_AFTER, STICKY_DRAIN_TIME};
 
 /// The recent failures of one revision of an application on this node.
 pub struct Failures {
@@ -94,7 +94,10 @@ impl Trader {
             let patience = if sticky && names.is_empty() { STICKY_DRAIN_TIME } else { DRAIN_TIME };
             let standby = position.standby().filter(|_| !memory_is_wanted);
             for instance in position.instances.iter_mut().filter(|instance| instance.phase == Phase::Draining) {
-                if instance.address.is_some() && Some(instance.revision) == standby {
+                // A daemon that has just started may not know every dispatcher that routes to what it adopted.
+                if instance.address.is_some() && Some(instance.revision) == standby
+                    || instance.reason == Reason::Adopted && !self.context.reached(self.started + ADOPTION_GRACE)
+                {
                     continue;
                 }
                 if instance.address.is_none()

@@ -168,6 +168,10 @@ impl Trader {
         self.note_change(now);
         self.context.roster = roster;
         self.roster_changed = true;
+        if self.context.catch_up_on_boots() {
+            self.dispatchers = Dispatchers::default();
+            self.claims.values_mut().for_each(Posted::renew);
+        }
         self.steward.handle_roster(&self.context);
         self.dispatchers.handle_roster(&self.context);
         self.titles.hurry(now);

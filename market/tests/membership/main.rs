@@ -164,7 +164,9 @@ fn a_member_restored_from_an_old_disk_is_accepted() {
     network.run(seconds(2));
     let id = network.start(&key, 51, 2);
     network.until(seconds(2), |network| {
-        network.running().all(|(_, member)| member.roster().get(id).is_some_and(|it| it.up && it.name == "n51"))
+        network
+            .running()
+            .all(|(_, member)| member.roster().get(id).is_some_and(|it| it.up && it.name == "n51" && it.boot > 9))
     });
 }
 

@@ -1,5 +1,6 @@
 //! What makes a member the same one after a restart.
 
+use bourse_market::membership::next_boot;
 use bourse_protocol::PublicKey;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +29,7 @@ impl Identity {
             Some(known) if known.root == token.root => known,
             _ => Self { seed: rand::random(), boot: 0, root: token.root, tokens: Vec::new() },
         };
-        identity.boot += 1;
+        identity.boot = next_boot(identity.boot, rand::random());
         if !identity.tokens.contains(&token.secret) {
             identity.tokens.push(token.secret);
         }

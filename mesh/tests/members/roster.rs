@@ -43,12 +43,12 @@ async fn a_member_waits_for_a_peer_that_is_not_up_yet() {
 async fn a_restarted_member_keeps_its_id_and_finds_its_peers_unaided() {
     let cluster = Cluster::new();
     let [stayer, leaver] = cluster.members().await;
-    let id = leaver.id();
+    let (id, boot) = (leaver.id(), leaver.mesh.member().boot);
     leaver.mesh.leave().await;
     stayer.sees_up(1).await;
     let back = cluster.join("n1", &[]).await;
     stayer.sees(|seen| seen.roster.get(id) == Some(back.mesh.member())).await;
-    assert_eq!(back.mesh.member().boot, 2);
+    assert!(back.mesh.member().boot > boot);
 }
 
 #[tokio::test]

@@ -33,6 +33,13 @@ pub struct Wanted {
     pub kept: BTreeSet<ContentId>,
 }
 
+impl Wanted {
+    /// Whether the ledger is empty, as one that was damaged is until it is refilled.
+    fn is_blank(&self) -> bool {
+        self.checksum == 0
+    }
+}
+
 /// Who had a parcel when they were last asked.
 struct Count {
     keepers: Vec<Member>,
@@ -84,12 +91,12 @@ impl Depot {
         loop {
             let mut stock = BTreeSet::new();
             for id in self.ids() {
-                let kept = self.wanted().await.kept.contains(&id);
+                let wanted = self.wanted().await;
                 let Some(slot) = self.slot(id) else { continue };
-                if kept {
+                if wanted.kept.contains(&id) {
                     slot.stop_sparing();
                     stock.extend(slot.is_whole().await.then_some(id));
-                } else {
+                } else if !wanted.is_blank() {
                     drop(slot);
                     self.collect(id).await;
                 }

@@ -1,14 +1,16 @@
 //! The invariants. They are judged from what really runs and is routed, and share no logic with the market.
 //!
-//! The rig adds two of its own: no start or resize overfills a node, and the shares of every route add up to 1.
+//! The rig adds its own: no start or resize overfills a node, nothing starts before its services, no singleton runs
+//! twice, and the shares of every route add up to 1.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, AppName, InstanceId, MemberId, Reason};
+use bourse_protocol::{App, AppName, InstanceId, InstanceState, MemberId, Reason, Subject};
 
-use super::schedule::{DOOMED, Setting};
+use super::administrator::{BLOG, DOOMED, SHOP};
+use super::schedule::Setting;
 use crate::rig::{Daemon, Rig, name};
 
 /// How long the routes that a dispatcher saved may be out of date after it starts.
@@ -17,24 +19,62 @@ const CATCHING_UP: Duration = Duration::from_secs(4);
 #[derive(Debug)]
 #[expect(dead_code, reason = "the fields are for the reader of a failure")]
 pub enum Violation {
-    StoppedWithoutCause { node: usize, app: AppName },
-    StoppedWhileRoutedTo { node: usize, app: AppName },
-    BooksDifferFromWhatRuns { node: usize },
-    RemovedApplicationReturned { member: usize },
-    CapacityDipped { app: AppName },
+    /// The market did, or one of the rig's own checks.
+    Panicked,
+    StoppedWithoutCause {
+        node: usize,
+        app: AppName,
+    },
+    StoppedWhileRoutedTo {
+        node: usize,
+        app: AppName,
+    },
+    BooksDifferFromWhatRuns {
+        node: usize,
+    },
+    RemovedApplicationReturned {
+        member: usize,
+    },
+    CapacityDipped {
+        app: AppName,
+    },
     ViewsDiffer,
-    Leaked { node: usize, app: AppName },
-    Doubled { node: usize, app: AppName },
-    OutsideItsBounds { app: AppName },
-    RoutesDifferFromWhatRuns { app: AppName },
-    Unserved { app: AppName },
+    Leaked {
+        node: usize,
+        app: AppName,
+    },
+    Doubled {
+        node: usize,
+        app: AppName,
+    },
+    ServiceMissing {
+        node: usize,
+        app: AppName,
+    },
+    NotDrained {
+        node: usize,
+    },
+    AwayFromHome {
+        app: AppName,
+    },
+    OutsideItsBounds {
+        app: AppName,
+    },
+    RoutesDifferFromWhatRuns {
+        app: AppName,
+    },
+    Unserved {
+        app: AppName,
+    },
 }
 
 pub struct Checker {
     setting: Setting,
     healthy: BTreeSet<InstanceId>,
     /// The members that have had the doomed application, and whether each still has.
-    had_doomed: BTreeMap<MemberId, bool>,
+    had_doomed: BTreeMap<(MemberId, u32), bool>,
+    /// The instances whose node has been drained, or whose application has had a maximum.
+    dispensable: BTreeSet<InstanceId>,
     floors: BTreeMap<AppName, usize>,
 }
 
@@ -43,12 +83,24 @@ fn ensure(holds: bool, violation: impl FnOnce() -> Violation) -> Result<(), Viol
 }
 
 fn known_to<'a>(rig: &'a Rig, member: usize, app: &AppName) -> Option<&'a Arc<App>> {
-    rig.mesh.peers[member].ledger.catalogue().apps.get(app)
+    rig.mesh.peers[member].ledger.catalogue().get(app)
 }
 
 fn healthy<'a>(rig: &'a Rig, app: &'a AppName) -> impl Iterator<Item = InstanceId> + 'a {
     let guests = rig.nodes.iter().flat_map(|node| &node.guests);
     guests.filter(|(_, guest)| guest.healthy && guest.app.name == *app).map(|(id, _)| *id)
+}
+
+fn is_drained(rig: &Rig, node: usize) -> bool {
+    rig.mesh.peers[node].ledger.catalogue().drains.contains_key(&rig.id(node))
+}
+
+fn is_capped(rig: &Rig, app: &AppName) -> bool {
+    (0..rig.members()).any(|member| known_to(rig, member, app).is_some_and(|app| app.spec.max_instances.is_some()))
+}
+
+fn is_needed(rig: &Rig, node: usize, service: &AppName) -> bool {
+    rig.nodes[node].guests.values().any(|guest| guest.app.spec.needs.contains(service))
 }
 
 fn routed(rig: &Rig, dispatcher: usize, app: &AppName) -> BTreeSet<InstanceId> {
@@ -58,14 +110,27 @@ fn routed(rig: &Rig, dispatcher: usize, app: &AppName) -> BTreeSet<InstanceId> {
 
 impl Checker {
     pub fn new(setting: Setting) -> Self {
-        Self { setting, healthy: BTreeSet::new(), had_doomed: BTreeMap::new(), floors: BTreeMap::new() }
+        Self {
+            setting,
+            healthy: BTreeSet::new(),
+            had_doomed: BTreeMap::new(),
+            dispensable: BTreeSet::new(),
+            floors: BTreeMap::new(),
+        }
     }
 
-    /// From now on, each application must keep the healthy instances that it has, up to its minimum.
-    pub fn expect_no_dip(&mut self, rig: &Rig) {
-        for app in rig.workloads.keys().filter(|app| self.setting.roomy && **app != name(DOOMED)) {
-            let minimums = (0..rig.members()).filter_map(|member| Some(known_to(rig, member, app)?.spec.min_instances));
-            self.floors.insert(app.clone(), healthy(rig, app).count().min(minimums.min().unwrap_or(0) as usize));
+    /// From now on, each application must keep as many nodes serving it as it has, up to its minimum.
+    ///
+    /// After a crash that is too recent to be known, a drain or a maximum may keep a dead instance and not a live one.
+    pub fn expect_no_dip(&mut self, rig: &Rig, recent_crash: bool) {
+        let has_drain = rig.mesh.peers.iter().any(|peer| !peer.ledger.catalogue().drains.is_empty());
+        for app in [SHOP, BLOG].map(name).into_iter().filter(|_| self.setting.roomy) {
+            if !(recent_crash && (has_drain || is_capped(rig, &app))) {
+                let mut instances = rig.instances(app.as_str());
+                instances.retain(|(_, instance)| matches!(instance.state, InstanceState::Ready | InstanceState::Spare));
+                instances.dedup_by_key(|(node, _)| *node);
+                self.floors.insert(app, instances.len());
+            }
         }
     }
 
@@ -73,6 +138,9 @@ impl Checker {
     pub fn watch(&mut self, rig: &Rig) -> Result<(), Violation> {
         for (node, machine) in rig.nodes.iter().enumerate() {
             for (id, guest) in &machine.guests {
+                if is_drained(rig, node) || is_capped(rig, &guest.app.name) {
+                    self.dispensable.insert(*id);
+                }
                 if guest.healthy {
                     self.healthy.insert(*id);
                 } else if self.healthy.remove(id) {
@@ -83,12 +151,15 @@ impl Checker {
         let doomed = name(DOOMED);
         for member in (0..rig.members()).filter(|member| rig.daemon(*member) == Daemon::Running) {
             let has = known_to(rig, member, &doomed).is_some();
-            if has || self.had_doomed.contains_key(&rig.id(member)) {
-                let had_lost = self.had_doomed.insert(rig.id(member), has) == Some(false);
+            let memory = (rig.id(member), rig.mesh.peers[member].disk.lapses);
+            if has || self.had_doomed.contains_key(&memory) {
+                let had_lost = self.had_doomed.insert(memory, has) == Some(false);
                 ensure(!(has && had_lost), || Violation::RemovedApplicationReturned { member })?;
             }
         }
-        for (app, floor) in &self.floors {
+        for (app, floor) in &mut self.floors {
+            let minimums = (0..rig.members()).filter_map(|member| Some(known_to(rig, member, app)?.spec.min_instances));
+            *floor = minimums.fold(*floor, |least, minimum| least.min(minimum as usize));
             ensure(healthy(rig, app).count() >= *floor, || Violation::CapacityDipped { app: app.clone() })?;
         }
         if rig.now.0.subsec_millis() == 0 { books_are_true(rig) } else { Ok(()) }
@@ -96,9 +167,16 @@ impl Checker {
 
     fn judge_stop(&self, rig: &Rig, node: usize, id: InstanceId, started_as: &App) -> Result<(), Violation> {
         let app = started_as.name.clone();
-        let outdated = known_to(rig, node, &app).is_none_or(|wanted| wanted.revision != started_as.revision);
+        let outdated = match known_to(rig, node, &app) {
+            Some(wanted) => wanted.revision != started_as.revision,
+            None => !rig.mesh.peers[node].ledger.history(&Subject::manifest(&app)).is_empty(),
+        };
+        if started_as.spec.service.is_some() {
+            return ensure(outdated || !is_needed(rig, node, &app), || Violation::ServiceMissing { node, app });
+        }
         let has_twin = healthy(rig, &app).any(|other| rig.nodes[node].guests.contains_key(&other));
-        if self.setting.roomy && !outdated && !has_twin && started_as.spec.max_instances.is_none() {
+        let has_cause = outdated || has_twin || self.dispensable.contains(&id);
+        if self.setting.roomy && !has_cause {
             return Err(Violation::StoppedWithoutCause { node, app });
         }
         let is_surprised = |at: usize| {
@@ -115,7 +193,11 @@ impl Checker {
 fn books_are_true(rig: &Rig) -> Result<(), Violation> {
     rig.reports().try_for_each(|(node, report)| {
         let booked: BTreeSet<_> = report.instances.iter().map(|instance| instance.id).collect();
-        ensure(booked.iter().eq(rig.nodes[node].guests.keys()), || Violation::BooksDifferFromWhatRuns { node })
+        let (services, instances): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            rig.nodes[node].guests.iter().partition(|(_, guest)| guest.app.spec.service.is_some());
+        let booked_services = report.services.iter().filter(|service| service.state.is_some()).count();
+        let agree = booked.iter().eq(instances.into_keys()) && booked_services == services.len();
+        ensure(agree, || Violation::BooksDifferFromWhatRuns { node })
     })
 }
 
@@ -135,9 +217,15 @@ pub fn converged(rig: &Rig) -> Result<(), Violation> {
         for guest in machine.guests.values() {
             let app = || guest.app.name.clone();
             let wanted = known_to(rig, node, &app()).is_some_and(|wanted| wanted.revision == guest.app.revision);
-            ensure(wanted && guest.healthy, || Violation::Leaked { node, app: app() })?;
+            let used = guest.app.spec.service.is_none() || is_needed(rig, node, &app());
+            ensure(wanted && used && guest.healthy, || Violation::Leaked { node, app: app() })?;
             ensure(seen.insert(app()) || is_multiplied(rig, &app()), || Violation::Doubled { node, app: app() })?;
+            let runs = |service: &AppName| machine.guests.values().any(|other| other.app.name == *service);
+            ensure(guest.app.spec.needs.iter().all(runs), || Violation::ServiceMissing { node, app: app() })?;
+            let custody = known_to(rig, node, &app()).and_then(|wanted| wanted.custody.as_ref());
+            ensure(custody.is_none_or(|it| it.home == rig.id(node)), || Violation::AwayFromHome { app: app() })?;
         }
+        ensure(seen.is_empty() || !is_drained(rig, node), || Violation::NotDrained { node })?;
     }
     for (name, App { spec, .. }) in rig.mesh.peers[0].ledger.catalogue().apps.iter().map(|(name, app)| (name, &**app)) {
         let (running, app): (BTreeSet<_>, _) = (healthy(rig, name).collect(), || name.clone());

@@ -1,33 +1,27 @@
 //! Whole members under seeded schedules of faults. `BOURSE_SEEDS=FIRST..END` picks the seeds.
 
+mod administrator;
 mod checker;
 mod promises;
 mod schedule;
 
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{AppSpec, Change, Mib, ProcessSpec, Program};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use self::checker::{Checker, Violation};
-use self::schedule::{APPS, Schedule, Setting};
-use crate::rig::{Daemon, Rig, name};
+use self::schedule::{Schedule, Setting};
+use crate::rig::{Daemon, Rig};
 
-const EVENTS: usize = 12;
+const EVENTS: usize = 16;
+const NOTICED_WITHIN: Duration = Duration::from_secs(5);
 const ONE_VIEW_WITHIN: Duration = Duration::from_secs(10);
 /// An instance that was added for a surge is kept for a minute after it.
 const CONVERGES_WITHIN: Duration = Duration::from_secs(120);
-
-/// A manifest that differs from every other `version`, so that it needs new instances.
-fn apply(app: &str, version: usize, min_instances: u32, max_instances: Option<u32>) -> Change {
-    let program = Program::Process(ProcessSpec { command: vec![version.to_string()], ..ProcessSpec::default() });
-    let spec = AppSpec { min_instances, max_instances, ..AppSpec::new(Mib(100), program) };
-    Change::Apply { app: name(app), spec: Box::new(spec) }
-}
 
 struct Trial {
     rig: Rig,
@@ -57,10 +51,7 @@ impl Trial {
 
     fn go(&mut self, schedule: &mut Schedule) -> Result<(), Violation> {
         self.reach(ONE_VIEW_WITHIN, checker::one_view)?;
-        for app in APPS {
-            self.rig.publish(0, apply(app, 0, 1, None));
-            self.rig.load(app, 0.1);
-        }
+        administrator::deploy(&mut self.rig);
         self.run_for(Duration::from_secs(3))?;
 
         for _ in 0..EVENTS {
@@ -69,8 +60,9 @@ impl Trial {
         }
 
         schedule.calm(&mut self.rig);
-        self.checker.expect_no_dip(&self.rig);
+        self.checker.expect_no_dip(&self.rig, self.rig.now < schedule.last_crash + NOTICED_WITHIN);
         self.reach(ONE_VIEW_WITHIN, checker::one_view)?;
+        schedule.put_right(&mut self.rig);
         self.reach(CONVERGES_WITHIN, checker::converged)
     }
 }
@@ -79,12 +71,13 @@ impl Trial {
 fn run(seed: u64, sabotage: fn(&mut Rig)) -> Result<(), (Violation, String)> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
     let setting = Setting { planned: rng.random_bool(0.3), roomy: rng.random_bool(0.7) };
-    let sizes = vec![(1.0, if setting.roomy { 2000 } else { 200 }); rng.random_range(3..=5)];
+    let sizes = vec![(1.0, if setting.roomy { 2000 } else { 250 }); rng.random_range(3..=5)];
     let mut rig = Rig::seeded(seed, &sizes, rng.random_range(1..=2)).with_mesh();
     rig.tick = Duration::from_millis(50);
     let mut schedule = Schedule::new(setting, rng);
     let mut trial = Trial { rig, checker: Checker::new(setting), sabotage };
-    trial.go(&mut schedule).map_err(|violation| {
+    let outcome = catch_unwind(AssertUnwindSafe(|| trial.go(&mut schedule)));
+    outcome.unwrap_or(Err(Violation::Panicked)).map_err(|violation| {
         let Trial { rig, .. } = trial;
         (violation, format!("{setting:?}\n{}{:.2?}: the violation\n{}", schedule.story, rig.now.0, rig.describe()))
     })
@@ -98,11 +91,8 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_schedule_breaks_an_invariant_and_each_converges() {
-    let fails = |seed: &u64| match catch_unwind(|| run(*seed, |_| {})) {
-        Ok(outcome) => {
-            outcome.inspect_err(|(violation, story)| println!("seed {seed}: {violation:?}\n{story}")).is_err()
-        }
-        Err(_) => true,
+    let fails = |seed: &u64| {
+        run(*seed, |_| {}).inspect_err(|(violation, story)| println!("seed {seed}: {violation:?}\n{story}")).is_err()
     };
     let failures: Vec<_> = seeds().filter(fails).collect();
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");

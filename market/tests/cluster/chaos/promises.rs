@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::{apply, checker};
+use super::administrator::apply;
+use super::checker;
 use crate::rig::{Daemon, Rig, name};
 
 /// One dispatcher, and `shop` under this many cores of load.
@@ -123,5 +124,46 @@ fn a_node_an_hour_behind_or_two_years_ahead_is_accepted_and_later_changes_still_
             settle(&mut rig);
             assert_eq!(rig.dispatchers[0].routes[&name("shop")].app.spec.min_instances, min_instances);
         }
+    }
+}
+
+#[test]
+fn members_whose_catalogues_are_damaged_serve_on_alone_and_obey_what_they_then_learn() {
+    let mut rig = serving(6, 2, 2, 0.3);
+    let before = starts(&rig);
+    rig.set_daemon(1, Daemon::Gone);
+    for member in [0, 2] {
+        rig.damage(member);
+        rig.boot(member);
+    }
+    rig.run(60.0);
+    assert!(rig.serves_all("shop") && rig.failed() == 0.0);
+    assert_eq!((rig.nodes[0].stops, starts(&rig)), (0, before));
+
+    rig.network.island.insert(rig.id(1));
+    rig.boot(1);
+    rig.publish(1, bourse_protocol::Change::Remove { app: name("shop") });
+    rig.network.island.clear();
+    settle(&mut rig);
+    assert!(rig.instances("shop").is_empty() && rig.dispatchers[0].routes.is_empty());
+}
+
+#[test]
+fn a_member_that_is_rolled_back_to_a_snapshot_is_heard() {
+    for member in [0, 1] {
+        let mut rig = serving(7, 1, 1, 0.3);
+        let snapshot = rig.mesh.peers[member].disk.clone();
+        for _ in 0..5 {
+            rig.boot(member);
+            rig.run(5.0);
+        }
+        rig.crash(member);
+        rig.roll_back(member, snapshot);
+        rig.network.island.insert(rig.id(member));
+        rig.boot(member);
+        rig.run(10.0);
+        rig.network.island.clear();
+        rig.publish(0, apply("shop", 1, 1, None));
+        settle(&mut rig);
     }
 }

@@ -25,7 +25,7 @@ pub struct Machine {
     pub crashes: Option<AppName>,
     pub guests: BTreeMap<InstanceId, Guest>,
     /// What its daemon has stored.
-    deeds: BTreeMap<AppName, Deed>,
+    pub deeds: BTreeMap<AppName, Deed>,
     pub disk_full: bool,
     /// The catalogue that it is stuck with, while it hears of no changes.
     pub stale: Option<Arc<Catalogue>>,

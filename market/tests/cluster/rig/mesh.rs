@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bourse_market::Router;
-use bourse_market::ledger::Draft;
+use bourse_market::ledger::{Draft, Presumed};
+use bourse_market::membership::next_boot;
 use bourse_protocol::{Change, MemberId, Moment, Role, SecretKey, Verdict};
 use rand::RngExt;
 
@@ -65,9 +66,22 @@ impl Rig {
     /// Replaces the disk of a member whose machine is down.
     pub fn wipe(&mut self, member: usize) {
         self.mesh.peers[member].disk = Disk::blank(self.rng.random());
-        if let Some(dispatcher) = member.checked_sub(self.nodes.len()) {
-            self.dispatchers[dispatcher].routes.clear();
+        match member.checked_sub(self.nodes.len()) {
+            None => self.nodes[member].deeds.clear(),
+            Some(dispatcher) => self.dispatchers[dispatcher].routes.clear(),
         }
+    }
+
+    /// Loses the catalogue of a member whose daemon is down.
+    pub fn damage(&mut self, member: usize) {
+        let disk = &self.mesh.peers[member].disk;
+        self.roll_back(member, Disk { records: Vec::new(), ..disk.clone() });
+    }
+
+    /// Puts an earlier copy of its disk into a member whose daemon is down.
+    pub fn roll_back(&mut self, member: usize, snapshot: Disk) {
+        let disk = &mut self.mesh.peers[member].disk;
+        *disk = Disk { lapses: disk.lapses + 1, ..snapshot };
     }
 
     /// Starts a member's daemon from what is on its disk.
@@ -76,9 +90,13 @@ impl Rig {
         *self.clock(member) = Clock { started: now, skew: self.clock(member).skew, ..Clock::default() };
         let peer = &mut self.mesh.peers[member];
         let role = if dispatcher.is_some() { Role::Dispatcher } else { Role::Node };
-        *peer = Peer::start(now, peer.disk.clone(), administrator().public(), role, member);
+        let disk = Disk { boot: next_boot(peer.disk.boot, self.rng.random()), ..peer.disk.clone() };
+        let remembers = peer.disk.boot > 0;
+        *peer = Peer::start(now, disk, administrator().public(), role, member);
+        peer.remembers = remembers;
         let (id, boot) = (peer.disk.key.public().member_id(), peer.disk.boot);
         if let Some(dispatcher) = dispatcher.map(|at| &mut self.dispatchers[at]) {
+            peer.presumed = Presumed::new(dispatcher.routes.values().map(|route| route.app.clone()));
             let last_routes = std::mem::take(&mut dispatcher.routes).into_values().collect();
             (dispatcher.id, dispatcher.daemon) = (id, Daemon::Running);
             dispatcher.router = Router::new(Moment::default(), id, boot, last_routes);
@@ -86,6 +104,7 @@ impl Rig {
             let node = &mut self.nodes[member];
             (node.config.id, node.config.boot) = (id, boot - 1);
             node.restart(now);
+            peer.presumed = Presumed::new(node.guests.values().map(|guest| guest.app.clone()));
         }
     }
 
@@ -109,16 +128,22 @@ impl Rig {
         })
     }
 
-    /// Makes a change through one member, by that member's clock. An update goes on trial.
     pub fn publish(&mut self, member: usize, change: Change) {
-        let mut fallback = None;
-        if let Change::Apply { app, spec } = &change {
+        self.publish_all(member, vec![change]);
+    }
+
+    /// Makes changes through one member, by that member's clock. An update goes on trial.
+    pub fn publish_all(&mut self, member: usize, changes: Vec<Change>) {
+        let mut fallbacks = Vec::new();
+        for change in &changes {
+            let Change::Apply { app, spec } = change else { continue };
             self.workloads.entry(app.clone()).or_default();
             let proven = self.mesh.peers[member].ledger.catalogue().apps.get(app).map(|app| &app.proven().spec);
             let replaced = proven.filter(|proven| proven.program != spec.program);
-            fallback = replaced.map(|spec| Change::SetFallback { app: app.clone(), spec: Box::new(spec.clone()) });
+            fallbacks
+                .extend(replaced.map(|spec| Change::SetFallback { app: app.clone(), spec: Box::new(spec.clone()) }));
         }
-        let (now, draft) = (self.now, Draft::new(fallback.into_iter().chain([change])));
+        let (now, draft) = (self.now, Draft::new(fallbacks.into_iter().chain(changes)));
         let at = self.clock(member).wall(now);
         let peer = &mut self.mesh.peers[member];
         let basis = peer.ledger.basis(draft.subjects());
@@ -158,7 +183,7 @@ impl Rig {
             }
             let peer = &mut self.mesh.peers[member];
             // It was given the first member's address, and remembers the others' once it has run.
-            let remembers = peer.disk.boot > 1 && self.rng.random();
+            let remembers = peer.remembers && self.rng.random();
             peer.advance(self.now, ids[if remembers { self.rng.random_range(0..ids.len()) } else { 0 }]);
             for (to, packet) in peer.poll_packets() {
                 for delay in self.network.delays(from, to, &mut self.rng) {

@@ -25,6 +25,7 @@ use rand::{RngExt, SeedableRng};
 pub use self::clock::Clock;
 pub use self::machine::Machine;
 pub use self::network::Network;
+pub use self::peer::Disk;
 pub use self::traffic::Workload;
 
 pub struct Rig {

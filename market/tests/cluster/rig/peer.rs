@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_market::ledger::{Ledger, Record};
+use bourse_market::ledger::{Ledger, Presumed, Record};
 use bourse_market::membership::{Gossip, Membership, TICK};
 use bourse_protocol::{Catalogue, Digest, Member, MemberId, Moment, PublicKey, Role, Roster, SecretKey, Signed};
 
@@ -26,12 +26,17 @@ pub struct Disk {
     pub key: SecretKey,
     pub boot: u64,
     pub records: Vec<Signed<Record>>,
+    /// How often it has been damaged or rolled back.
+    pub lapses: u32,
 }
 
 pub struct Peer {
     pub disk: Disk,
     pub membership: Membership,
     pub ledger: Ledger,
+    pub presumed: Presumed,
+    /// Whether it has run before, and so knows the others' addresses.
+    pub remembers: bool,
     /// What its trader or router was last told; nothing until it has joined.
     pub told: Option<(Arc<Roster>, Arc<Catalogue>)>,
     started: Moment,
@@ -45,13 +50,12 @@ pub struct Peer {
 
 impl Disk {
     pub fn blank(seed: [u8; 32]) -> Self {
-        Self { key: SecretKey::from_seed(seed), boot: 0, records: Vec::new() }
+        Self { key: SecretKey::from_seed(seed), boot: 0, records: Vec::new(), lapses: 0 }
     }
 }
 
 impl Peer {
-    pub fn start(now: Moment, mut disk: Disk, root: PublicKey, role: Role, number: usize) -> Self {
-        disk.boot += 1;
+    pub fn start(now: Moment, disk: Disk, root: PublicKey, role: Role, number: usize) -> Self {
         let (id, address) = (disk.key.public().member_id(), ([127, 0, 0, 1], number as u16).into());
         let member = Member { id, name: number.to_string(), role, address, boot: disk.boot, up: true };
         let mut ledger = Ledger::new(root);
@@ -60,6 +64,8 @@ impl Peer {
             membership: Membership::new(disk.key.clone(), &member),
             disk,
             ledger,
+            presumed: Presumed::default(),
+            remembers: false,
             told: None,
             started: now,
             next_tick: now,
@@ -131,6 +137,6 @@ impl Peer {
             Some(told) => (!Arc::ptr_eq(&told.0, roster), !Arc::ptr_eq(&told.1, catalogue)),
         };
         self.told = Some((roster.clone(), catalogue.clone()));
-        (news.0.then(|| roster.clone()), news.1.then(|| catalogue.clone()))
+        (news.0.then(|| roster.clone()), news.1.then(|| self.presumed.complete(&self.ledger)))
     }
 }

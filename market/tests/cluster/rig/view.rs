@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use bourse_protocol::{Cause, InstanceReport, InstanceState, NodeReport};
+use bourse_protocol::{Cause, InstanceReport, InstanceState, NodeReport, Target};
 
 use super::{Rig, name};
 
@@ -60,6 +60,14 @@ impl Rig {
                     .unwrap();
             }
             writeln!(text, "{node}: {:?}", report.obstacles).unwrap();
+        }
+        for (at, dispatcher) in self.dispatchers.iter().enumerate() {
+            let node = |target: &Target| self.nodes.iter().position(|node| node.config.id == target.node);
+            let routes = dispatcher
+                .routes
+                .iter()
+                .map(|(app, route)| (app.as_str(), Vec::from_iter(route.targets.iter().map(node))));
+            writeln!(text, "{}: routes to {:?}", self.nodes.len() + at, Vec::from_iter(routes)).unwrap();
         }
         for (app, workload) in &self.workloads {
             writeln!(text, "{app}: {:.1} of {:.1} served", workload.served, workload.rate).unwrap();
