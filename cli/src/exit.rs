@@ -56,6 +56,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         }
         Some(Error::JobLost(_)) => JOB_LOST.into(),
         Some(Error::Mesh(BadAddress(_))) => BAD_COMMAND_LINE.into(),
+        Some(Error::NotMoved { .. }) => ExitCode::FAILURE,
         Some(Error::Mesh(_)) => NO_CLUSTER.into(),
         Some(Error::Deadline { .. }) => DEADLINE.into(),
         Some(_) => REFUSED.into(),

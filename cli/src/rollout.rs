@@ -75,13 +75,18 @@ fn has_no_files(spec: &AppSpec) -> bool {
 fn outcome(manifest: &Manifest, view: &View) -> String {
     let mut text = String::new();
     for app in view.status.apps.iter().filter(|app| manifest.apps.contains_key(&app.name)) {
-        text += &format!("{} is live at {}\n", app.name, words::list(&app.hosts));
+        text += &match view.status.machine(app.name.as_str()) {
+            Some(machine) => format!("{} runs on {}\n", app.name, plain(machine.place())),
+            None => format!("{} is live at {}\n", app.name, words::list(&app.hosts)),
+        };
         text.extend(app.why.is_some().then(|| format!("  {}\n", plain(app.verdict()))));
     }
     for job in view.status.schedules.iter().filter(|job| manifest.jobs.contains_key(&job.name)) {
         text += &format!("{} next runs at {}\n", job.name, job.next.map_or("no time".to_owned(), words::time));
     }
-    if view.survey.roster.dispatchers().is_empty() && manifest.all().any(|(_, spec)| spec.job.is_none()) {
+    if view.survey.roster.dispatchers().is_empty()
+        && manifest.all().any(|(_, spec)| spec.job.is_none() && spec.machine.is_none())
+    {
         text += "No dispatcher is up, so no request can arrive yet. Start one with `bourse dispatcher`.";
     }
     text

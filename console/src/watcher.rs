@@ -76,6 +76,12 @@ impl Watcher {
         self.change(order.map_or_else(|| Ok(vec![undrain(node)]), |order| drain(&view, node, order.force))?).await
     }
 
+    /// To `node`, or else to the one that bids best.
+    pub async fn move_machine(&self, machine: &str, node: Option<&str>) -> bourse_control::Result<()> {
+        let order = self.view().move_order(machine, node, false)?;
+        self.change(vec![Change::MoveMachine(order)]).await
+    }
+
     pub async fn versions(&self, app: &str) -> bourse_control::Result<Vec<AppVersion>> {
         versions(&*self.cluster, &self.view(), app).await
     }

@@ -40,11 +40,17 @@ impl Plan {
     pub fn new(manifest: &Manifest, view: &View) -> Result<Self> {
         let catalogue = &view.survey.catalogue;
         manifest.check_against(catalogue)?;
+        view.check_kept_disks(manifest.all())?;
         let mut plan = Self { steps: Vec::new(), changes: Vec::new() };
         for (name, spec) in manifest.all() {
             plan.add(name, spec, catalogue.get(name).map(|live| &**live));
-            plan.changes.extend(view.settle(name, spec, &plan.changes));
             plan.changes.extend(fallback(view, name, spec));
+        }
+        plan.changes.extend(view.settle(manifest));
+        for step in plan.steps.iter_mut().filter(|step| view.kept_disk(&step.app).is_some()) {
+            if step.effect == Effect::New || step.differences.iter().any(|line| line.starts_with("vm.image")) {
+                step.notes.push("keeps the disk that it has; `image` is only for making a new one".to_owned());
+            }
         }
         Ok(plan)
     }
@@ -108,7 +114,8 @@ impl Plan {
 /// What to go back to if `spec` fails, unless it needs no new instances or there is nothing that works.
 fn fallback(view: &View, name: &AppName, spec: &AppSpec) -> Option<Change> {
     let (live, status) = view.app(name.as_str()).ok()?;
-    let proven = &live.proven().spec;
+    // A machine may have changed its disk in ways that its last version could not read.
+    let proven = Some(&live.proven().spec).filter(|proven| proven.machine.is_none())?;
     let works = status.on_trial || status.state == AppState::Idle || status.healthy_instances().next().is_some();
     // Going back to being a singleton would take a new charter.
     (works && proven.singleton == spec.singleton && live.spec != *spec && revision(proven) != revision(spec))
@@ -126,7 +133,7 @@ pub(crate) fn compare(old: &AppSpec, new: &AppSpec) -> Vec<String> {
 pub fn check_placeable(manifest: &Manifest, view: &View) -> Result<()> {
     let unplaceable =
         |(app, spec): (&AppName, _)| Some(Error::Unplaceable { why: view.unplaceable(spec)?, app: app.clone() });
-    manifest.all().find_map(unplaceable).map_or(Ok(()), Err)
+    manifest.all().find_map(unplaceable).map_or_else(|| view.check_machines(manifest), Err)
 }
 
 /// A spec under the names that a manifest uses. Going through JSON means that a new setting needs no code here.

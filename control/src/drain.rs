@@ -17,7 +17,10 @@ pub fn drain_misfits(view: &View, node: &NodeStatus) -> Vec<String> {
     held.sort_by_key(|(app, _)| Reverse(app.spec.memory));
 
     let (mut seating, mut misfits) = (view.seating(Some(node.id)), Vec::new());
-    for (app, status) in held {
+    for (machine, home) in view.evacuation(node.id).into_iter().filter(|(app, _)| app.spec.machine.is_some()) {
+        misfits.extend(home.err().map(|why| format!("the machine {} cannot move: {why}", machine.name)));
+    }
+    for (app, status) in held.into_iter().filter(|(app, _)| app.spec.machine.is_none()) {
         let wanted = Minimum::of(app, view.status.at).instances.max(u32::from(status.demand_rps.0 > 0.0));
         misfits.extend(view.seat(&mut seating, app, wanted));
     }
@@ -51,13 +54,14 @@ pub fn drain_pending(view: &View, node: MemberId) -> Result<Option<String>> {
     if node.state == MemberState::Silent {
         return Ok(Some(format!("{} to answer", node.name)));
     }
-    let all = view.status.apps.iter().flat_map(|app| app.instances.iter().map(move |instance| (app, instance)));
+    let all = view.status.web_apps().flat_map(|app| app.instances.iter().map(move |instance| (app, instance)));
     let mut awaited: Vec<_> =
         all.filter(|(_, it)| it.node_id == node.id).map(|(app, it)| delay(view, app, it)).collect();
     awaited.dedup();
+    awaited.extend(view.departures_pending(node.id));
     Ok(match awaited.as_slice() {
         [] => (node.instances > 0)
-            .then(|| "the instances of a removed application to stop".to_owned())
+            .then(|| "its last instances to stop".to_owned())
             .or_else(|| view.jobs_pending(node.id))
             .or_else(|| view.handover_pending(node.id)),
         _ => Some(words::list(&awaited)),

@@ -58,7 +58,7 @@ pub enum Error {
     WouldNotFit { node: String, misfits: Vec<String> },
     #[error("someone has undrained {0} meanwhile")]
     Undrained(String),
-    #[error("the service {name} is needed by {users}; take it out of their `needs`, or remove them first")]
+    #[error("{name} is needed by {users}; take it out of their `needs`, or remove them first")]
     ServiceInUse { name: AppName, users: String },
     #[error("{app} needs no release: {why}")]
     NotStuck { app: AppName, why: String },
@@ -72,6 +72,12 @@ pub enum Error {
     NoSuchJob(String),
     #[error("the ids of several jobs start with `{0}`; give more of it")]
     AmbiguousJob(String),
+    #[error("cannot move {app}: {why}")]
+    CannotMove { app: AppName, why: String },
+    #[error("{app} stays on {node}: {why}")]
+    NotMoved { app: AppName, node: String, why: String },
+    #[error("the disk of the removed machine {0} is kept; `bourse remove {0} --delete-disk` deletes it")]
+    DiskKept(AppName),
     #[error("someone else changed or removed {0} meanwhile")]
     Superseded(AppName),
     #[error("gave up after {}s, still waiting for {waiting_for}", after.as_secs())]

@@ -69,6 +69,10 @@ fn deed(change: &Change) -> (Option<&AppName>, String) {
         Change::SetDrain { name, drain, .. } => {
             (None, format!("{} {name}", if drain.is_some() { "drained" } else { "undrained" }))
         }
+        Change::SetCharter { app, charter } if charter.disk.is_some() => (Some(app), format!("gave {app} a disk")),
+        Change::MoveMachine(order) => (Some(&order.disk.machine), format!("chose a node for {}", order.disk.machine)),
+        Change::DeleteDisks { app, .. } => (Some(app), format!("deleted disks of {app}")),
+        Change::NoteBackup { app, .. } => (Some(app), format!("backed {app} up")),
         Change::SetCharter { app, .. } => (Some(app), format!("gave the singleton {app} a home")),
         Change::SetHome { app, .. } => (Some(app), format!("moved the singleton {app}")),
         Change::SetKey(key) if key.power == Power::Revoked => (None, format!("revoked the key {}", key.name)),

@@ -44,6 +44,9 @@ pub fn explain(view: &View, name: &str) -> Result<Explanation> {
 fn worth(app: &App, status: &AppStatus) -> String {
     let source = if status.priority_overridden { "set by hand" } else { "from its manifest" };
     let mut text = format!("It has {}, {source}", words::worth(app.worth()));
+    if app.spec.machine.is_some() {
+        return text;
+    }
     let Some(cpu_ms) = status.cpu_ms_per_request else {
         return text + ". The cost of its requests has not been measured yet";
     };

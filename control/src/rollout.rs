@@ -69,6 +69,10 @@ impl<'a> Rollout<'a> {
                 return Err(Error::Failed { app: name.clone(), node, detail });
             }
 
+            if spec.machine.is_some() {
+                awaited.extend(instances_pending(status, fresh.len(), needed).or_else(|| view.machine_pending(app)));
+                continue;
+            }
             let lagging = routes.iter().find(|(_, routes)| {
                 !routes.get(name).is_some_and(|route| is_current(route, app, status, &fresh, needed))
             });

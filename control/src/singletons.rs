@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use bourse_protocol::{App, AppName, AppSpec, Change, Charter, Custody, Deed, MemberId, Mib, NodeReport, Role};
+use bourse_protocol::{
+    App, AppName, AppSpec, Change, Charter, Custody, Deed, Manifest, MemberId, MoveOrder, Provenance, Role,
+};
 
+use crate::homes::Award;
 use crate::{Error, Result, View, words};
 
 /// A new title for a singleton, which leaves out the nodes that cannot be asked.
@@ -11,49 +14,82 @@ pub struct Release {
     pub changes: Vec<Change>,
     /// The administrator vouches that none of these runs it.
     pub passed_over: Vec<String>,
+    /// What a machine would lose of its data, in a sentence.
+    pub loss: Option<String>,
 }
 
 impl View {
-    /// What must go with `spec` if it is a singleton: a title if it is new to that, or a home that can run it.
-    ///
-    /// `earlier` are the changes that go in the same record, whose singletons have taken room already.
-    pub(crate) fn settle(&self, app: &AppName, spec: &AppSpec, earlier: &[Change]) -> Vec<Change> {
-        if !spec.singleton {
-            return Vec::new();
-        }
-        let live = self.survey.catalogue.get(app);
-        let custody = live.and_then(|live| live.custody.as_ref());
-        let home = self.choose_home(spec, None, earlier);
-        match custody.filter(|_| live.is_some_and(|live| live.spec.singleton)) {
-            Some(custody) if self.report_of(custody.home).is_some_and(|node| !self.can_run(spec, node)) => {
-                home.map(|node| Change::SetHome { app: app.clone(), node }).into_iter().collect()
+    /// What must go with `manifest`: a title for each that is new to being a singleton, and a home that can run it.
+    pub(crate) fn settle(&self, manifest: &Manifest) -> Vec<Change> {
+        let changes = |(app, spec, home): (&AppName, &AppSpec, _)| {
+            let live = self.survey.catalogue.get(app);
+            let custody = live.and_then(|live| live.custody.as_ref());
+            match home {
+                Err(_) => Vec::new(),
+                Ok(home) if spec.machine.is_some() => vec![self.machine_charter(app, home, Provenance::Image)],
+                Ok(node) if custody.is_some() && live.is_some_and(|live| live.spec.singleton) => {
+                    vec![Change::SetHome { app: app.clone(), node }]
+                }
+                Ok(home) => charter(app, home, self.known_nodes().chain(custody.map(|custody| custody.home)).collect()),
             }
-            Some(_) => Vec::new(),
-            None => {
-                let witnesses = self.known_nodes().chain(custody.map(|custody| custody.home)).collect();
-                home.map_or_else(Vec::new, |home| charter(app, home, witnesses))
+        };
+        self.new_homes(manifest.all()).into_iter().flat_map(changes).collect()
+    }
+
+    /// Those of `specs` that need a home, each with its award. A machine that has a disk is where that is.
+    pub(crate) fn new_homes<'a>(
+        &self,
+        specs: impl IntoIterator<Item = (&'a AppName, &'a AppSpec)>,
+    ) -> Vec<(&'a AppName, &'a AppSpec, Award)> {
+        let needs_home = |(app, spec): &(&AppName, &AppSpec)| {
+            let live = self.survey.catalogue.get(app).filter(|live| live.spec.singleton);
+            match live.and_then(|live| live.custody.as_ref()) {
+                _ if spec.machine.is_some() => self.kept_disk(app).is_none(),
+                Some(custody) => self.report_of(custody.home).is_some_and(|node| !self.can_run(spec, node)),
+                None => true,
             }
-        }
+        };
+        let homeless: Vec<_> = specs.into_iter().filter(|(_, spec)| spec.singleton).filter(needs_home).collect();
+        let lots: Vec<_> = homeless.iter().map(|(_, spec)| self.new_lot(spec)).collect();
+        homeless
+            .into_iter()
+            .zip(self.award_homes(&lots, |_| true))
+            .map(|((app, spec), home)| (app, spec, home))
+            .collect()
+    }
+
+    /// Each singleton whose home is `node`, with its award among the other nodes.
+    pub(crate) fn evacuation(&self, node: MemberId) -> Vec<(&App, Award)> {
+        let homed = self.singletons().filter(|(app, custody)| self.home_of(app, custody) == node);
+        let apps: Vec<_> = homed.map(|(app, _)| app).collect();
+        let lots: Vec<_> = apps.iter().map(|app| self.lot_on(node, app)).collect();
+        apps.into_iter().zip(self.award_homes(&lots, |other| other != node)).collect()
     }
 
     /// The changes that move each singleton whose home is `node` to another, if there is one.
     pub(crate) fn rehome(&self, node: MemberId) -> Vec<Change> {
-        let mut changes = Vec::new();
-        for (app, _) in self.singletons().filter(|(_, custody)| custody.home == node) {
-            let home = self.choose_home(&app.spec, Some(node), &changes);
-            changes.extend(home.map(|node| Change::SetHome { app: app.name.clone(), node }));
-        }
-        changes
+        let change = |(app, home): (&App, Award)| {
+            let to = home.ok()?;
+            Some(match self.whereabouts(&app.name) {
+                Some((disk, _)) => Change::MoveMachine(MoveOrder { disk, to, offline: false, at: self.status.at }),
+                None => Change::SetHome { app: app.name.clone(), node: to },
+            })
+        };
+        self.evacuation(node).into_iter().filter_map(change).collect()
+    }
+
+    pub(crate) fn home_of(&self, app: &App, custody: &Custody) -> MemberId {
+        self.whereabouts(&app.name).map_or(custody.home, |(_, holder)| holder)
     }
 
     /// A node that is switched off before its successor has stored a title takes the title with it.
     pub(crate) fn handover_pending(&self, node: MemberId) -> Option<String> {
-        self.singletons().filter(|(_, custody)| custody.home != node).find_map(|(app, custody)| {
+        self.singletons().filter(|(app, custody)| self.home_of(app, custody) != node).find_map(|(app, custody)| {
             let own = self.deed(node, &app.name, custody)?;
             let holder = own.holder?;
             let taken =
                 holder != node && self.deed(holder, &app.name, custody).is_none_or(|theirs| theirs.epoch >= own.epoch);
-            (!taken).then(|| format!("{} to take {} over", words::member(&self.survey.roster, custody.home), app.name))
+            (!taken).then(|| format!("{} to take {} over", self.name_of(self.home_of(app, custody)), app.name))
         })
     }
 
@@ -74,11 +110,15 @@ impl View {
         let named = app.custody.iter().flat_map(|custody| [custody.home, custody.charter.first]);
         let (witnesses, unheard): (BTreeSet<_>, BTreeSet<_>) =
             self.known_nodes().chain(named).partition(|node| self.survey.roster.is_up(*node));
+        if app.spec.machine.is_some() {
+            return self.release_machine(app, self.names(unheard));
+        }
         let stays = app.custody.as_ref().map(|custody| custody.home);
         let stays = stays
             .filter(|home| self.open_nodes().any(|(member, node)| member.id == *home && self.can_run(&app.spec, node)));
-        let home = stays.or_else(|| self.choose_home(&app.spec, None, &[])).ok_or_else(|| self.homeless(app))?;
-        Ok(Release { changes: charter(&app.name, home, witnesses), passed_over: self.names(unheard) })
+        let home = stays.map_or_else(|| self.award_home(self.new_lot(&app.spec), |_| true), Ok);
+        let home = home.map_err(|why| Error::Unplaceable { app: app.name.clone(), why })?;
+        Ok(Release { changes: charter(&app.name, home, witnesses), passed_over: self.names(unheard), loss: None })
     }
 
     /// What keeps a singleton from running, if it is for want of its title or of its home.
@@ -87,17 +127,16 @@ impl View {
         let Some(custody) = app.custody.as_ref().filter(|_| app.spec.singleton) else {
             return app.spec.singleton.then(|| format!("it has no home; `bourse release {name}` gives it one"));
         };
+        let home = self.home_of(app, custody);
         let (awaited, what) = match self.latest_deed(name, custody).and_then(|deed| deed.holder) {
-            Some(holder) if holder == custody.home && self.report_of(holder).is_some() => {
+            Some(holder) if holder == home && self.report_of(holder).is_some() => {
                 let others = custody.charter.witnesses.iter().copied().filter(|node| *node != holder);
                 let alone = self.survey.roster.nodes() == [holder];
                 (others.filter(|_| alone).collect(), "to confirm that it was not released meanwhile")
             }
             Some(holder) if self.report_of(holder).is_some() => (vec![holder], "to hand it over"),
             Some(holder) => (vec![holder], "to come back, since it may be running there"),
-            None if self.report_of(custody.home).is_none() => {
-                (vec![custody.home], "to come back, since it may be running there")
-            }
+            None if self.report_of(home).is_none() => (vec![home], "to come back, since it may be running there"),
             None => {
                 let unsworn =
                     custody.charter.witnesses.iter().filter(|node| self.deed(**node, name, custody).is_none());
@@ -105,21 +144,12 @@ impl View {
             }
         };
         let gone = awaited.iter().any(|node| !self.survey.roster.is_up(*node));
-        let way_out =
-            if gone { format!("; if it is off for good, run `bourse release {name}`") } else { String::new() };
-        (!awaited.is_empty()).then(|| format!("it waits for {} {what}{way_out}", words::list(&self.names(awaited))))
-    }
-
-    /// The node with the most free memory, of those that could run it.
-    fn choose_home(&self, spec: &AppSpec, except: Option<MemberId>, earlier: &[Change]) -> Option<MemberId> {
-        let eligible = self.open_nodes().filter(|(member, node)| Some(member.id) != except && self.can_run(spec, node));
-        let room = |id: MemberId, node: &NodeReport| {
-            let held: Mib = node.instances.iter().map(|instance| instance.grant.memory).sum();
-            let promised =
-                earlier.iter().filter(|change| matches!(change, Change::SetHome { node, .. } if *node == id));
-            node.capacity.memory.saturating_sub(held + Mib(promised.count() as u64 * spec.memory.0))
+        let way_out = match (gone, app.spec.machine.is_some() && !self.survey.roster.is_up(home)) {
+            (false, _) => String::new(),
+            (true, false) => format!("; if it is off for good, run `bourse release {name}`"),
+            (true, true) => format!("; if its disk is lost, run `bourse restore BACKUP --machine {name}`"),
         };
-        eligible.max_by_key(|(member, node)| room(member.id, node)).map(|(member, _)| member.id)
+        (!awaited.is_empty()).then(|| format!("it waits for {} {what}{way_out}", words::list(&self.names(awaited))))
     }
 
     fn singletons(&self) -> impl Iterator<Item = (&App, &Custody)> {
@@ -127,16 +157,11 @@ impl View {
         singletons.filter_map(|app| Some((&**app, app.custody.as_ref()?)))
     }
 
-    fn homeless(&self, app: &App) -> Error {
-        let why = self.unplaceable(&app.spec).unwrap_or_else(|| "every node that could is drained".to_owned());
-        Error::Unplaceable { app: app.name.clone(), why }
-    }
-
-    fn latest_deed(&self, app: &AppName, custody: &Custody) -> Option<Deed> {
+    pub(crate) fn latest_deed(&self, app: &AppName, custody: &Custody) -> Option<Deed> {
         self.known_nodes().filter_map(|node| self.deed(node, app, custody)).max_by_key(|deed| deed.epoch)
     }
 
-    fn deed(&self, node: MemberId, app: &AppName, custody: &Custody) -> Option<Deed> {
+    pub(crate) fn deed(&self, node: MemberId, app: &AppName, custody: &Custody) -> Option<Deed> {
         self.report_of(node)?.deeds.get(app).copied().filter(|deed| deed.charter == custody.id)
     }
 
@@ -144,12 +169,12 @@ impl View {
         self.survey.roster.members().filter(|member| member.role == Role::Node).map(|member| member.id)
     }
 
-    fn names(&self, nodes: impl IntoIterator<Item = MemberId>) -> Vec<String> {
+    pub(crate) fn names(&self, nodes: impl IntoIterator<Item = MemberId>) -> Vec<String> {
         nodes.into_iter().map(|node| words::member(&self.survey.roster, node)).collect()
     }
 }
 
 fn charter(app: &AppName, home: MemberId, witnesses: BTreeSet<MemberId>) -> Vec<Change> {
-    let charter = Charter { first: home, witnesses };
+    let charter = Charter { first: home, witnesses, disk: None };
     vec![Change::SetCharter { app: app.clone(), charter }, Change::SetHome { app: app.clone(), node: home }]
 }

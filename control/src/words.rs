@@ -107,6 +107,7 @@ pub(crate) fn reason(reason: &Reason, roster: &Roster) -> String {
         Reason::Spare => "free memory is kept warm for a surge".to_owned(),
         Reason::Saturation => "one instance cannot use all the CPU that its share needs".to_owned(),
         Reason::Update => "it replaces an older revision".to_owned(),
+        Reason::Moved { seller } => format!("it was moved from {}", member(roster, *seller)),
         Reason::Adopted => "it was running when the node's daemon restarted".to_owned(),
         Reason::Unknown => "of a reason that this version does not know".to_owned(),
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bourse_protocol::{Bid, Brief, Holding, Lot, Message, Quote, Stake, Standing};
+use bourse_protocol::{Amounts, Bid, Brief, Holding, Lot, MachineMessage, Message, Quote, Resource, Stake, Standing};
 
 /// Far beyond any real quantity, yet products of a few stay finite.
 const LARGEST: f64 = 1e30;
@@ -37,8 +37,15 @@ pub fn is_sound(message: &Message) -> bool {
         Message::Tender(tender) => quote(&tender.quote) && amounts([tender.weight]) && standing(tender.standing),
         Message::Bid(terms) => bid(terms),
         Message::Award(award) => amounts([award.weight]),
+        Message::Machine(MachineMessage::Bid { occupancy: it, .. }) => {
+            each_resource([it.capacity, it.booked, it.used]) && amounts([it.warn, it.refuse])
+        }
         _ => true,
     }
+}
+
+pub fn each_resource(all: impl IntoIterator<Item = Amounts>) -> bool {
+    all.into_iter().all(|it| gains(Resource::ALL.map(|resource| it[resource])))
 }
 
 fn holding(holding: &Holding) -> bool {

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bourse_protocol::{AppName, Custody, Deed, MemberId, Message, Moment, TitleMessage, TitleStep};
+use bourse_protocol::{AppName, CharterId, Custody, Deed, DiskId, MemberId, Message, Moment, TitleMessage, TitleStep};
 
 use crate::Action;
 use crate::context::Context;
@@ -110,6 +110,24 @@ impl Titles {
         title.press(context, app, custody);
     }
 
+    /// What this node has stored of the title under `charter`.
+    pub fn deed(&self, app: &AppName, charter: CharterId) -> Option<Deed> {
+        self.0.get(app).filter(|title| title.stored && title.deed.charter == charter).map(|title| title.deed)
+    }
+
+    /// Whether the node that it was given to has stored that it has it.
+    pub fn is_taken(&self, app: &AppName) -> bool {
+        self.0.get(app).is_some_and(|title| title.deed.holder.is_some_and(|holder| title.answered.contains(&holder)))
+    }
+
+    /// Gives a machine's title to the node that has made `copy` of its disk. Nothing of it may be left running here.
+    pub fn give(&mut self, copy: &DiskId, to: MemberId) {
+        let precedes = |title: &&mut Title| (title.deed.charter, title.deed.epoch + 1) == (copy.charter, copy.epoch);
+        if let Some(title) = self.0.get_mut(&copy.machine).filter(precedes) {
+            *title = Title::new(Deed { epoch: copy.epoch, holder: Some(to), ..title.deed });
+        }
+    }
+
     /// A node that is back should not have to wait out a long pause.
     pub fn hurry(&mut self, now: Moment) {
         self.0.values_mut().for_each(|title| title.repeat.reset(now));
@@ -150,7 +168,7 @@ impl Title {
 }
 
 fn is_wanted_elsewhere(context: &Context, custody: &Custody) -> bool {
-    custody.home != context.id && context.roster.is_up(custody.home)
+    custody.charter.disk.is_none() && custody.home != context.id && context.roster.is_up(custody.home)
 }
 
 fn say(context: &mut Context, to: MemberId, app: &AppName, deed: Deed, step: TitleStep) {

@@ -65,6 +65,26 @@ pub const SEARCH_STEPS_PER_PAIR: usize = 300;
 /// ...and in all.
 pub const MOST_SEARCH_STEPS: usize = 5_000_000;
 
+// Machines
+
+/// A node stays hot once it has been so for this part of the time, in an average that fades over this long.
+pub const STAYS_HOT: (f64, Duration) = (0.7, secs(60));
+/// How often a node with machines looks at its heat and at what they use.
+pub const MACHINE_WATCH: Duration = secs(5);
+/// How long a machine that has arrived is not offered again for heat.
+pub const MACHINE_REST: Duration = secs(600);
+/// How many peers hear an offer of machines, and how long it gathers their bids.
+pub const MACHINE_AUDIENCE: usize = 32;
+pub const MACHINE_BIDDING_TIME: Duration = ms(500);
+/// The pause after an offer or a move that came to nothing doubles from the first to the second.
+pub const MOVE_PAUSE: (Duration, Duration) = (secs(2), secs(120));
+/// How often an administrator's order is tried.
+pub const MOVE_TRIES: u32 = 4;
+/// How long a node keeps room for a machine that it has admitted or received, if no guest or title follows.
+pub const ARRIVAL_WAIT: Duration = secs(60);
+/// The part of its CPUs that a machine is assumed to use until it has been measured.
+pub const ASSUMED_MACHINE_LOAD: f64 = 0.25;
+
 // Auctions
 
 /// How many peers, drawn at random, hear an offer or tender.

@@ -16,7 +16,7 @@ use bourse_protocol::{
 };
 use bourse_store::Depot;
 use jiff::Timestamp;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep_until, timeout};
 use tracing::{info, warn};
@@ -28,6 +28,7 @@ use crate::jobs::{Desk, Errand};
 use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
 use crate::logs::Logs;
+use crate::machines::{self, MachineEvent, Machines};
 use crate::metrics::Metrics;
 use crate::ports::Ports;
 use crate::runtime::budget::Budget;
@@ -91,6 +92,7 @@ pub struct Node {
     ports: Ports,
     deeds: Deeds,
     jobs: Desk,
+    machines: Machines,
     /// The daemon's end of each keeper.
     kept: BTreeMap<InstanceId, watch::Sender<Order>>,
     instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
@@ -123,6 +125,7 @@ impl Node {
 
         let member = mesh.member();
         let mut runtimes = config.runtimes;
+        let machines = Machines::start(&mesh, runtimes.iter().find_map(|runtime| runtime.clone().hypervisor()))?;
         let private: Vec<PathBuf> = config.mounts.values().cloned().chain([config.home]).collect();
         runtimes.push(Arc::new(Processes::new(member.id, capacity, &data_dir, &private, config.cgroup.as_deref())?));
         match Containers::connect(member.id, None).await {
@@ -162,15 +165,17 @@ impl Node {
             logs,
             _services: services,
             metrics,
-            host: Host::new(config.host, &data_dir)?,
+            host: Host::new(config.host, machines.folder().unwrap_or(&data_dir))?,
             ports: Ports::default(),
             deeds,
             jobs,
+            machines,
             kept: BTreeMap::new(),
             instance_events,
             keepers_sender,
         };
         for (app, deed) in node.deeds.all() {
+            node.machines.note_deed(&app, deed);
             node.trader.handle_stored(node.now(), app, deed);
         }
         let now = node.now();
@@ -226,6 +231,7 @@ impl Node {
                 },
                 Some((instance, event)) = self.instance_events.recv() => self.observe(instance, event),
                 Some(errand) = self.jobs.errands.recv() => self.run_errand(errand),
+                Some(event) = self.machines.events.recv() => self.hear_of_machines(event),
                 Ok(()) = stock.changed() => self.trader.handle_stock(stock.borrow_and_update().clone()),
                 () = sleep_until(due) => self.trader.handle_timeout(self.now()),
                 _ = metrics_due.tick(), if self.metrics.is_some() => self.update_metrics(),
@@ -277,7 +283,9 @@ impl Node {
         match event {
             Event::Roster(roster) => self.trader.handle_roster(now, roster),
             Event::Catalogue(_) => {
-                self.trader.handle_catalogue(now, self.mesh.consult(|ledger| self.presumed.complete(ledger)));
+                let catalogue = self.mesh.consult(|ledger| self.presumed.complete(ledger));
+                self.machines.handle_catalogue(catalogue.clone());
+                self.trader.handle_catalogue(now, catalogue);
             }
             Event::Message { message, .. } if !self.jobs.admits(&message) => {}
             Event::Message { from, message } => self.trader.handle_message(now, from, message),
@@ -287,7 +295,25 @@ impl Node {
         Ok(())
     }
 
+    fn hear_of_machines(&mut self, event: MachineEvent) {
+        match event {
+            MachineEvent::Knock { from, passage, reply } => {
+                self.trader.handle_stuck_runtimes(self.stuck_runtimes().collect());
+                let admitted = self.trader.admit(self.now(), from, &passage);
+                _ = reply.send(admitted.map(|(mut app, grant)| {
+                    let (guest, (keeper, reception)) = (passage.guest?, oneshot::channel());
+                    machines::forgo_image(&mut app);
+                    self.launch(guest, app, grant, Origin::Arriving(reception));
+                    Some(keeper)
+                }));
+            }
+            MachineEvent::Copied { machine, outcome } => self.trader.handle_copied(self.now(), &machine, outcome),
+            MachineEvent::Disks(disks) => self.trader.handle_disks(self.now(), disks),
+        }
+    }
+
     fn observe(&mut self, instance: InstanceId, event: InstanceEvent) {
+        self.machines.observe(instance, &event);
         if matches!(event, InstanceEvent::Ended { .. }) {
             self.release(instance);
         }
@@ -310,18 +336,17 @@ impl Node {
     fn act(&mut self, action: Action) {
         match action {
             Action::Send { to, message } => self.mesh.send(to, message),
-            Action::Start { instance, app, grant } => {
-                if let Err(error) = self.launch(instance, app, grant) {
-                    self.observe(instance, InstanceEvent::Ended { detail: format!("{error:#}") });
-                }
-            }
+            Action::Start { instance, app, grant } => self.launch(instance, app, grant, Origin::New),
             Action::Resize { instance, grant } => self.order(instance, Order::Run(grant)),
             Action::Stop { instance } => self.order(instance, Order::Stop),
             Action::Pronounce(verdict) => self.mesh.pronounce(verdict),
-            Action::Store { app, deed } => match self.deeds.store(app.clone(), deed) {
-                Ok(()) => self.trader.handle_stored(self.now(), app, deed),
-                Err(error) => warn!(%app, "this singleton must wait: {error:#}"),
-            },
+            Action::Store { app, deed } => {
+                match self.machines.prepare_for(&app, deed).and_then(|()| self.deeds.store(app.clone(), deed)) {
+                    Ok(()) => self.trader.handle_stored(self.now(), app, deed),
+                    Err(error) => warn!(%app, "this singleton must wait: {error:#}"),
+                }
+            }
+            Action::Machine(action) => self.machines.act(action),
         }
     }
 
@@ -331,7 +356,13 @@ impl Node {
         }
     }
 
-    fn launch(&mut self, id: InstanceId, app: Arc<App>, grant: Grant) -> Result<()> {
+    fn launch(&mut self, id: InstanceId, app: Arc<App>, grant: Grant, origin: Origin) {
+        if let Err(error) = self.try_launch(id, app, grant, origin) {
+            self.observe(id, InstanceEvent::Ended { detail: format!("{error:#}") });
+        }
+    }
+
+    fn try_launch(&mut self, id: InstanceId, app: Arc<App>, grant: Grant, origin: Origin) -> Result<()> {
         let address = self.ports.choose(&app, self.mesh.member().address.ip())?;
         let mut launch = Launch::new(id, app.clone(), grant, address, self.launches.dir(id));
         launch.output = self.jobs.folder(id, &app.spec);
@@ -340,11 +371,16 @@ impl Node {
             launch.mounts.insert(name.clone(), folder.clone());
         }
         for name in &app.spec.needs {
-            let address =
-                self.ports.of_service(name).with_context(|| format!("its service `{name}` is not running"))?;
+            let address = match self.machines.address_for(&app, name, &self.ports) {
+                Some(relayed) => relayed.inspect(|_| _ = launch.machines.insert(name.clone()))?,
+                None => self.ports.of_service(name).with_context(|| format!("its service `{name}` is not running"))?,
+            };
             launch.services.insert(name.clone(), address);
         }
-        self.keep(launch, Origin::New)
+        if app.spec.machine.is_some() && matches!(origin, Origin::New) {
+            self.machines.furnish(&mut launch)?;
+        }
+        self.keep(launch, origin)
     }
 
     fn keep(&mut self, mut launch: Launch, origin: Origin) -> Result<()> {
@@ -353,6 +389,7 @@ impl Node {
         let (orders, keepers_orders) = watch::channel(Order::Run(launch.grant));
         self.kept.insert(launch.id, orders);
         self.ports.promise(&launch);
+        self.machines.note_launch(&launch);
         let supplies = Supplies::reserve(&self.mesh, &self.depot, &mut launch);
         let keeper = Keeper { launch, runtime, supplies, logs: self.logs.clone(), events: self.keepers_sender.clone() };
         match keeper.launch.output.clone() {

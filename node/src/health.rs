@@ -10,6 +10,7 @@ use hyper::body::Bytes;
 use hyper::{Request, StatusCode, header};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
@@ -63,6 +64,9 @@ pub async fn check(address: SocketAddr, spec: &AppSpec, patience: Duration) -> H
     if spec.service.is_some() {
         return check_port(address).await;
     }
+    if spec.machine.is_some() {
+        return check_guests_port(address).await;
+    }
     let path = spec.health.as_deref().unwrap_or("/");
     match tokio::time::timeout(patience, status_of(address, path, spec)).await {
         Ok(Ok(status)) if spec.health.is_none() || status.is_success() || status.is_redirection() => Health::Fit,
@@ -81,6 +85,20 @@ async fn check_port(address: SocketAddr) -> Health {
             Ok(Ok(_)) | Err(_) => Health::Fit,
         },
         Ok(Err(error)) => Health::Unfit(format!("cannot connect to {address}: {error}")),
+        Err(_) => Health::Silent,
+    }
+}
+
+/// QEMU takes connections for a guest that is booting or paused, and leaves them waiting. Only one that is awake reacts
+/// when a client hangs up, and only then does it mean anything that a connection stays open.
+async fn check_guests_port(address: SocketAddr) -> Health {
+    let react = async {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.shutdown().await?;
+        stream.peek(&mut [0]).await
+    };
+    match tokio::time::timeout(PATIENCE, react).await {
+        Ok(_) => check_port(address).await,
         Err(_) => Health::Silent,
     }
 }

@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bourse_market::InstanceEvent;
 use bourse_protocol::{Grant, InstanceId, RuntimeKind};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{info, warn};
 
 use crate::health::{self, Health, Vigil};
 use crate::launches;
 use crate::logs::Logs;
+use crate::machines::Reception;
 use crate::runtime::{Ending, Instance, Launch, Observation, Runtime};
 use crate::supplies::Supplies;
 
@@ -30,9 +31,10 @@ fn start_deadline(runtime: RuntimeKind) -> Duration {
     }
 }
 
-#[derive(Clone, Copy)]
 pub enum Origin {
     New,
+    /// A machine that is on its way from another node.
+    Arriving(oneshot::Receiver<Reception>),
     /// Left running by an earlier daemon.
     Inherited,
 }
@@ -86,15 +88,15 @@ impl Keeper {
         }
     }
 
-    /// `None` if it was told to stop first.
-    async fn start(&self, launch: &Launch, mut orders: watch::Receiver<Order>) -> Result<Option<Box<dyn Instance>>> {
+    async fn record(&self) -> Result<()> {
         let record = self.launch.clone();
-        tokio::task::spawn_blocking(move || launches::save(&record)).await??;
-        tokio::select! {
-            biased;
-            delivered = self.supplies.deliver(launch) => delivered?,
-            _ = orders.wait_for(|order| matches!(order, Order::Stop)) => return Ok(None),
-        }
+        tokio::task::spawn_blocking(move || launches::save(&record)).await?
+    }
+
+    /// `None` if it was told to stop first.
+    async fn start(&self, launch: &Launch, orders: watch::Receiver<Order>) -> Result<Option<Box<dyn Instance>>> {
+        self.record().await?;
+        let Some(()) = unless_stopped(&orders, self.supplies.deliver(launch)).await? else { return Ok(None) };
         self.runtime.start(launch).await.map(Some)
     }
 
@@ -105,6 +107,12 @@ impl Keeper {
                 Some(instance) => instance,
                 None => return Ok(()),
             },
+            Origin::Arriving(reception) => {
+                self.record().await?;
+                let arrive = async { reception.await?.complete(&launch, self.supplies.deliver(&launch)).await };
+                let Some(()) = unless_stopped(&orders, arrive).await? else { return Ok(()) };
+                self.runtime.adopt(&launch).await?.context("it ended as it arrived")?
+            }
             Origin::Inherited => self.runtime.adopt(&launch).await?.context("it ended while the daemon was down")?,
         };
         let cpu_time = watch::Sender::new(Duration::ZERO);
@@ -188,7 +196,8 @@ impl Keeper {
                 Health::Silent => format!("{address} does not answer"),
                 Health::Unfit(why) => why,
             };
-            if began.elapsed() > deadline {
+            // A machine may be repairing its disk, and ending it would only make that longer.
+            if began.elapsed() > deadline && app.spec.machine.is_none() {
                 bail!("it was not healthy within {deadline:?}: {why}");
             }
             // Polling adds at most a twentieth to the start time.
@@ -211,5 +220,14 @@ impl Keeper {
     async fn tell(&self, event: InstanceEvent) {
         // The daemon is gone only when the process is about to be.
         let _ = self.events.send((self.launch.id, event)).await;
+    }
+}
+
+async fn unless_stopped(orders: &watch::Receiver<Order>, work: impl Future<Output = Result<()>>) -> Result<Option<()>> {
+    let mut orders = orders.clone();
+    tokio::select! {
+        biased;
+        outcome = work => outcome.map(Some),
+        _ = orders.wait_for(|order| matches!(order, Order::Stop)) => Ok(None),
     }
 }

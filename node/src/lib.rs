@@ -11,6 +11,7 @@ mod jobs;
 mod keeper;
 pub mod launches;
 mod logs;
+mod machines;
 mod mask;
 mod metrics;
 mod ports;

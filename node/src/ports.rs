@@ -38,10 +38,11 @@ impl Ports {
     /// Where a new instance of `app` should listen, on a node whose own address is `node`.
     pub fn choose(&self, app: &App, node: IpAddr) -> Result<SocketAddr> {
         match (app.spec.service, self.of_service(&app.name)) {
+            // A machine is reached only through the nodes' relays.
+            (None, _) if app.spec.machine.is_some() => self.free_address(host(Listen::Loopback)?),
             (None, _) => self.free_address(node),
             (Some(_), Some(known)) => Ok(known),
-            (Some(Listen::Loopback), None) => self.free_address(Ipv4Addr::LOCALHOST.into()),
-            (Some(Listen::Bridge), None) => self.free_address(bridge()?),
+            (Some(listen), None) => self.free_address(host(listen)?),
         }
     }
 
@@ -49,7 +50,7 @@ impl Ports {
         self.0.values().find_map(|promise| promise.services.get(name)).copied()
     }
 
-    fn free_address(&self, host: IpAddr) -> Result<SocketAddr> {
+    pub fn free_address(&self, host: IpAddr) -> Result<SocketAddr> {
         let promised = |address| {
             self.0.values().any(|promise| promise.own == address || promise.services.values().any(|it| *it == address))
         };
@@ -57,6 +58,13 @@ impl Ports {
             .take(TRIES)
             .find(|&address| !promised(address) && TcpListener::bind(address).is_ok())
             .with_context(|| format!("{host} has no free port from {} to {}", PORTS.start, PORTS.end - 1))
+    }
+}
+
+pub fn host(listen: Listen) -> Result<IpAddr> {
+    match listen {
+        Listen::Loopback => Ok(Ipv4Addr::LOCALHOST.into()),
+        Listen::Bridge => bridge(),
     }
 }
 

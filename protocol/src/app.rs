@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{AppName, Cores, JobTerms, Listen, Mib, SecretName};
+use crate::{AppName, Cores, JobTerms, Listen, MachineSpec, Mib, SecretName};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -113,6 +113,9 @@ pub struct AppSpec {
     /// Whether it must never run twice.
     #[serde(default)]
     pub singleton: bool,
+    /// Set if this singleton is a machine, which has a disk and no hosts.
+    #[serde(default)]
+    pub machine: Option<MachineSpec>,
     /// The services that must be running on an instance's node before it starts.
     #[serde(default)]
     pub needs: BTreeSet<AppName>,
@@ -141,6 +144,16 @@ impl AppSpec {
         u64::from_be_bytes(crate::Digest::of(&[&settings]).prefix())
     }
 
+    /// The kind of table that describes it in a manifest.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self { service: Some(_), .. } => "service",
+            Self { machine: Some(_), .. } => "machine",
+            Self { job: Some(_), .. } => "job",
+            _ => "app",
+        }
+    }
+
     /// An application with every optional setting at its default.
     pub fn new(memory: Mib, program: Program) -> Self {
         Self {
@@ -161,6 +174,7 @@ impl AppSpec {
             keep_warm: false,
             requires: Labels::new(),
             singleton: false,
+            machine: None,
             needs: BTreeSet::new(),
             service: None,
             job: None,

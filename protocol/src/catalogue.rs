@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, AppSpec, Charter, Cores, Custody, Digest, Drain, Goal, MemberId, Priority, PublicKey, Revision,
-    SecretName, SecretValue, Trial, Verdict, Worth,
+    AppName, AppSpec, Charter, CharterId, Cores, Custody, Digest, DiskRecord, Drain, Goal, MemberId, MoveOrder,
+    Priority, PublicKey, Revision, SecretName, SecretValue, Trial, Verdict, Worth,
 };
 
 /// The catalogue as it stands, with every change merged.
@@ -24,6 +24,9 @@ pub struct Catalogue {
     /// Those that run on a schedule.
     #[serde(default)]
     pub jobs: BTreeMap<AppName, Arc<App>>,
+    /// Of every machine that there is or has been.
+    #[serde(default)]
+    pub disks: BTreeMap<AppName, DiskRecord>,
     /// The nodes that are to be empty.
     #[serde(default)]
     pub drains: BTreeMap<MemberId, Drain>,
@@ -155,6 +158,18 @@ pub enum Change {
         app: AppName,
         node: MemberId,
     },
+    MoveMachine(MoveOrder),
+    /// Deletes a machine's disks of this charter and of all before it.
+    DeleteDisks {
+        app: AppName,
+        charter: CharterId,
+    },
+    /// Says that a snapshot of a machine's disk was taken off the cluster.
+    NoteBackup {
+        app: AppName,
+        charter: CharterId,
+        at: Timestamp,
+    },
     /// `None` removes it. History shows every value as `None`.
     SetSecret {
         name: SecretName,
@@ -183,6 +198,9 @@ impl Change {
             Self::SetDrain { node, .. } => Subject(format!("drain/{node}")),
             Self::SetCharter { app, .. } => Subject::charter(app),
             Self::SetHome { app, .. } => Subject::home(app),
+            Self::MoveMachine(order) => Subject::home(&order.disk.machine),
+            Self::DeleteDisks { app, .. } => Subject::disks(app),
+            Self::NoteBackup { app, .. } => Subject::backup(app),
             Self::SetSecret { name, .. } => Subject::secret(name),
             Self::SetKey(named) => Subject::key(named.key),
             Self::Evict(eviction) => Subject(format!("eviction/{}", eviction.member)),
@@ -232,6 +250,14 @@ impl Subject {
 
     pub fn home(app: &AppName) -> Self {
         Self(format!("home/{app}"))
+    }
+
+    pub fn disks(app: &AppName) -> Self {
+        Self(format!("disks/{app}"))
+    }
+
+    pub fn backup(app: &AppName) -> Self {
+        Self(format!("backup/{app}"))
     }
 
     pub fn secret(name: &SecretName) -> Self {

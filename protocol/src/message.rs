@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AcmeMessage, Award, Bid, Claim, Demand, Holdings, JobMessage, Notice, Offer, Receipt, Tender, TitleMessage,
+    AcmeMessage, Award, Bid, Claim, Demand, Holdings, JobMessage, MachineMessage, Notice, Offer, Receipt, Tender,
+    TitleMessage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub enum Message {
     Receipt(Receipt),
     Title(TitleMessage),
     Job(Box<JobMessage>),
+    Machine(MachineMessage),
     /// Between dispatchers.
     Acme(AcmeMessage),
     #[serde(other)]

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, Cores, Deed, Grant, InstanceId, InstanceState, JobsReport, Labels, MemberId, Mib, Occupancy, Resources,
-    Revision, Rps, RuntimeTerms, ServiceReport,
+    AppName, Cores, Deed, DiskReport, Grant, InstanceId, InstanceState, JobsReport, Labels, MachineReport, MemberId,
+    Mib, Occupancy, Resources, Revision, Rps, RuntimeTerms, ServiceReport,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,10 @@ pub struct NodeReport {
     pub deeds: BTreeMap<AppName, Deed>,
     #[serde(default)]
     pub jobs: JobsReport,
+    #[serde(default)]
+    pub machines: Vec<MachineReport>,
+    #[serde(default)]
+    pub disks: Vec<DiskReport>,
     /// Those of the last hour.
     #[serde(default)]
     pub memory_kills: Vec<MemoryKill>,
@@ -127,6 +131,8 @@ pub enum Reason {
     Saturation,
     /// It replaces an instance of an older revision.
     Update,
+    /// It is a machine that came from another node, running.
+    Moved { seller: MemberId },
     /// It was running when the node's daemon restarted.
     Adopted,
     #[serde(other)]

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, MemberId};
+use crate::{AppName, MemberId, Provenance};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Charter {
@@ -14,6 +14,9 @@ pub struct Charter {
     pub first: MemberId,
     /// ...once each of these has promised that it runs no copy, and will honour no earlier title.
     pub witnesses: BTreeSet<MemberId>,
+    /// Set if a disk goes with the title, which then moves only once that has been copied.
+    #[serde(default)]
+    pub disk: Option<Provenance>,
 }
 
 /// A charter's place in the catalogue's order, which is the same on every node.
@@ -25,7 +28,8 @@ pub struct CharterId(pub u64, pub u64);
 pub struct Custody {
     pub id: CharterId,
     pub charter: Charter,
-    /// Where the title should be. This is only a wish: the holder hands it over when it can.
+    /// Where the title should be. This is only a wish: the holder hands it over when it can. A machine
+    /// starts there, and is not drawn back.
     pub home: MemberId,
 }
 

@@ -4,5 +4,6 @@ mod cluster;
 mod faults;
 mod images;
 mod jobs;
+mod machines;
 pub mod rig;
 mod sizes;

@@ -1,6 +1,7 @@
 //! Writing for people and for scripts. Results go to standard output, and progress to standard error.
 
 pub mod jobs;
+mod machines;
 mod progress;
 pub mod status;
 mod transfer;

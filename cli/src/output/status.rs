@@ -11,7 +11,7 @@ use comfy_table::{Cell, Color, Row};
 use console::style;
 use jiff::Timestamp;
 
-use super::{cell, paragraphs, plain, section, table};
+use super::{cell, machines, paragraphs, plain, section, table};
 
 const MAX_PROBLEMS: usize = 10;
 const MAX_TRADES: usize = 5;
@@ -25,14 +25,14 @@ pub fn cluster(status: &Status) -> String {
         let rate = number(dispatcher.demand_rps.0);
         [cell(&dispatcher.name), member_state(dispatcher.state), cell(rate), optional(dispatcher.http)]
     });
+    let apps: Vec<_> = status.web_apps().collect();
     paragraphs([
         Some(overview(status)),
         Some(abridged(&node_headings, &status.nodes, |node| (node.state, node.drain.is_none()), node_row)),
         (!status.dispatchers.is_empty()).then(|| table(&["DISPATCHER", "STATE", ">REQ/S", "HTTP"], dispatchers)),
-        Some(match status.apps.as_slice() {
-            [] => "No applications yet. Add one with `bourse apply FILE`.".to_owned(),
-            apps => abridged(&app_headings, apps, |app| app.state, app_row),
-        }),
+        status.apps.is_empty().then(|| "No applications yet. Add one with `bourse apply FILE`.".to_owned()),
+        (!apps.is_empty()).then(|| abridged(&app_headings, &apps, |app| app.state, |app| app_row(app))),
+        machines::all(status),
         (!status.services.is_empty())
             .then(|| table(&["SERVICE", "RUNTIME", "NEEDED BY", "RUNS ON"], status.services.iter().map(service_row))),
         super::jobs::schedules(&status.schedules),
@@ -42,6 +42,9 @@ pub fn cluster(status: &Status) -> String {
 }
 
 pub fn app(status: &Status, app: &AppStatus) -> String {
+    if let Some(machine) = status.machine(app.name.as_str()) {
+        return machines::one(status, app, machine);
+    }
     let facts = [
         format!("hosts     {}", [&app.hosts[..], &app.paths].concat().join(" ")),
         format!("priority  {}{}", number(app.priority.0), if app.priority_overridden { ", set by hand" } else { "" }),

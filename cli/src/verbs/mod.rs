@@ -20,6 +20,7 @@ mod join;
 mod key;
 mod logs;
 mod man;
+mod move_machine;
 mod node;
 mod priority;
 mod release;
@@ -55,6 +56,7 @@ pub enum Verb {
     Freeze(freeze::Args),
     /// Lift a freeze
     Unfreeze(freeze::Args),
+    Move(move_machine::Args),
     Release(release::Args),
     Logs(logs::Args),
     Run(run::Args),
@@ -100,6 +102,7 @@ impl Verb {
             Self::Man(args) => args.run(),
             Self::History(args) => args.run().await,
             Self::Rollback(args) => args.run().await,
+            Self::Move(args) => args.run().await,
             Self::Release(args) => args.run().await,
             Self::Remove(args) => args.run().await,
             Self::Drain(args) => args.run().await,

@@ -7,7 +7,7 @@ use crate::input::confirm;
 use crate::options::{Contact, Deadline};
 use crate::output::{plain, print, wait_aloud};
 
-/// Start a singleton or a scheduled job afresh, on your word that no node which is down still runs it
+/// Start a singleton, machine or scheduled job afresh, on your word that no node which is down still runs it
 #[derive(clap::Args)]
 pub struct Args {
     /// The application's name
@@ -25,12 +25,14 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let cluster = self.contact.administer().await?;
         let before = cluster.view().await?;
-        let Release { changes, passed_over } = before.release(&self.app)?;
+        let Release { changes, passed_over, loss } = before.release(&self.app)?;
         let job = before.schedule(&self.app).map(|job| &*before.survey.catalogue.jobs[&job.name]);
         let app = job.map_or_else(|| before.app(&self.app).map(|(app, _)| app), Ok)?;
-        if !self.yes && !passed_over.is_empty() {
-            let nodes = plain(passed_over.join(", "));
-            let question = format!("{} will run twice if it still runs on {nodes}. Is it certain not to?", app.name);
+        let nodes = plain(passed_over.join(", "));
+        let twice = (!nodes.is_empty()).then(|| format!("{} will run twice if it still runs on {nodes}.", app.name));
+        let risks: Vec<_> = twice.into_iter().chain(loss.map(plain)).collect();
+        if !self.yes && !risks.is_empty() {
+            let question = format!("{} Release it?", risks.join(" "));
             confirm(&question, &format!("release {}", app.name))?;
         }
         cluster.publish(changes).await?;

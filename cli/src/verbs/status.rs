@@ -55,6 +55,7 @@ impl Args {
             (false, Some(app)) => output::status::app(&status, &app),
             (true, None) => serde_json::to_string(&status)?,
             (true, Some(app)) => {
+                status.machines.retain(|machine| machine.name == app.name);
                 status.trades.retain(|trade| trade.app == app.name);
                 status.problems.retain(|problem| problem.app.as_ref().is_none_or(|name| *name == app.name));
                 serde_json::to_string(&Status { apps: vec![app], ..status })?

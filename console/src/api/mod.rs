@@ -1,5 +1,6 @@
 //! `/api/v1`.
 
+mod machines;
 mod operation;
 mod orders;
 
@@ -48,6 +49,7 @@ pub fn routes() -> Router<Arc<Console>> {
     api.add(Method::GET, "/apps/{name}/logs", "The last 100 lines of each of its instances", logs)
         .returns::<Vec<LogLine>>();
     orders::add_to(&mut api);
+    machines::add_to(&mut api);
     api.add(Method::GET, "/events", "What was changed and what happened, the latest first", events)
         .returns::<Vec<Event>>();
     api.add(Method::GET, "/history", "Figures over time", history).query::<Wanted>().returns::<Series>();

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::chart::{self, Line, chart};
 use super::layout::Page;
 use super::parts::{app_state, card, figure, node_link, nothing, sentence, tone, trades};
-use super::{events, freeze, instances, priority};
+use super::{events, freeze, instances, machines, priority};
 use crate::failure::Failure;
 use crate::history::{Series, Topic};
 
@@ -27,9 +27,10 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
     let mut happened = page.console.watcher.events();
     happened.retain(|event| event.app.as_ref() == Some(&app.name));
     happened.truncate(MAX_LINES);
+    let machine = page.view.status.machine(app.name.as_str());
     Ok(html! {
         (title(status, ""))
-        (figures(status))
+        (machine.map_or_else(|| figures(status), |machine| machines::figures(page, machine)))
         div.pair {
             (card("How it is doing", diagnosis(status, &explanation)))
             (card("Priority", priority::form(page, app, status)))
@@ -38,9 +39,12 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
             @if rows.is_empty() { (nothing("It has no instance now.")) }
             @else { (instances::table(&page.choices, "Node", &rows)) }
         }))
-        (card("Moves", freeze::form(page, Some(app))))
+        (card("Moves", html! {
+            @if let Some(machine) = machine { (machines::form(page, machine)) }
+            (freeze::form(page, Some(app)))
+        }))
         (chart::heading(&series, &format!("app={}&", app.name)))
-        (charts(&series))
+        (charts(&series, machine.is_none()))
         div.pair {
             (card("Trades", trades(page, page.view.status.trades.iter().filter(|it| it.app == app.name), MAX_LINES)))
             (card("Events", events::feed(page, &happened)))
@@ -54,7 +58,7 @@ pub fn title(app: &AppStatus, here: &str) -> Markup {
         div.title {
             h1 { (app.name) } (app_state(app.state))
             p {
-                (words::list(&app.hosts)) " " (app.paths.join(" "))
+                @if app.hosts.is_empty() { "machine" } (words::list(&app.hosts)) " " (app.paths.join(" "))
                 " · " (app.runtime) " · revision " (words::revision(app.revision))
             }
             nav.tabs aria-label="This application" {
@@ -100,20 +104,20 @@ fn diagnosis(app: &AppStatus, explanation: &Explanation) -> Markup {
     }
 }
 
-fn charts(series: &Series) -> Markup {
+fn charts(series: &Series, takes_requests: bool) -> Markup {
     let line = |figure, label, class| Line::new(series, figure, label, class);
     let demand = line("demand_rps", "demand", "muted");
     let forecast = demand.forecast(series);
     let requests = [demand, line("served_rps", "served", "accent area"), line("unserved_rps", "refused", "bad")];
     html! {
-        div.pair {
+        @if takes_requests { div.pair {
             (chart("Requests a second", series, requests.into_iter().chain(forecast)))
             (chart("Latency, ms", series, [
                 line("p50_ms", "median", "accent"),
                 line("p90_ms", "p90", "second"),
                 line("p99_ms", "p99", "muted"),
             ]))
-        }
+        } }
         div.trio {
             (chart("Instances", series, [line("instances", "healthy", "accent area")]))
             (chart::usage("Cores", series, "cpu_granted", "cpu_used", None))

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 
 use super::layout::Page;
 use super::listing::{Column, is_wanted, plain_table, search_box, table};
+use super::machines;
 use super::parts::{app_link, app_state, nothing};
 
 const NO_APPS: &str = "No applications yet. Describe one in a manifest, and run `bourse apply FILE`.";
@@ -28,22 +29,23 @@ const COLUMNS: &[Column<AppStatus>] = &[
 ];
 
 pub async fn show(page: Page) -> Response {
-    let apps = &page.view.status.apps;
+    let apps: Vec<_> = page.view.status.web_apps().collect();
     let wanted =
         |app: &&AppStatus| is_wanted(&page.choices, app.hosts.iter().map(String::as_str).chain([app.name.as_str()]));
     let content = html! {
         div.title { h1 { "Applications" } (search_box(&page.choices, "Search names and hosts")) }
         section.card {
             @if apps.is_empty() { (nothing(NO_APPS)) }
-            @else { (table(&page.choices, COLUMNS, apps.iter().filter(wanted).collect())) }
+            @else { (table(&page.choices, COLUMNS, apps.iter().copied().filter(wanted).collect())) }
         }
+        (machines::list(&page))
     };
     page.render("Applications", Ok(content))
 }
 
 /// All the applications, or the most valuable if there are more than `most`.
 pub fn digest(status: &Status, most: usize) -> Markup {
-    let mut apps: Vec<_> = status.apps.iter().collect();
+    let mut apps: Vec<_> = status.web_apps().collect();
     if apps.is_empty() {
         return nothing(NO_APPS);
     } else if apps.len() > most {

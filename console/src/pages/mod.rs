@@ -12,6 +12,7 @@ mod layout;
 mod listing;
 mod login;
 mod logs;
+mod machines;
 mod market;
 mod node;
 mod nodes;
@@ -40,6 +41,7 @@ pub fn private() -> Router<Arc<Console>> {
         .route("/apps/{name}/priority", post(priority::set))
         .route("/apps/{name}/versions", get(versions::show))
         .route("/apps/{name}/logs", get(logs::show))
+        .route("/apps/{name}/move", post(machines::order_move))
         .route("/nodes", get(nodes::show))
         .route("/nodes/{name}", get(node::show))
         .route("/nodes/{name}/drain", post(drain::set))

@@ -65,7 +65,7 @@ fn status(view: &View, app: &App, seen: &Sightings) -> AppStatus {
         hosts: app.spec.hosts.clone(),
         paths: app.spec.paths.clone(),
         min_instances: app.spec.min_instances,
-        home: app.custody.as_ref().filter(|_| app.spec.singleton).map(|it| words::member(&view.survey.roster, it.home)),
+        home: app.custody.as_ref().filter(|_| app.spec.singleton).map(|it| view.name_of(view.home_of(app, it))),
         needs: app.spec.needs.iter().cloned().collect(),
         demand_rps: Rps(demand),
         unserved_rps: Rps(unserved),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
 use super::{DrainState, Rollback, fraction, total};
-use crate::{JobStatus, ScheduleStatus, ServiceStatus, words};
+use crate::{JobStatus, MachineStatus, ScheduleStatus, ServiceStatus, words};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {
@@ -32,6 +32,8 @@ pub struct Status {
     /// A few from each node, of those that run, wait and have lately ended. The oldest is first.
     pub jobs: Vec<JobStatus>,
     pub schedules: Vec<ScheduleStatus>,
+    /// Each is among the applications too, with no hosts, unless it has been removed.
+    pub machines: Vec<MachineStatus>,
     /// Those of the last hour, the latest first.
     pub memory_kills: Vec<MemoryKillStatus>,
     /// The latest first.

@@ -39,6 +39,7 @@ impl View {
             services: Vec::new(),
             jobs: Vec::new(),
             schedules: Vec::new(),
+            machines: Vec::new(),
             memory_kills: Vec::new(),
             trades: Vec::new(),
             offers: Vec::new(),
@@ -48,6 +49,7 @@ impl View {
         view.status.services = view.services();
         view.status.jobs = view.recent_jobs();
         view.status.schedules = view.schedules();
+        view.status.machines = view.machines();
         view.status.memory_kills = members::memory_kills(&view);
         view.status.trades = members::trades(&view);
         view.status.offers = members::offers(&view);

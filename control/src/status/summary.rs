@@ -6,7 +6,7 @@ use bourse_mesh::given_name;
 use bourse_protocol::{Cores, Rps};
 
 use super::{AppState, AppStatus, MemberState, NodeStatus, Problem, Severity, Status, Summary, fraction, total};
-use crate::{ServiceStatus, words};
+use crate::{MachineStatus, ServiceStatus, words};
 
 pub(super) fn summary(status: &Status) -> Summary {
     let up: Vec<_> = status.nodes.iter().filter(|node| node.state == MemberState::Up).collect();
@@ -38,7 +38,9 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
         let text = "No node is known; start one with `bourse node`, or check --peer";
         problems.push(general(Severity::Critical, text.to_owned()));
     }
-    if !status.apps.is_empty() && status.dispatchers.iter().all(|dispatcher| dispatcher.state == MemberState::Down) {
+    if status.web_apps().next().is_some()
+        && status.dispatchers.iter().all(|dispatcher| dispatcher.state == MemberState::Down)
+    {
         let text = "No dispatcher is up, so no request can arrive; start one with `bourse dispatcher`";
         problems.push(general(Severity::Critical, text.to_owned()));
     }
@@ -52,6 +54,7 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
 
     problems.extend(status.services.iter().filter_map(ServiceStatus::problem));
     problems.extend(status.schedules.iter().filter_map(|job| job.problem()));
+    problems.extend(status.machines.iter().flat_map(MachineStatus::notices));
     problems.extend(status.memory_kills.iter().map(|kill| Problem {
         severity: Severity::Warning,
         app: status.apps.binary_search_by(|app| app.name.cmp(&kill.app)).ok().map(|_| kill.app.clone()),
@@ -142,6 +145,7 @@ impl AppStatus {
             AppState::Starting => "is starting".to_owned(),
             AppState::Updating if self.on_trial => "is trying a new revision on one node".to_owned(),
             AppState::Updating => "is moving to a new revision".to_owned(),
+            AppState::Serving if self.hosts.is_empty() => "is running".to_owned(),
             AppState::Serving => format!("serves all its demand with {healthy}"),
             AppState::Idle => "is stopped until its next request".to_owned(),
         };

@@ -4,6 +4,7 @@
 
 mod authority;
 mod contents;
+mod disks;
 mod presumed;
 mod record;
 mod revision;
@@ -15,8 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Change, CharterId, Custody, Digest, Edition, Eviction, Fate, Power, PublicKey, Signed,
-    Subject, Verdict, Version,
+    App, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, MoveOrder, Power,
+    PublicKey, Signed, Subject, Verdict, Version,
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
@@ -124,6 +125,8 @@ impl Ledger {
         let sets_something = |change: &&Change| match change {
             Change::Apply { .. } | Change::Remove { .. } | Change::SetFallback { .. } | Change::Judge(_) => false,
             Change::SetKey(_) | Change::Evict(_) | Change::SetDrain { .. } | Change::Confirm(_) => false,
+            Change::MoveMachine(_) | Change::DeleteDisks { .. } | Change::NoteBackup { .. } => false,
+            Change::SetCharter { charter, .. } => charter.disk.is_none(),
             Change::SetFrozen { frozen, .. } => *frozen,
             Change::SetPriority { priority, .. } => priority.is_some(),
             Change::SetReservations { reservations, .. } => !reservations.is_empty(),
@@ -209,6 +212,9 @@ impl Ledger {
                     | Change::SetPriority { app, .. }
                     | Change::SetCharter { app, .. }
                     | Change::SetHome { app, .. }
+                    | Change::MoveMachine(MoveOrder { disk: DiskId { machine: app, .. }, .. })
+                    | Change::DeleteDisks { app, .. }
+                    | Change::NoteBackup { app, .. }
                     | Change::SetReservations { app, .. } => _ = touched.insert(app.clone()),
                     Change::SetGoal { goal } => Arc::make_mut(&mut self.catalogue).goal = *goal,
                     Change::SetFrozen { app: None, frozen } => Arc::make_mut(&mut self.catalogue).frozen = *frozen,
@@ -282,6 +288,7 @@ impl Ledger {
 
     /// Brings one application or service of the catalogue up to date.
     fn compose(&mut self, name: AppName) {
+        self.compose_disk(&name);
         let manifest = self.current(&Subject::manifest(&name));
         let Some(InForce { change: Change::Apply { spec, .. }, revision, .. }) = manifest else {
             return self.unlist(&name);

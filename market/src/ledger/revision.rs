@@ -2,15 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use bourse_protocol::{AppSpec, Change, Digest, Revision, cbor};
+use bourse_protocol::{AppSpec, Change, Digest, Program, Revision, VmSpec, cbor};
 use cbor4ii::core::Value;
+use serde::Serialize;
 
 /// A digest of what an instance is started with: its program, files, secrets, services, memory ceiling and
 /// interface, and whether it is a singleton.
 pub fn revision(spec: &AppSpec) -> Revision {
+    match (&spec.machine, &spec.program) {
+        // A machine's image is only ever used to make its disk.
+        (Some(machine), Program::Vm(vm)) => {
+            digest(&(VmSpec { image: None, ..vm.clone() }, spec.memory, machine.cpus, &spec.secrets))
+        }
+        _ => revision_of_app(spec),
+    }
+}
+
+fn revision_of_app(spec: &AppSpec) -> Revision {
     let interface = (spec.protocol, &spec.health);
     let settings = (&spec.program, spec.max_memory, &spec.files, &spec.secrets, &spec.needs, spec.singleton, interface);
-    let mut settings = cbor::decode(&cbor::encode(&settings)).expect("it was just encoded");
+    digest(&settings)
+}
+
+fn digest(settings: &impl Serialize) -> Revision {
+    let mut settings = cbor::decode(&cbor::encode(settings)).expect("it was just encoded");
     drop_unset(&mut settings);
     Revision(u64::from_be_bytes(Digest::of(&[&cbor::encode(&settings)]).prefix()))
 }

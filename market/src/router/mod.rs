@@ -110,10 +110,12 @@ impl Router {
     }
 
     pub fn handle_catalogue(&mut self, now: Moment, catalogue: Arc<Catalogue>) {
-        let removed = self.listings.extract_if(.., |name, _| !catalogue.apps.contains_key(name));
+        let removed = self
+            .listings
+            .extract_if(.., |name, _| catalogue.apps.get(name).is_none_or(|app| app.spec.machine.is_some()));
         self.actions.extend(removed.map(|(name, _)| RouterAction::RemoveRoute(name)));
         let mut changed = BTreeSet::new();
-        for (name, app) in &catalogue.apps {
+        for (name, app) in catalogue.apps.iter().filter(|(_, app)| app.spec.machine.is_none()) {
             if self.listings.get(name).is_none_or(|listing| listing.route.app != *app) {
                 self.listings.entry(name.clone()).or_insert_with(|| Listing::new(app.clone())).route.app = app.clone();
                 changed.insert(name);

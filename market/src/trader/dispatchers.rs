@@ -129,7 +129,8 @@ impl Trader {
                 let part = if position.quote.demand.0 > 0.0 { own / position.quote.demand.0 } else { 1.0 / count };
                 position.holding(if count == 1.0 { 1.0 } else { part.min(1.0) }, count)
             };
-            let holdings: Vec<_> = self.positions.values().map(holding).collect();
+            let routed = self.positions.values().filter(|position| position.app.spec.machine.is_none());
+            let holdings: Vec<_> = routed.map(holding).collect();
             let is_current = link.sent.as_ref().is_some_and(|sent| {
                 sent.holdings.len() == holdings.len()
                     && sent

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Deed, Grant, InstanceId, Labels, MemberId, Message, Mib, Resources, RuntimeTerms, Usage, Verdict,
+    App, AppName, Deed, DiskId, Grant, InstanceId, Labels, MemberId, Message, Mib, Passage, Resources, RuntimeTerms,
+    Usage, Verdict,
 };
 
 #[derive(Clone, Debug)]
@@ -46,6 +47,25 @@ pub enum Action {
         app: AppName,
         deed: Deed,
     },
+    Machine(MachineAction),
+}
+
+#[derive(Clone, Debug)]
+pub enum MachineAction {
+    /// Copies a machine to a node that admits it. Answered by `Trader::handle_copied`, once that node has the whole disk
+    /// safely or the attempt is over. A guest that is copied ends here, and is left paused there.
+    Copy {
+        to: MemberId,
+        passage: Box<Passage>,
+    },
+    /// Makes a `Copy` fail, unless it is too late.
+    Recall(AppName),
+    /// Ends any move or snapshot that a guest was left in the middle of, and lets it run.
+    Wake {
+        machine: AppName,
+        guest: InstanceId,
+    },
+    Delete(DiskId),
 }
 
 /// What the node saw an instance do.

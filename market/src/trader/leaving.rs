@@ -1,6 +1,7 @@
 //! Emptying the node, because it is drained or its daemon is closing.
 //!
-//! Its positions become unfit, so they sell their load, and their stewards replace and then retire them.
+//! Its positions become unfit, so they sell their load, and their stewards replace and then retire them. Machines are
+//! moved instead.
 
 use bourse_protocol::Moment;
 
@@ -31,7 +32,7 @@ impl Trader {
         let context = &mut self.context;
         let forced = self.closing || context.catalogue.drains.get(&context.id).is_some_and(|drain| drain.force);
         let pointless = self.closing && (context.roster.nodes().len() < 2 || context.roster.dispatchers().is_empty());
-        for position in self.positions.values_mut() {
+        for position in self.positions.values_mut().filter(|position| position.app.spec.machine.is_none()) {
             position.unfit |= vacating;
             position.leaving.laden = position.unfit
                 && position.quote.cost.is_some()

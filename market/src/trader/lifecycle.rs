@@ -52,7 +52,8 @@ impl Trader {
             InstanceEvent::Ended { detail } => {
                 let ended = position.instances.remove(at);
                 position.meter.interrupt();
-                if ended.is_active() && ended.revision == position.app.revision {
+                let expected = !ended.is_active() || self.machines.is_in_transit(&position.app.name);
+                if !expected && ended.revision == position.app.revision {
                     position.note_failure(now, &ended, &detail);
                     let name = position.app.name.clone();
                     self.note_failure(&name, detail);
@@ -101,6 +102,7 @@ impl Trader {
                     continue;
                 }
                 if instance.address.is_none()
+                    || position.app.spec.machine.is_some()
                     || self.dispatchers.have_released(instance.id)
                     || self.context.reached(instance.since + patience)
                 {
@@ -137,7 +139,7 @@ impl Trader {
         if footprint + self.unstarted_services(&app) > self.free_memory() {
             return self.make_way(name, footprint + self.services_left_behind(name));
         }
-        if !self.services.are_ready_for(&app) || !self.may_start(&app) {
+        if !self.services.are_ready_for(&app, &self.context.catalogue) || !self.may_start(&app) {
             return;
         }
         let Some(position) = self.positions.get_mut(name) else { return };

@@ -13,6 +13,7 @@ mod jobs;
 mod kills;
 mod leaving;
 mod lifecycle;
+mod machines;
 mod meter;
 mod occupancy;
 mod offerings;
@@ -42,10 +43,12 @@ use self::buying::Purchase;
 use self::claims::Posted;
 use self::dispatchers::Dispatchers;
 use self::instance::Instance;
-pub use self::interface::{Action, InstanceEvent, TraderConfig};
+pub use self::interface::{Action, InstanceEvent, MachineAction, TraderConfig};
 use self::jobs::Jobs;
 pub use self::jobs::{JobArchive, JobRefusal, JobWrite};
 use self::lifecycle::Failures;
+use self::machines::Machines;
+pub use self::machines::block_of;
 use self::position::Position;
 use self::report::Refusal;
 use self::selling::Selling;
@@ -74,6 +77,7 @@ pub struct Trader {
     /// Those in the catalogue.
     singletons: Vec<Arc<App>>,
     titles: Titles,
+    machines: Machines,
     memory_kills: Vec<MemoryKill>,
     host: Occupancy,
     /// How many standard cores one of this node's is worth.
@@ -112,6 +116,7 @@ impl Trader {
             jobs: Jobs::default(),
             singletons: Vec::new(),
             titles: Titles::default(),
+            machines: Machines::default(),
             memory_kills: Vec::new(),
             host: Occupancy::default(),
             speed: 1.0,
@@ -137,6 +142,7 @@ impl Trader {
         if app.spec.service.is_some() {
             return self.adopt_service(instance, app, grant);
         }
+        self.machines.note_adopted(instance, &app);
         let overhead = self.config.overhead(&app).unwrap_or_default();
         let position = self.positions.entry(app.name.clone()).or_insert_with(|| Position::adopted(app.clone()));
         position.instances.push(Instance::new(instance, &app, grant, overhead, Reason::Adopted, now));
@@ -215,6 +221,7 @@ impl Trader {
                 self.handle_title(from, message);
                 self.note_change(now);
             }
+            Message::Machine(message) => self.handle_machine_message(from, message),
             Message::Receipt(receipt) => {
                 self.steward.handle_receipt(now, from, receipt);
                 self.handle_receipt(from, receipt);
@@ -264,6 +271,7 @@ impl Trader {
         self.judge_trials();
         self.vacate();
         self.tend_singletons();
+        self.tend_machines();
         self.adjust_counts();
         self.tend_instances();
         self.tend_services();

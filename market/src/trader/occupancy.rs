@@ -21,6 +21,7 @@ impl Trader {
             let measured: f64 = position.instances.iter().map(|instance| instance.cpu_used).sum();
             measured.max(position.line().usable() / self.speed)
         };
+        let (disk_booked, disk_used) = self.disk_space();
         Occupancy {
             capacity: Amounts {
                 cpu: self.config.capacity.cpu.0,
@@ -30,11 +31,13 @@ impl Trader {
             booked: Amounts {
                 cpu: guaranteed / self.speed,
                 memory: memory(|position| position.brief.standing == Standing::Minimum),
+                disk: disk_booked,
                 ..self.host.booked
             },
             used: Amounts {
                 cpu: self.held().map(cpu_used).sum::<f64>() + self.jobs.cpu_used(),
                 memory: memory(|position| position.brief.standing == Standing::Minimum || position.booked() > 0.0),
+                disk: disk_used,
                 ..self.host.used
             },
             ..self.host

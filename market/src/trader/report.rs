@@ -59,6 +59,8 @@ impl Trader {
             services: self.services.report(),
             jobs: self.jobs_report(),
             deeds: self.titles.deeds().map(|(app, deed)| (app.clone(), deed)).collect(),
+            machines: self.machine_reports(),
+            disks: self.machines.disks.clone(),
             memory_kills: self.memory_kills(),
             obstacles: failing.chain(short).chain(crowded_out).collect(),
         }

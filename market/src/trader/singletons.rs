@@ -28,7 +28,11 @@ impl Trader {
                 self.give_up(&app.name);
                 continue;
             };
-            let vacant = self.positions.get(&app.name).is_none_or(|position| position.instances.is_empty());
+            if app.spec.machine.is_some() {
+                self.tend_machine(&app, custody);
+                continue;
+            }
+            let vacant = self.is_vacant(&app.name);
             self.titles.review(&mut self.context, &app.name, custody, vacant);
             let may_run = self.titles.may_run(&self.context, &app.name, custody);
             // Its home makes room before the title comes, and has the dispatchers hold requests meanwhile.
@@ -48,17 +52,22 @@ impl Trader {
             return !self.titles.is_ahead(&app.name, listed.custody.as_ref());
         }
         listed.custody.as_ref().is_some_and(|custody| self.titles.may_start(&self.context, &app.name, custody))
-            && self.positions.get(&app.name).is_none_or(|position| position.instances.is_empty())
+            && self.is_vacant(&app.name)
+            && !self.machines.is_in_transit(&app.name)
     }
 
-    fn give_up(&mut self, app: &AppName) {
+    pub(super) fn is_vacant(&self, app: &AppName) -> bool {
+        self.positions.get(app).is_none_or(|position| position.instances.is_empty())
+    }
+
+    pub(super) fn give_up(&mut self, app: &AppName) {
         self.positions.get_mut(app).into_iter().for_each(Position::leave);
     }
 
     /// Opens a position, unloading what a minimum of its priority may.
-    fn seat(&mut self, app: &Arc<App>) {
+    pub(super) fn seat(&mut self, app: &Arc<App>) {
         let pause = self.failures.get(&app.name).map(|failures| failures.pause.due());
-        if self.is_vacating()
+        if self.is_vacating() && app.spec.machine.is_none()
             || self.position(&app.name).is_some()
             || pause.is_some_and(|due| !self.context.reached(due))
         {
@@ -77,7 +86,7 @@ impl Trader {
     }
 
     /// Overrules the steward, and ends an instance that has no title or is outdated before another is started.
-    fn keep_alone(&mut self, app: &AppName, may_run: bool) {
+    pub(super) fn keep_alone(&mut self, app: &AppName, may_run: bool) {
         let Some(position) = self.positions.get_mut(app).filter(|position| !position.is_leaving()) else { return };
         (position.wanted, position.weight, position.needs_weight) = (1, 1.0, false);
         position.brief.standing = Standing::Minimum;

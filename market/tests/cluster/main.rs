@@ -7,6 +7,7 @@ mod guarantees;
 mod learning;
 mod leaving;
 mod lifecycle;
+mod machines;
 mod rig;
 mod routing;
 mod services;

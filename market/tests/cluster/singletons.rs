@@ -13,7 +13,7 @@ fn charter(rig: &mut Rig, home: usize) {
     let home = rig.nodes[home].config.id;
     rig.edit("bank", |bank| {
         let id = CharterId(bank.custody.as_ref().map_or(1, |custody| custody.id.0 + 1), 0);
-        bank.custody = Some(Custody { id, charter: Charter { first: home, witnesses }, home });
+        bank.custody = Some(Custody { id, charter: Charter { first: home, witnesses, disk: None }, home });
         bank.revision.0 += u64::from(!bank.spec.singleton);
         (bank.spec.singleton, bank.spec.min_instances, bank.spec.max_instances) = (true, 1, Some(1));
     });

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use bourse_market::ledger::Ledger;
-use bourse_protocol::Roster;
+use bourse_protocol::{MACHINE_PORT_SERVICE, Roster};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
@@ -17,12 +17,20 @@ use crate::net::{Channel, Switch, frame, within};
 
 /// Each takes two descriptors, and twice that if it is relayed.
 const MAX_CALLS: usize = 192;
+/// Connections to machines are many and last long, so they are counted apart, and leave room for every other call.
+pub const MAX_CONNECTIONS: usize = 4096;
 const RELAY_BUFFER: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Calls {
     services: Mutex<HashMap<&'static str, mpsc::Sender<Call>>>,
-    open: Mutex<Vec<(Visitor, Switch)>>,
+    open: Mutex<Vec<Open>>,
+}
+
+struct Open {
+    caller: Visitor,
+    switch: Switch,
+    is_connection: bool,
 }
 
 impl Calls {
@@ -33,14 +41,15 @@ impl Calls {
     }
 
     pub fn cut_if(&self, unwanted: impl Fn(&Visitor) -> bool) {
-        self.open.lock().iter().filter(|(caller, _)| unwanted(caller)).for_each(|(_, switch)| switch.cut());
+        self.open.lock().iter().filter(|open| unwanted(&open.caller)).for_each(|open| open.switch.cut());
     }
 
-    fn admit(&self, caller: &Visitor, channel: &Channel) -> bool {
+    fn admit(&self, caller: &Visitor, channel: &Channel, is_connection: bool) -> bool {
         let mut open = self.open.lock();
-        open.retain(|(_, switch)| switch.is_live());
-        let room = open.len() < MAX_CALLS;
-        open.extend(room.then(|| (caller.clone(), channel.switch())));
+        open.retain(|open| open.switch.is_live() && !open.switch.is_for(channel));
+        let most = if is_connection { MAX_CONNECTIONS } else { MAX_CALLS };
+        let room = open.iter().filter(|open| open.is_connection == is_connection).count() < most;
+        open.extend(room.then(|| Open { caller: caller.clone(), switch: channel.switch(), is_connection }));
         room
     }
 }
@@ -61,8 +70,11 @@ impl Daemon {
     }
 
     pub(super) async fn take_call(self: Arc<Self>, caller: Visitor, mut channel: Channel) -> io::Result<()> {
-        let admitted = self.calls.admit(&caller, &channel);
+        let mut admitted = self.calls.admit(&caller, &channel, false);
         let dialled: Dialled = within(ANSWER_TIMEOUT, frame::read(&mut channel, frame::MAX_GREETING)).await?;
+        if dialled.service == MACHINE_PORT_SERVICE && dialled.to == self.member.id {
+            admitted = self.calls.admit(&caller, &channel, true);
+        }
         let name = &self.member.name;
         if !admitted {
             return channel.send(&Answer::Err(format!("{name} is busy with {MAX_CALLS} other calls"))).await;

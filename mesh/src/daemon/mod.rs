@@ -23,6 +23,7 @@ use tokio_util::task::TaskTracker;
 use tracing::info;
 
 use self::calls::Calls;
+pub use self::calls::MAX_CONNECTIONS;
 use self::identity::Identity;
 use self::lanes::Lanes;
 use self::links::Links;

@@ -59,6 +59,10 @@ impl Switch {
         self.0.strong_count() > 0
     }
 
+    pub fn is_for(&self, channel: &Channel) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&channel.tether)
+    }
+
     pub fn cut(&self) {
         _ = self.0.upgrade().map(|socket| socket.shutdown(Shutdown::Both));
     }

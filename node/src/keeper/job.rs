@@ -17,7 +17,7 @@ use crate::runtime::Ending;
 impl Keeper {
     /// It reports to `clerk`, once the instance holds nothing.
     pub async fn run_job(self, origin: Origin, orders: watch::Receiver<Order>, folder: Folder, clerk: Clerk) {
-        let outcome = self.keep_job(origin, orders, &folder, clerk.rebooted).await.unwrap_or_else(|error| {
+        let outcome = self.keep_job(&origin, orders, &folder, clerk.rebooted).await.unwrap_or_else(|error| {
             let why = self.supplies.mask.text(&format!("{error:#}"));
             Some(if matches!(origin, Origin::New) { JobOutcome::Failed { why } } else { JobOutcome::Unknown { why } })
         });
@@ -34,7 +34,7 @@ impl Keeper {
     /// `None` if an earlier daemon never got as far as starting it.
     async fn keep_job(
         &self,
-        origin: Origin,
+        origin: &Origin,
         orders: watch::Receiver<Order>,
         folder: &Folder,
         rebooted: bool,
@@ -43,12 +43,12 @@ impl Keeper {
         folder.make()?;
         let instance = match origin {
             Origin::New => self.start(&launch, orders.clone()).await?,
-            Origin::Inherited => self.runtime.adopt(&launch).await?,
+            Origin::Inherited | Origin::Arriving(_) => self.runtime.adopt(&launch).await?,
         };
         let mut instance = match (instance, origin) {
             (Some(instance), _) => Console::attach(&launch, instance),
             (None, Origin::New) => return Ok(Some(JobOutcome::Cancelled)),
-            (None, Origin::Inherited) => {
+            (None, Origin::Inherited | Origin::Arriving(_)) => {
                 return Ok(Console::last_word(&launch).map(JobOutcome::from).or_else(|| folder.recall(rebooted)));
             }
         };

@@ -1,6 +1,6 @@
 //! What an instance is started with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -32,6 +32,12 @@ pub struct Launch {
     /// Where a job's output goes, in place of a log.
     #[serde(default)]
     pub(crate) output: Option<Folder>,
+    /// Those of `services` that are machines, whose addresses the node relays.
+    #[serde(default)]
+    pub machines: BTreeSet<AppName>,
+    /// The disk that a machine boots from.
+    #[serde(default)]
+    pub disk: Option<PathBuf>,
     /// Never stored, so an adopted instance has the values that are set now.
     #[serde(skip)]
     pub secret_env: SecretEnv,
@@ -49,6 +55,8 @@ impl Launch {
             mounts: BTreeMap::new(),
             services: BTreeMap::new(),
             output: None,
+            machines: BTreeSet::new(),
+            disk: None,
             secret_env: SecretEnv::default(),
         }
     }

@@ -4,6 +4,7 @@ pub mod budget;
 mod cgroup;
 pub mod container;
 mod environment;
+mod hypervisor;
 mod launch;
 pub(crate) mod log;
 pub mod process;
@@ -11,6 +12,7 @@ pub mod process;
 pub mod vm;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +22,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::environment::quote;
+pub use self::hypervisor::{Hypervisor, Inbound, Outbound};
 pub use self::launch::{Launch, SecretEnv};
 
 /// From asking an instance to stop, to killing it.
@@ -32,6 +35,11 @@ pub trait Runtime: Send + Sync {
     /// False while the engine behind it is stuck or gone. The node then bids for none of its applications.
     fn is_answering(&self) -> bool {
         true
+    }
+
+    /// Itself, if it can run machines.
+    fn hypervisor(self: Arc<Self>) -> Option<Arc<dyn Hypervisor>> {
+        None
     }
 
     /// Returns once the instance is running, healthy or not. It outlives the daemon. A failure leaves nothing behind.

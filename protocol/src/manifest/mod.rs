@@ -5,6 +5,7 @@
 mod app;
 mod error;
 mod job;
+mod machine;
 mod needs;
 mod program;
 mod reader;
@@ -32,6 +33,7 @@ use crate::{AppName, AppSpec, Catalogue};
 
 #[derive(Debug)]
 pub struct Manifest {
+    /// Machines are among them.
     pub apps: BTreeMap<AppName, AppSpec>,
     pub services: BTreeMap<AppName, AppSpec>,
     pub jobs: BTreeMap<AppName, AppSpec>,
@@ -43,6 +45,7 @@ pub struct Manifest {
 impl Manifest {
     pub const MAX_BYTES: usize = 8 << 20;
     pub const MAX_APPS: usize = 10_000;
+    pub const MAX_MACHINES: usize = 1000;
     pub const MAX_SERVICES: usize = 1000;
     pub const MAX_JOBS: usize = 1000;
 
@@ -77,13 +80,18 @@ impl Manifest {
             return Err(Mistake::new(0..0, cause, "split it into several files"));
         }
         let document = DeTable::parse(text).map_err(|error| Mistake::syntax(&error, text))?;
-        let root = Table::root(document.get_ref(), &["app", "service", "job"])?;
+        let root = Table::root(document.get_ref(), &["app", "machine", "service", "job"])?;
 
         let mut apps = BTreeMap::new();
         let (mut claims, mut needs) = (Claims::default(), Needs::default());
         for entry in root.read("app", |value| value.entries(Self::MAX_APPS))?.unwrap_or_default() {
             let name = app::name(entry)?;
             let spec = app::read(entry, &name, folder, &mut claims, &mut needs)?;
+            apps.insert(name, spec);
+        }
+        for entry in root.read("machine", |value| value.entries(Self::MAX_MACHINES))?.unwrap_or_default() {
+            let name = machine::name(entry)?;
+            let spec = machine::read(entry, &name, folder, &mut needs)?;
             apps.insert(name, spec);
         }
         let mut services = BTreeMap::new();

@@ -46,6 +46,7 @@ impl Needs {
             if let Some(live) = live.get(name) {
                 self.check_change(name, &live.spec, spec)?;
             }
+            self.check_published(name, &all)?;
             spec.needs.iter().try_for_each(|service| self.check_need(name, service, &all))?;
         }
         let mut cleared = BTreeSet::new();
@@ -54,15 +55,29 @@ impl Needs {
 
     fn check_change(&self, name: &AppName, live: &AppSpec, written: &AppSpec) -> Result<()> {
         let cause = match (live.service, written.service) {
-            _ if live.job.is_some() && written.job.is_none() => format!("the cluster's `{name}` is a job"),
-            _ if live.job.is_none() && written.job.is_some() => format!("the cluster's `{name}` is not a job"),
+            _ if live.kind() == "app" && written.kind() != "app" => {
+                format!("the cluster's `{name}` is an application")
+            }
+            _ if live.kind() != written.kind() => format!("the cluster's `{name}` is a {}", live.kind()),
+            _ if written.disk() < live.disk() => {
+                let fix = format!("write `disk = \"{}MiB\"`, or more", live.disk().0);
+                return Err(Mistake::new(self.headings[name].clone(), format!("{name}'s disk cannot shrink"), fix));
+            }
             (old, new) if old == new => return Ok(()),
-            (None, _) => format!("the cluster's `{name}` is an application"),
-            (_, None) => format!("the cluster's `{name}` is a service"),
             _ => format!("`{name}` cannot change its `listen`, since its users have been given its address"),
         };
         let fix = format!("choose another name, or first run `bourse remove {name}`");
         Err(Mistake::new(self.headings[name].clone(), cause, fix))
+    }
+
+    fn check_published(&self, name: &AppName, all: &Specs) -> Result<()> {
+        let published = |spec: &AppSpec| spec.machine.as_ref()?.publish;
+        let Some(port) = published(all[name]) else { return Ok(()) };
+        let rival = all.iter().find(|(other, spec)| **other != name && published(spec) == Some(port));
+        rival.map_or(Ok(()), |(other, _)| {
+            let cause = format!("`{other}` publishes port {port} too");
+            Err(Mistake::new(self.headings[name].clone(), cause, "choose another for `publish`"))
+        })
     }
 
     fn check_need(&self, user: &AppName, service: &AppName, all: &Specs) -> Result<()> {
@@ -75,7 +90,10 @@ impl Needs {
                 };
                 ("is not a service of this manifest or of the cluster", fix)
             }
-            Some(None) => ("is an application", "name only services; reach it through a dispatcher".to_owned()),
+            Some(None) if all[service].machine.is_some() => return Ok(()),
+            Some(None) => {
+                ("is an application", "name only services and machines; reach it through a dispatcher".to_owned())
+            }
             Some(Some(Listen::Loopback)) if all[user].program.runtime() == RuntimeKind::Container => {
                 ("is on loopback, out of a container's reach", format!("give `{service}` `listen = \"bridge\"`"))
             }

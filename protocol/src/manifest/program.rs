@@ -142,6 +142,15 @@ fn env(value: Value) -> Result<BTreeMap<String, String>> {
 }
 
 fn vm(table: &Table, folder: &Path) -> Result<Program> {
+    let guest = guest(table, folder)?;
+    if let (None, Some(stray)) = (&guest.image, table.get("disk").or(table.get("user_data")).or(table.get("env"))) {
+        return Err(stray.wrong_key(format!("`{}` needs an `image`", stray.key()), "add one, or remove this"));
+    }
+    Ok(Program::Vm(guest))
+}
+
+/// What a machine and an application's VM have in common.
+pub(super) fn guest(table: &Table, folder: &Path) -> Result<VmSpec> {
     let path = |key| table.read(key, |value| supplies::source(value, folder));
     let (image, kernel) = (path("image")?, path("kernel")?);
     if image.is_none() && kernel.is_none() {
@@ -150,10 +159,7 @@ fn vm(table: &Table, folder: &Path) -> Result<Program> {
     if let (None, Some(stray)) = (&kernel, table.get("initrd").or(table.get("cmdline"))) {
         return Err(stray.wrong_key(format!("`{}` needs a `kernel`", stray.key()), "add one, or remove this"));
     }
-    if let (None, Some(stray)) = (&image, table.get("disk").or(table.get("user_data")).or(table.get("env"))) {
-        return Err(stray.wrong_key(format!("`{}` needs an `image`", stray.key()), "add one, or remove this"));
-    }
-    Ok(Program::Vm(VmSpec {
+    Ok(VmSpec {
         image,
         kernel,
         initrd: path("initrd")?,
@@ -164,7 +170,7 @@ fn vm(table: &Table, folder: &Path) -> Result<Program> {
         env: table.read("env", env)?.unwrap_or_default(),
         resume: table.get_if_known("resume").map(Value::flag).transpose()?.unwrap_or_default(),
         command: table.takes("command").then(|| command(table.require("command", "[\"backup\"]")?)).transpose()?,
-    }))
+    })
 }
 
 fn cmdline(value: Value) -> Result<String> {

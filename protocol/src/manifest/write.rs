@@ -7,7 +7,7 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::Manifest;
+use super::{Manifest, machine};
 use crate::{AppName, AppSpec, Worth};
 
 #[derive(Debug, thiserror::Error)]
@@ -17,10 +17,10 @@ pub struct Unwritable(AppName);
 impl Manifest {
     /// One application's tables, which have been checked to read back as `spec`.
     pub fn write(name: &AppName, spec: &AppSpec) -> Result<String, Unwritable> {
-        let kind = if spec.service.is_some() { "service" } else { "app" };
-        let kind = if spec.job.is_some() { "job" } else { kind };
+        let kind = spec.kind();
         let document = |settings| BTreeMap::from([(kind, BTreeMap::from([(name.as_str(), settings)]))]);
-        let text = settings(spec).and_then(|settings| toml::to_string(&document(settings)).ok());
+        let settings = settings(spec).map(|it| if spec.machine.is_some() { machine::flatten(it) } else { it });
+        let text = settings.and_then(|settings| toml::to_string(&document(settings)).ok());
         let faithful =
             |text: &String| Self::parse(text, Path::new("/")).is_ok_and(|read| read.all().eq([(name, spec)]));
         text.filter(faithful).ok_or_else(|| Unwritable(name.clone()))

@@ -176,7 +176,9 @@ impl Cluster {
                 }
                 Action::Resize { instance, grant } => world.reweigh(instance, grant.cpu_weight),
                 Action::Stop { instance } => world.stop(instance),
-                Action::Pronounce(_) | Action::Store { .. } => unreachable!("a scenario has no updates or singletons"),
+                Action::Pronounce(_) | Action::Store { .. } | Action::Machine(_) => {
+                    unreachable!("a scenario has no updates or singletons")
+                }
             }
         }
         let node = &mut self.nodes[index];

@@ -13,7 +13,7 @@ use crate::whole_footprint;
 impl TraderConfig {
     /// Whether the node could ever run `app` together with all its services.
     pub(in crate::trader) fn could_run(&self, app: &App, catalogue: &Catalogue) -> bool {
-        app.spec.needs.iter().all(|name| catalogue.services.contains_key(name))
+        app.spec.needs.iter().all(|name| catalogue.services.contains_key(name) || catalogue.machine(name).is_some())
             && whole_footprint(&app.spec, catalogue, &self.runtimes, &self.labels, self.capacity.memory).is_ok()
     }
 }

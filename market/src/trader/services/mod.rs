@@ -6,7 +6,7 @@ mod service;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bourse_protocol::{App, AppName, Grant, InstanceId, Mib, Reason, ServiceReport, needed_by};
+use bourse_protocol::{App, AppName, Catalogue, Grant, InstanceId, Mib, Reason, ServiceReport, needed_by};
 use rand::RngExt;
 
 use self::service::Service;
@@ -31,9 +31,10 @@ impl Services {
         }
     }
 
-    /// Whether all that `app` names is healthy.
-    pub fn are_ready_for(&self, app: &App) -> bool {
-        app.spec.needs.iter().all(|name| self.each.get(name).is_some_and(Service::is_healthy))
+    /// Whether all that `app` names is healthy. Machines are not waited for: connections to them wait instead.
+    pub fn are_ready_for(&self, app: &App, catalogue: &Catalogue) -> bool {
+        let is_ready = |name| self.each.get(name).is_some_and(Service::is_healthy) || catalogue.machine(name).is_some();
+        app.spec.needs.iter().all(is_ready)
     }
 
     pub fn footprint(&self) -> Mib {
@@ -111,7 +112,10 @@ impl Trader {
 
     fn start_service(&mut self, app: Arc<App>) {
         let service = &self.services.each[&app.name];
-        if service.instance.is_some() || !self.services.are_ready_for(&app) || !self.context.reached(service.due()) {
+        if service.instance.is_some()
+            || !self.services.are_ready_for(&app, &self.context.catalogue)
+            || !self.context.reached(service.due())
+        {
             return;
         }
         let Some(footprint) = self.config.footprint(&app).filter(|memory| *memory <= self.free_memory()) else {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
+use bourse_market::{Action, InstanceEvent, MachineAction, Trader, TraderConfig};
 use bourse_protocol::{
-    App, AppName, Catalogue, Cores, Deed, Grant, InstanceId, Labels, MemberId, Mib, Moment, Resources, RuntimeKind,
-    RuntimeTerms, Usage,
+    App, AppName, Catalogue, Cores, Deed, DiskId, Grant, InstanceId, Labels, MemberId, Mib, Moment, Resources,
+    RuntimeKind, RuntimeTerms, Usage,
 };
 use rand::{Rng, RngExt};
 
@@ -27,6 +27,10 @@ pub struct Machine {
     /// What its daemon has stored.
     pub deeds: BTreeMap<AppName, Deed>,
     pub disk_full: bool,
+    /// How many writes each copy of a machine's disk has.
+    pub disks: BTreeMap<DiskId, u64>,
+    /// What its trader has asked for, and the rig has yet to begin.
+    pub errands: Vec<MachineAction>,
     /// The catalogue that it is stuck with, while it hears of no changes.
     pub stale: Option<Arc<Catalogue>>,
     pub starts: u32,
@@ -38,11 +42,21 @@ pub struct Guest {
     pub grant: Grant,
     pub usage: Usage,
     pub healthy: bool,
+    /// A machine's, while it is between nodes.
+    pub paused: bool,
+    pub disk: Option<DiskId>,
     /// Whether the trader knows that it is healthy.
     announced: bool,
     /// Since when.
-    stopping: Option<Moment>,
+    pub stopping: Option<Moment>,
     started: Moment,
+}
+
+impl Guest {
+    pub fn new(app: Arc<App>, grant: Grant, disk: Option<DiskId>, started: Moment) -> Self {
+        let usage = Usage { memory_held: grant.memory, ..Usage::default() };
+        Self { app, grant, usage, healthy: false, paused: false, disk, announced: false, stopping: None, started }
+    }
 }
 
 impl Machine {
@@ -72,10 +86,18 @@ impl Machine {
             guests: BTreeMap::new(),
             deeds: BTreeMap::new(),
             disk_full: false,
+            disks: BTreeMap::new(),
+            errands: Vec::new(),
             stale: None,
             starts: 0,
             stops: 0,
         }
+    }
+
+    /// The copy that its title is to.
+    pub fn disk_of(&self, machine: &AppName) -> Option<DiskId> {
+        let deed = self.deeds.get(machine).filter(|deed| deed.holder == Some(self.config.id))?;
+        Some(DiskId { machine: machine.clone(), charter: deed.charter, epoch: deed.epoch })
     }
 
     pub fn kill(&mut self) {
@@ -87,6 +109,7 @@ impl Machine {
         let now = self.clock.read(now);
         (self.up, self.daemon) = (true, Daemon::Running);
         self.config.boot += 1;
+        self.errands.clear();
         self.config.seed += 1;
         self.trader = Trader::new(now, self.config.clone());
         self.guests.retain(|_, guest| guest.stopping.is_none());
@@ -112,7 +135,7 @@ impl Machine {
                 self.trader.handle_instance(now, *id, InstanceEvent::Ended { detail: "exit status 1".into() });
                 return false;
             }
-            if booted && !guest.announced && guest.stopping.is_none() {
+            if booted && !guest.announced && !guest.paused && guest.stopping.is_none() {
                 (guest.healthy, guest.announced) = (true, true);
                 self.trader.handle_instance(now, *id, InstanceEvent::Ready { address: ([127, 0, 0, 1], 80).into() });
             }
@@ -130,9 +153,8 @@ impl Machine {
                 let is_ready =
                     |service: &AppName| self.guests.values().any(|guest| guest.app.name == *service && guest.healthy);
                 assert!(app.spec.needs.iter().all(is_ready), "{} starts before its services", app.name);
-                let usage = Usage { memory_held: grant.memory, ..Usage::default() };
-                let guest = Guest { app, grant, usage, healthy: false, announced: false, stopping: None, started: now };
-                self.guests.insert(instance, guest);
+                let disk = self.disk_of(&app.name).filter(|_| app.spec.machine.is_some());
+                self.guests.insert(instance, Guest::new(app, grant, disk, now));
             }
             Action::Resize { instance, grant } => self.guests.get_mut(&instance).unwrap().grant = grant,
             Action::Stop { instance } => {
@@ -143,8 +165,12 @@ impl Machine {
             Action::Store { .. } if self.disk_full => {}
             Action::Store { app, deed } => {
                 self.deeds.insert(app.clone(), deed);
+                if let Some(first) = self.disk_of(&app).filter(|disk| disk.epoch == 1) {
+                    self.disks.entry(first).or_default();
+                }
                 self.trader.handle_stored(now, app, deed);
             }
+            Action::Machine(errand) => self.errands.push(errand),
             Action::Send { .. } | Action::Pronounce(_) => unreachable!("the rig carries messages and verdicts"),
         }
         let overhead = self.config.runtimes[0].overhead;
@@ -161,7 +187,7 @@ impl Machine {
         workloads: &BTreeMap<AppName, Workload>,
         busy: &BTreeMap<InstanceId, f64>,
     ) {
-        for (id, guest) in &mut self.guests {
+        for (id, guest) in self.guests.iter_mut().filter(|(_, guest)| guest.healthy || !guest.paused) {
             let workload = &workloads[&guest.app.name];
             let cores =
                 if guest.healthy { workload.idle_cpu + busy.get(id).unwrap_or(&0.0) } else { workload.boot_cpu };

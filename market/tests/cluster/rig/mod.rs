@@ -4,6 +4,7 @@ mod clock;
 pub mod garbling;
 mod machine;
 mod mesh;
+pub mod moves;
 mod network;
 mod orders;
 mod peer;
@@ -37,6 +38,7 @@ pub struct Rig {
     pub workloads: BTreeMap<AppName, Workload>,
     pub network: Network,
     pub mesh: mesh::Mesh,
+    pub moves: moves::Moves,
     pub messages: u64,
     pub rng: Xoshiro256PlusPlus,
     pub catalogue: Arc<Catalogue>,
@@ -93,6 +95,7 @@ impl Rig {
             now,
             tick: Duration::from_millis(10),
             mesh: mesh::Mesh::default(),
+            moves: moves::Moves::default(),
             nodes,
             dispatchers,
             workloads: BTreeMap::new(),
@@ -174,6 +177,7 @@ impl Rig {
             self.gossip();
             self.deliver();
             self.drive();
+            self.carry_machines();
             self.check_singletons();
             if self.now.0.as_millis().is_multiple_of(Router::PERIOD.as_millis()) {
                 self.serve();
@@ -195,7 +199,7 @@ impl Rig {
     fn check_singletons(&self) {
         let guests = self.nodes.iter().flat_map(|node| node.guests.values());
         let mut running = BTreeSet::new();
-        for guest in guests.filter(|guest| guest.app.spec.singleton) {
+        for guest in guests.filter(|guest| guest.app.spec.singleton && !guest.paused) {
             assert!(running.insert(&guest.app.name), "{} runs twice:\n{}", guest.app.name, self.describe());
         }
     }

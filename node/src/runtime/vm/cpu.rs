@@ -29,6 +29,7 @@ const MOST_VCPUS: u32 = 255;
 
 #[derive(Clone, Copy)]
 pub struct CpuLimits {
+    least_vcpus: u32,
     pub max_vcpus: u32,
     cap: Option<Cores>,
     has_cgroups: bool,
@@ -37,11 +38,13 @@ pub struct CpuLimits {
 impl CpuLimits {
     pub fn new(host: Host, spec: &AppSpec) -> Self {
         let capped = spec.max_cpu.map_or(u32::MAX, |cap| cap.0.ceil() as u32);
-        Self { max_vcpus: host.cpus.min(capped).clamp(1, MOST_VCPUS), cap: spec.max_cpu, has_cgroups: host.privileged }
+        let elastic = (1, host.cpus.min(capped).clamp(1, MOST_VCPUS));
+        let (least_vcpus, max_vcpus) = spec.machine.as_ref().map_or(elastic, |machine| (machine.cpus, machine.cpus));
+        Self { least_vcpus, max_vcpus, cap: spec.max_cpu, has_cgroups: host.privileged }
     }
 
     pub fn vcpus_for(self, granted: Cores) -> u32 {
-        ((granted.0 * HEADROOM).ceil() as u32).clamp(1, self.max_vcpus)
+        ((granted.0 * HEADROOM).ceil() as u32).clamp(self.least_vcpus, self.max_vcpus)
     }
 
     fn quota(self, size: Size, plugged: u32) -> Option<Duration> {
@@ -157,7 +160,7 @@ fn bring_online(domain: &Domain, vcpus: u32) -> Result<bool> {
 mod tests {
     use super::*;
 
-    const FREE: CpuLimits = CpuLimits { max_vcpus: 8, cap: None, has_cgroups: true };
+    const FREE: CpuLimits = CpuLimits { least_vcpus: 1, max_vcpus: 8, cap: None, has_cgroups: true };
     const TWO: Size = Size { vcpus: 2, weight: 100, ceiling: Cores(8.0) };
 
     #[test]

@@ -46,6 +46,8 @@ pub struct Description<'a> {
     pub instance: InstanceId,
     pub app: &'a AppName,
     pub vm: &'a VmSpec,
+    /// Whether its disk outlives it.
+    pub is_machine: bool,
     pub address: SocketAddrV4,
     /// Holds the files that it boots from.
     pub folder: &'a Path,
@@ -122,15 +124,16 @@ impl Description<'_> {
     }
 
     fn disks(&self) -> Result<String> {
-        if self.vm.image.is_none() {
+        if self.vm.image.is_none() && !self.is_machine {
             return Ok(String::new());
         }
         let (disk, seed) = (self.file(DISK)?, self.file(SEED)?);
-        // The overlay does not outlive the guest, so flushing it would protect nothing. Some images' boot loaders
-        // fail without a screen.
+        // An overlay does not outlive the guest, so flushing it would protect nothing.
+        let cache = if self.is_machine { "cache='writeback' detect_zeroes='unmap'" } else { "cache='unsafe'" };
+        // Some images' boot loaders fail without a screen.
         Ok(format!(
             "<disk type='file'>
-      <driver type='qcow2' cache='unsafe' discard='unmap'/><source file='{disk}'/><target dev='vda' bus='virtio'/>
+      <driver type='qcow2' {cache} discard='unmap'/><source file='{disk}'/><target dev='vda' bus='virtio'/>
     </disk>
     <disk type='file'><driver type='raw'/><source file='{seed}'/><target dev='vdb' bus='virtio'/><readonly/></disk>
     <video><model type='vga' vram='4096'/></video>"
@@ -142,7 +145,7 @@ impl Description<'_> {
     }
 }
 
-fn path(path: &Path) -> Result<String> {
+pub fn path(path: &Path) -> Result<String> {
     text(&path.to_string_lossy())
 }
 
@@ -162,6 +165,7 @@ mod tests {
             instance: InstanceId(7),
             app: &"shop".parse()?,
             vm: &vm,
+            is_machine: false,
             address: "127.0.0.1:20000".parse()?,
             folder: Path::new(folder),
             log: &Path::new(folder).join("log"),

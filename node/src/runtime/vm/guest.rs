@@ -16,9 +16,11 @@ use super::cpu::{self, Allowance, CpuLimits};
 use super::host::Host;
 use super::link::Link;
 use super::store::Store;
-use super::{backlog, domain};
+use super::{backlog, domain, machine};
 use crate::runtime::{Ending, GRACE, Instance, Launch, Observation};
 
+/// A database may have much to write out.
+const MACHINE_GRACE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct Guest {
@@ -27,6 +29,7 @@ pub struct Guest {
     store: Store,
     overhead: Mib,
     max_memory: Mib,
+    grace: Duration,
     allowance: watch::Sender<Allowance>,
     balloon: Balloon,
 }
@@ -53,6 +56,7 @@ impl Guest {
             store: store.clone(),
             overhead: host.overhead(),
             max_memory: spec.max_memory,
+            grace: if spec.machine.is_some() { MACHINE_GRACE } else { GRACE },
             allowance,
             balloon: Balloon::default(),
         }
@@ -98,15 +102,19 @@ impl Instance for Guest {
     }
 
     async fn stop(self: Box<Self>) -> Result<()> {
-        let Self { id, link, store, allowance, .. } = *self;
+        let Self { id, link, store, allowance, grace, .. } = *self;
         drop(allowance);
         // A guest that is still booting misses the power button, so press it until it goes.
         let press = move |connect: &Connect| {
-            let domain = domain::find(connect, id)?;
-            Ok(domain.map(|domain| domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)).transpose()?)
+            let Some(domain) = domain::find(connect, id)? else { return Ok(false) };
+            // One that is arriving has no job to abort, and is paused.
+            _ = machine::abort_job(&domain);
+            Ok(!machine::is_paused(&domain)?
+                && domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(|_| true)?)
         };
-        let _ = timeout(GRACE, async {
-            while let Ok(Some(_)) = link.call(press).await {
+        let _ = timeout(grace, async {
+            // A machine is worth waiting for libvirt to come back.
+            while link.call(press).await.unwrap_or(grace > GRACE) {
                 sleep(POLL).await;
             }
         })

@@ -16,6 +16,7 @@ use super::cpu::CpuLimits;
 use super::domain::{self, Description};
 use super::host::Host;
 use super::link::Link;
+use super::machine::COPY_PATIENCE;
 use super::saved;
 use super::store::Store;
 use crate::health::{self, Health};
@@ -31,7 +32,7 @@ pub struct Launcher {
     host: Host,
     store: Store,
     xml: String,
-    particulars: [String; 4],
+    pub particulars: [String; 4],
 }
 
 impl Launcher {
@@ -45,6 +46,7 @@ impl Launcher {
             instance: launch.id,
             app: &launch.app.name,
             vm,
+            is_machine: spec.machine.is_some(),
             address,
             folder: &store.folder(launch.id),
             log: &launch.log(),
@@ -59,7 +61,7 @@ impl Launcher {
 
     /// After a failure the caller must remove what was made, through the same link.
     pub async fn start(self: &Arc<Self>, link: &Link) -> Result<()> {
-        let key = self.step(link, Self::furnish).await?;
+        let key = self.prepare(link).await?;
         if self.vm.resume {
             match self.resume(link, key.clone()).await {
                 Ok(()) => return Ok(()),
@@ -70,6 +72,11 @@ impl Launcher {
             self.step(link, Self::furnish).await?;
         }
         self.step(link, Self::boot).await
+    }
+
+    pub async fn prepare(self: &Arc<Self>, link: &Link) -> Result<String> {
+        let (this, patience) = (self.clone(), if self.launch.disk.is_some() { COPY_PATIENCE } else { PATIENCE });
+        link.call_within(patience, move |connect| this.furnish(connect)).await
     }
 
     /// Returns a key that differs between any two guests that could not stand in for one another.

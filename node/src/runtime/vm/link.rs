@@ -24,6 +24,10 @@ impl Link {
         Self { uri: uri.into(), connection: Arc::default() }
     }
 
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+
     /// A link to the same libvirtd whose calls do not wait for this one's.
     pub fn another(&self) -> Self {
         Self::new(&self.uri)
@@ -72,10 +76,10 @@ fn plain(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// Unlike `Connect`, it closes when it is dropped.
-struct Connection(Connect);
+pub struct Connection(pub Connect);
 
 impl Connection {
-    fn open(uri: &str) -> Result<Self> {
+    pub fn open(uri: &str) -> Result<Self> {
         Connect::open(Some(uri)).map(Self).with_context(|| format!("cannot reach libvirt at {uri}"))
     }
 }

@@ -8,6 +8,7 @@ mod guest;
 mod host;
 mod launcher;
 mod link;
+mod machine;
 mod options;
 mod overlay;
 mod saved;
@@ -31,7 +32,7 @@ use self::host::Host;
 use self::launcher::Launcher;
 use self::link::Link;
 use self::store::Store;
-use super::{Instance, Launch, Runtime};
+use super::{Hypervisor, Instance, Launch, Runtime};
 
 /// A new libvirtd first asks every QEMU on the machine what it can do.
 const PROBE_PATIENCE: Duration = Duration::from_secs(60);
@@ -87,6 +88,10 @@ impl Runtime for Libvirt {
 
     fn is_answering(&self) -> bool {
         self.answering.load(Ordering::Relaxed)
+    }
+
+    fn hypervisor(self: Arc<Self>) -> Option<Arc<dyn Hypervisor>> {
+        Some(self)
     }
 
     async fn start(&self, launch: &Launch) -> Result<Box<dyn Instance>> {

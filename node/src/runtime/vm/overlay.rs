@@ -10,6 +10,9 @@ use bourse_protocol::Mib;
 
 use super::store::{DISK, IMAGE, private_file};
 
+/// How a qcow2 file begins.
+pub const MAGIC: &[u8] = b"QFI\xfb";
+
 /// An image that refers to another file would let its guest read that file from the host.
 pub fn check_base(image: &Path) -> Result<()> {
     const EXTERNAL_DATA: u8 = 1 << 2;
@@ -17,7 +20,7 @@ pub fn check_base(image: &Path) -> Result<()> {
     ensure!(image.metadata()?.is_file(), "it is not a file");
     let mut header = [0; 80];
     let whole = File::open(image)?.read_exact(&mut header).is_ok();
-    ensure!(whole && header.starts_with(b"QFI\xfb"), "it is not a qcow2 image; {FIX}");
+    ensure!(whole && header.starts_with(MAGIC), "it is not a qcow2 image; {FIX}");
     let (version, backing_file, features) = (header[7], &header[8..16], header[79]);
     let alone = backing_file == [0; 8] && (version < 3 || features & EXTERNAL_DATA == 0);
     ensure!(alone, "it depends on another file; {FIX}");
@@ -35,7 +38,7 @@ pub fn create(folder: &Path, size: Option<Mib>) -> Result<()> {
     Ok(())
 }
 
-fn qemu_img(folder: &Path, args: &[&str]) -> Result<()> {
+pub fn qemu_img(folder: &Path, args: &[&str]) -> Result<()> {
     let output = Command::new("qemu-img").args(args).current_dir(folder).output().context("cannot run qemu-img")?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default());
     Ok(())

@@ -24,8 +24,10 @@ udevadm control --reload && udevadm trigger --action=add --subsystem-match=cpu
 pub fn write(mut file: File, launch: &Launch, vm: &VmSpec) -> io::Result<()> {
     let (app, vendor_data) = (&launch.app, vendor_data(launch, vm));
     let user_data = vm.user_data.as_deref().unwrap_or("#cloud-config\n{}\n");
+    // A new id would have cloud-init set a machine up again, and replace its SSH keys.
+    let id = if app.spec.machine.is_some() { app.name.to_string() } else { format!("{}-{}", app.name, app.revision) };
     let meta_data = serde_json::json!({
-        "instance-id": format!("{}-{}", app.name, app.revision),
+        "instance-id": id,
         "local-hostname": app.name.as_str().replace('_', "-"),
     });
 

@@ -15,7 +15,7 @@ use bourse_protocol::{InstanceId, VmSpec};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::{overlay, seed};
+use super::{machine, overlay, seed};
 use crate::runtime::Launch;
 
 pub const KERNEL: &str = "kernel";
@@ -44,6 +44,10 @@ impl Store {
         Ok(Self { root })
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn folder(&self, instance: InstanceId) -> PathBuf {
         self.root.join(instance.to_string())
     }
@@ -56,18 +60,24 @@ impl Store {
         let folder = self.folder(launch.id);
         fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
-        if let Some(image) = &vm.image {
+        let is_machine = launch.app.spec.machine.is_some();
+        let base = if is_machine { &None } else { &vm.image };
+        if let Some(image) = base {
             overlay::check_base(image).with_context(|| format!("cannot use {}", image.display()))?;
         }
         let mut versions = Vec::new();
-        for (source, name) in [(&vm.kernel, KERNEL), (&vm.initrd, INITRD), (&vm.image, IMAGE)] {
+        for (source, name) in [(&vm.kernel, KERNEL), (&vm.initrd, INITRD), (base, IMAGE)] {
             if let Some(source) = source {
                 let linked = self.link(source, &folder.join(name));
                 versions.push(linked.with_context(|| format!("cannot use {}", source.display()))?);
             }
         }
-        if vm.image.is_some() {
+        if let Some(disk) = &launch.disk {
+            machine::disk::attach(disk, &folder, vm)?;
+        } else if base.is_some() {
             overlay::create(&folder, vm.disk)?;
+        }
+        if is_machine || base.is_some() {
             seed::write(private_file(&folder.join(SEED))?, launch, vm).context("cannot write cloud-init's seed")?;
         }
         Ok(versions)

@@ -1,7 +1,7 @@
 #!/bin/sh
 # shellcheck shell=dash
 # Tells the guest's size as it sees it. The query may first ask it to `spin=TURNS` of a loop, to `burn=MILLISECONDS` of
-# CPU time, and to `hold=MIB` of memory `for=SECONDS`.
+# CPU time, and to `hold=MIB` of memory `for=SECONDS`. `write=NUMBER` adds a line to /disk/journal, durably.
 spin=0 burn=0 hold=0 seconds=600
 IFS='&'
 for pair in $QUERY_STRING; do
@@ -11,6 +11,7 @@ for pair in $QUERY_STRING; do
     spin=*) spin=$value ;;
     burn=*) burn=$value ;;
     hold=*) hold=$value ;;
+    write=*) echo "$value" >>/disk/journal && sync /disk/journal /disk || exit 1 ;;
     for=*) seconds=$value ;;
     esac
 done
