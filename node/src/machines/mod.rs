@@ -32,7 +32,7 @@ use self::guests::Guests;
 use self::relay::{Relays, Switchboard};
 #[cfg(feature = "vm")]
 pub use self::{
-    bay::answer,
+    bay::{accept, answer},
     disks::virtual_size,
     relay::{counted, join},
 };

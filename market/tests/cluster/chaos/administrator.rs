@@ -42,7 +42,8 @@ pub fn rehome(rig: &Rig, node: usize) -> Change {
 
 /// Gives the singleton a new title, with every node as a witness.
 pub fn charter(rig: &Rig, home: usize) -> [Change; 2] {
-    let charter = Charter { first: rig.id(home), witnesses: rig.nodes.iter().map(|node| node.config.id).collect() };
+    let charter =
+        Charter { first: rig.id(home), witnesses: rig.nodes.iter().map(|node| node.config.id).collect(), disk: None };
     [Change::SetCharter { app: name(SINGLETON), charter }, rehome(rig, home)]
 }
 

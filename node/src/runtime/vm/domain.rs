@@ -23,6 +23,10 @@ pub fn uuid(instance: InstanceId) -> String {
     format!("b0c45e00-76d1-8a3f-{}-{}", &id[..4], &id[4..])
 }
 
+pub fn name(app: &AppName, instance: InstanceId) -> String {
+    format!("bourse-{app}-{instance}")
+}
+
 /// Domains are transient, so one that has ended is not found.
 pub fn find(connect: &Connect, instance: InstanceId) -> Result<Option<Domain>> {
     match Domain::lookup_by_uuid_string(connect, &uuid(instance)) {
@@ -61,6 +65,7 @@ pub struct Description<'a> {
 impl Description<'_> {
     pub fn xml(&self) -> Result<String> {
         let Self { instance, app, vcpus, max_vcpus, .. } = self;
+        let name = name(app, *instance);
         let [log, network, uuid, _] = self.particulars()?;
         let (memory, max_memory) = (self.memory.min(self.max_memory).0, self.max_memory.0);
         let (boot, disks) = (self.boot()?, self.disks()?);
@@ -76,7 +81,7 @@ impl Description<'_> {
         // libvirt has no element for forwarding a port into QEMU's user-mode network.
         Ok(format!(
             "<domain type='{kind}' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
-  <name>bourse-{app}-{instance}</name>
+  <name>{name}</name>
   <uuid>{uuid}</uuid>
   <genid/>
   <memory unit='MiB'>{max_memory}</memory>

@@ -31,8 +31,8 @@ pub struct Launcher {
     vm: VmSpec,
     host: Host,
     store: Store,
-    xml: String,
-    pub particulars: [String; 4],
+    pub xml: String,
+    particulars: [String; 4],
 }
 
 impl Launcher {

@@ -27,7 +27,10 @@ pub fn attach(disk: &Path, folder: &Path, vm: &VmSpec) -> Result<()> {
         fs::rename(&link, disk)?;
         File::open(disk.parent().unwrap_or(disk))?.sync_all()?;
     }
-    fs::hard_link(disk, &link).with_context(|| format!("cannot use {}", disk.display()))?;
+    // It may have come from another node.
+    overlay::check_base(disk)
+        .and_then(|()| Ok(fs::hard_link(disk, &link)?))
+        .with_context(|| format!("cannot use {}", disk.display()))?;
     if virtual_size(&link)? < size.bytes() {
         let grown = qemu_img(folder, &["resize", "-f", "qcow2", DISK, &size.bytes().to_string()]);
         grown.with_context(|| format!("cannot grow its disk to {size}"))?;

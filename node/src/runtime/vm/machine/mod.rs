@@ -1,6 +1,8 @@
 //! What machines need of libvirt beyond what any guest does.
 
 pub mod disk;
+mod gate;
+mod hardware;
 mod migration;
 mod snapshot;
 mod tunnel;
@@ -15,7 +17,7 @@ use virt::connect::Connect;
 use virt::domain::Domain;
 use virt::sys;
 
-use super::{Libvirt, domain};
+use super::{Libvirt, domain, overlay};
 use crate::runtime::{Hypervisor, Inbound, Launch, Outbound};
 
 /// For a step that copies a whole disk.
@@ -63,7 +65,7 @@ impl Hypervisor for Libvirt {
         let take = move |connect: &Connect| match guest.map(|id| domain::find(connect, id)).transpose()?.flatten() {
             Some(domain) => snapshot::take(&domain, &copy),
             // This takes QEMU's lock on the disk, so it neither reads one that is in use nor lets a guest start.
-            None => disk::convert(&disk, "qcow2", &copy),
+            None => overlay::check_base(&disk).and_then(|()| disk::convert(&disk, "qcow2", &copy)),
         };
         self.link.another().call_within(COPY_PATIENCE, take).await
     }

@@ -15,12 +15,13 @@ use anyhow::{Context, Result, bail, ensure};
 use bourse_mesh::Channel;
 use bourse_protocol::{InstanceId, Lane};
 use futures::future::{BoxFuture, select_all};
-use tokio::io::{AsyncRead, AsyncWrite, copy, split};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, split};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use virt::connect::Connect;
 
+use super::gate::{Gate, LONGEST_CALL};
 use crate::machines::{counted, join};
 
 /// As libvirtd sees it, wherever its sockets appear to this node.
@@ -35,7 +36,7 @@ pub struct Tunnel {
     folder: PathBuf,
     qemu: u32,
     connections: JoinSet<Result<()>>,
-    /// The connection to the other libvirtd, without which the move cannot succeed.
+    /// The connection to the arriving libvirtd, without which the move cannot succeed.
     driver: JoinSet<Result<()>>,
     carried: Arc<AtomicU64>,
 }
@@ -80,7 +81,7 @@ impl Tunnel {
         }
     }
 
-    /// How libvirt, on the leaving side, is told of a lane.
+    /// How libvirt is told of a lane.
     pub fn uri(&self, lane: Lane) -> String {
         match lane {
             Lane::Libvirt => format!("qemu+unix:///system?socket={}", self.folder.join(Self::name(lane)).display()),
@@ -124,16 +125,26 @@ impl Tunnel {
     }
 
     /// Carries the other node's connections to libvirtd and QEMU, until that fails or stalls.
-    pub async fn carry_in(&mut self, lanes: &mut mpsc::Receiver<(Lane, Channel)>) -> Result<Infallible> {
+    pub async fn carry_in(&mut self, lanes: &mut mpsc::Receiver<(Lane, Channel)>, gate: Gate) -> Result<Infallible> {
         let watchdog = watch_for_silence(self.carried.clone());
+        let mut gate = Some(gate);
         let carry = async {
             loop {
-                let (lane, channel) = lanes.recv().await.context("another attempt has begun")?;
+                let (lane, channel) = tokio::select! {
+                    opened = lanes.recv() => opened.context("another attempt has begun")?,
+                    Some(Ok(Err(refusal))) = self.driver.join_next() => return Err(refusal),
+                };
                 let path =
                     if lane == Lane::Libvirt { self.libvirtd.clone() } else { self.folder.join(Self::name(lane)) };
                 let socket = UnixStream::connect(&path).await;
                 let socket = socket.with_context(|| format!("cannot connect to {}", path.display()))?;
-                self.connections.spawn(join(counted(socket, self.carried.clone()), channel));
+                let socket = counted(socket, self.carried.clone());
+                match lane {
+                    Lane::Libvirt => {
+                        self.driver.spawn(join_through(gate.take().context("it called twice")?, socket, channel))
+                    }
+                    _ => self.connections.spawn(join(socket, channel)),
+                };
             }
         };
         tokio::select! { failed = carry => failed, failed = watchdog => failed }
@@ -148,6 +159,25 @@ async fn join_until_hung_up(socket: impl AsyncRead + AsyncWrite, channel: Channe
         carried = copy(&mut answered, &mut answers) => carried?,
     };
     Ok(())
+}
+
+/// Fails only if the gate refuses a call. Either side's hanging up is for the leaving node to judge.
+async fn join_through(gate: Gate, libvirtd: impl AsyncRead + AsyncWrite, channel: Channel) -> Result<()> {
+    let ((mut answered, mut questions), (mut asked, mut answers)) = (split(libvirtd), split(channel));
+    let ask = async {
+        while let Ok(length) = asked.read_u32().await {
+            ensure!((4..=LONGEST_CALL).contains(&length), "the other node sent its libvirt a call of {length} bytes");
+            let mut call = vec![0; length as usize - 4];
+            asked.read_exact(&mut call).await?;
+            let call = gate.vet(&call)?;
+            questions.write_all(&[&(call.len() as u32 + 4).to_be_bytes()[..], &call].concat()).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        vetted = ask => vetted,
+        _ = copy(&mut answered, &mut answers) => Ok(()),
+    }
 }
 
 async fn watch_for_silence(carried: Arc<AtomicU64>) -> Result<Infallible> {
