@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming};
+use h2::RecvStream;
+use hyper::body::{Body, Frame};
 use tokio::io::AsyncWriteExt;
 
 use super::client::{Busy, Client, Stream, Uploading};
@@ -20,7 +21,7 @@ pub struct Upload(Option<Reading>);
 
 pub enum Inflow {
     Http1(Stream),
-    Http2(Incoming),
+    Http2(RecvStream),
 }
 
 struct Reading {
@@ -103,9 +104,7 @@ impl Source {
     fn poll_frame(&mut self, cx: &mut Context<'_>, patient: bool) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let (polled, ended) = match &mut self.inflow {
             Inflow::Http1(stream) => stream.with(|wire| (wire.poll_body(cx), wire.has_whole_body())),
-            Inflow::Http2(body) => {
-                (Pin::new(&mut *body).poll_frame(cx).map_err(io::Error::other), body.is_end_stream())
-            }
+            Inflow::Http2(body) => (poll_http2(body, cx).map_err(io::Error::other), body.is_end_stream()),
         };
         self.moved = true;
         if polled.is_pending() {
@@ -139,6 +138,15 @@ impl Source {
         // What is not kept may still wait for the instance to take it.
         self.busy.held.set(self.kept.as_ref().map_or(MAX_REPLAY, Vec::len));
     }
+}
+
+/// Taking a piece lets the client send as much again.
+fn poll_http2(body: &mut RecvStream, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+    let Some(data) = ready!(body.poll_data(cx)?) else {
+        return body.poll_trailers(cx).map(|trailers| Some(trailers.transpose()?.map(Frame::trailers)));
+    };
+    body.flow_control().release_capacity(data.len())?;
+    Poll::Ready(Some(Ok(Frame::data(data))))
 }
 
 impl Drop for Source {

@@ -140,11 +140,7 @@ async fn each_way_to_end_a_reply_reaches_each_kind_of_client() {
 
         let request = Request::get("http://shop.test/").body(()).unwrap();
         let answer = http2(dispatcher.address).await.send_request(request, true).unwrap().0.await.unwrap();
-        let (mut body, mut got) = (answer.into_body(), Vec::new());
-        while let Some(piece) = body.data().await {
-            got.extend(piece.unwrap());
-        }
-        assert_eq!(got, text.as_bytes(), "{reply:?}");
+        assert_eq!(read_http2(answer.into_body()).await, text.as_bytes(), "{reply:?}");
     }
 }
 

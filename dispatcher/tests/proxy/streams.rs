@@ -105,6 +105,24 @@ async fn large_bodies_arrive_intact_on_connections_that_are_used_again() {
 }
 
 #[tokio::test]
+async fn bodies_larger_than_any_window_cross_http2_intact() {
+    let mut content = vec![0; 3 << 20];
+    rand::rngs::StdRng::seed_from_u64(2).fill(&mut content[..]);
+    let backend = echo().await;
+    for protocol in [HttpVersion::Http1, HttpVersion::Http2] {
+        let dispatcher = Dispatcher::start(route_of("shop", [backend.target(1.0)], |spec| spec.protocol = protocol));
+        let client = http2(dispatcher.address).await;
+        let echoes = join_all((0..3).map(async |_| {
+            let request = Request::post("http://shop.test/").body(()).unwrap();
+            let (reply, mut upload) = client.clone().send_request(request, false).unwrap();
+            upload.send_data(content.clone().into(), true).unwrap();
+            read_http2(reply.await.unwrap().into_body()).await
+        }));
+        assert!(tokio::time::timeout(DEADLINE, echoes).await.unwrap().iter().all(|echo| *echo == content));
+    }
+}
+
+#[tokio::test]
 async fn a_client_is_asked_to_continue_and_an_early_refusal_reaches_it() {
     let backend = Backend::http(async |request: Request<Incoming>| {
         let status = if request.uri() == "/small" { request.collect().await.map_or(500, |_| 200) } else { 413 };

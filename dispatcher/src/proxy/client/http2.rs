@@ -4,15 +4,13 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Poll, ready};
 
 use bytes::{Buf, Bytes};
-use futures::future::LocalBoxFuture;
-use http::{Request, Response};
-use hyper::body::{Body, Frame, Incoming};
-use hyper::server::conn::http2;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream, SendStream};
+use http::Request;
+use hyper::body::{Body, Frame};
 
 use super::activity::{Held, Order};
 use super::service::Call;
@@ -21,77 +19,102 @@ use crate::limits::{MAX_HEAD, MAX_STREAMS, UPLOAD_WINDOW};
 use crate::proxy::head::{Parsed, fields_of};
 use crate::proxy::reply::Delivery;
 use crate::proxy::upload::{Inflow, Upload};
-use crate::proxy::worker::LocalExecutor;
 
 const SEND_BUFFER: usize = 64 * 1024;
 
 pub async fn speak(client: &Rc<Client>, stream: Stream) -> io::Result<()> {
     client.activity.switched_to_http2();
-    let caller = client.clone();
-    let mut connection = http2::Builder::new(LocalExecutor)
-        .timer(TokioTimer::new())
-        .auto_date_header(false)
-        .keep_alive_interval(client.limits().stall)
-        .keep_alive_timeout(client.limits().stall)
+    let handshake = h2::server::Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEAD as u32)
-        .max_send_buf_size(SEND_BUFFER)
+        .max_send_buffer_size(SEND_BUFFER)
+        .initial_window_size(UPLOAD_WINDOW as u32)
         .initial_connection_window_size(UPLOAD_WINDOW as u32)
-        .serve_connection(TokioIo::new(stream), service_fn(move |request| respond(&caller, request)));
+        .handshake(stream);
+    let mut connection = handshake.await.map_err(io::Error::other)?;
     let mut finishing = false;
     poll_fn(|cx| {
         if client.activity.order(cx) == Order::Finish && !std::mem::replace(&mut finishing, true) {
-            Pin::new(&mut connection).graceful_shutdown();
+            connection.graceful_shutdown();
         }
-        Pin::new(&mut connection).poll(cx).map_err(io::Error::other)
+        while let Some(accepted) = ready!(connection.poll_accept(cx)) {
+            let (request, responder) = accepted.map_err(io::Error::other)?;
+            tokio::task::spawn_local(respond(client, request, responder));
+        }
+        Poll::Ready(Ok(()))
     })
     .await
 }
 
-fn respond(client: &Rc<Client>, request: Request<Incoming>) -> LocalBoxFuture<'static, io::Result<Response<Parcels>>> {
+/// A stream that is dropped unfinished is reset.
+fn respond(
+    client: &Rc<Client>,
+    request: Request<RecvStream>,
+    mut responder: SendResponse<Parcel>,
+) -> impl Future<Output = Option<()>> + use<> {
     let (parts, body) = request.into_parts();
     let (fields, streams) = (&fields_of(&parts.headers), !body.is_end_stream());
-    let mut call =
-        Call::new(client, Parsed { method: parts.method, uri: parts.uri, version: parts.version, fields, streams });
+    let parsed = Parsed { method: parts.method, uri: parts.uri, version: parts.version, fields, streams };
+    let mut call = Call::new(client, parsed);
     let upload = if streams { Upload::new(Inflow::Http2(body), client) } else { Upload::default() };
-    Box::pin(async move {
-        let reply = call.answer(upload).await;
-        let (head, delivery) = call.conclude(reply);
-        Ok(head.into_http2().ok_or(io::ErrorKind::InvalidData)?.map(|()| Parcels(delivery)))
-    })
+    async move {
+        let reply = tokio::select! {
+            biased;
+            // First, so that a stream which is reset as it opens costs an instance nothing.
+            _ = poll_fn(|cx| responder.poll_reset(cx)) => return None,
+            reply = call.answer(upload) => reply,
+        };
+        let (head, mut delivery) = call.conclude(reply);
+        let mut outlet = responder.send_response(head.into_http2()?, delivery.is_end_stream()).ok()?;
+        if !delivery.is_end_stream() && deliver(&mut delivery, &mut outlet).await.is_none() {
+            outlet.send_reset(Reason::INTERNAL_ERROR);
+        }
+        Some(())
+    }
 }
 
-/// A body that tells its connection how much of it waits for the client's flow control.
-struct Parcels(Delivery);
+/// `None` if either side fails.
+async fn deliver(delivery: &mut Delivery, outlet: &mut SendStream<Parcel>) -> Option<()> {
+    let mut is_first = true;
+    loop {
+        let next = poll_fn(|cx| match Pin::new(&mut *delivery).poll_frame(cx) {
+            Poll::Ready(frame) => Poll::Ready(frame.transpose().ok()),
+            Poll::Pending => outlet.poll_reset(cx).map(|_| None),
+        });
+        let (bytes, is_last) = match next.await?.map(Frame::into_data) {
+            Some(Ok(bytes)) => (bytes, delivery.is_end_stream()),
+            Some(Err(frame)) => return outlet.send_trailers(frame.into_trailers().ok()?).ok(),
+            None => (Bytes::new(), true),
+        };
+        let parcel = Parcel { _held: Held::new(&delivery.busy.client.activity, bytes.len()), bytes };
+        if !std::mem::take(&mut is_first) && parcel.has_remaining() {
+            wait_for_window(delivery, outlet).await?;
+        }
+        outlet.send_data(parcel, is_last).ok()?;
+        if is_last {
+            return Some(());
+        }
+    }
+}
 
-/// hyper may keep it long after the body is gone.
+/// Until the client has room for more than it has been sent.
+async fn wait_for_window(delivery: &mut Delivery, outlet: &mut SendStream<Parcel>) -> Option<()> {
+    delivery.busy.held.set(delivery.read_ahead());
+    delivery.busy.client.activity.awaiting_window(true);
+    outlet.reserve_capacity(1);
+    let mut open = true;
+    while open && outlet.capacity() == 0 {
+        open = matches!(poll_fn(|cx| outlet.poll_capacity(cx)).await, Some(Ok(_)));
+    }
+    delivery.busy.client.activity.awaiting_window(false);
+    delivery.busy.held.set(0);
+    open.then_some(())
+}
+
+/// Bytes of a reply, which count against the connection for as long as they wait for its flow control.
 struct Parcel {
     bytes: Bytes,
     _held: Held,
-}
-
-impl Body for Parcels {
-    type Data = Parcel;
-    type Error = io::Error;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Parcel>>>> {
-        let delivery = &mut self.get_mut().0;
-        let polled = Pin::new(&mut *delivery).poll_frame(cx);
-        delivery.busy.held.set(if polled.is_ready() { delivery.read_ahead() } else { 0 });
-        let activity = &delivery.busy.client.activity;
-        activity.awaiting_window(polled.is_ready());
-        polled.map_ok(|frame| frame.map_data(|bytes| Parcel { _held: Held::new(activity, bytes.len()), bytes }))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
-    }
-}
-
-impl Drop for Parcels {
-    fn drop(&mut self) {
-        self.0.busy.client.activity.awaiting_window(false);
-    }
 }
 
 impl Buf for Parcel {

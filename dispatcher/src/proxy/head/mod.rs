@@ -1,6 +1,6 @@
 //! What changes in the head of a message on its way through (RFC 9110, section 7.6).
 //!
-//! No head is passed on as it came. Each is parsed, by httparse or by hyper, and written anew from its fields, with
+//! No head is passed on as it came. Each is parsed, by httparse or by h2, and written anew from its fields, with
 //! framing of the dispatcher's own. So the next hop cannot read it otherwise than this one did.
 
 mod fields;

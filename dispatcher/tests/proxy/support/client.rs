@@ -25,9 +25,20 @@ pub fn request(method: &str, path: &str) -> request::Builder {
 
 /// One HTTP/2 connection, whose flow control is the test's.
 pub async fn http2(address: SocketAddr) -> h2::client::SendRequest<bytes::Bytes> {
-    let (sender, connection) = h2::client::handshake(TcpStream::connect(address).await.unwrap()).await.unwrap();
+    let stream = TcpStream::connect(address).await.unwrap();
+    stream.set_nodelay(true).unwrap();
+    let (sender, connection) = h2::client::handshake(stream).await.unwrap();
     tokio::spawn(connection);
     sender.ready().await.unwrap()
+}
+
+pub async fn read_http2(mut body: h2::RecvStream) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while let Some(piece) = body.data().await.transpose().unwrap() {
+        body.flow_control().release_capacity(piece.len()).unwrap();
+        bytes.extend_from_slice(&piece);
+    }
+    bytes
 }
 
 impl Client {
