@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Application;
+use super::paths::{is_below, normalised};
 
 const MAX_NAME: usize = 255;
 
@@ -33,10 +34,11 @@ impl Hosts {
         if name.len() > MAX_NAME {
             return None;
         }
+        let path = normalised(path);
         let suffixes = (1..name.len()).filter(|&at| name[at] == b'.').map(|at| &name[at..]).chain([&[][..]]);
         let wildcards = suffixes.filter_map(|suffix| self.wildcards.get(suffix));
         self.exact.get(name).into_iter().chain(wildcards).find_map(|prefixes| {
-            prefixes.iter().find(|(prefix, _)| is_below(path, prefix)).map(|(_, application)| application)
+            prefixes.iter().find(|(prefix, _)| is_below(&path, prefix)).map(|(_, application)| application)
         })
     }
 }
@@ -54,7 +56,7 @@ impl<'a> FromIterator<&'a Arc<Application>> for Hosts {
                     None => (&mut hosts.exact, host.as_str()),
                 };
                 let prefixes = table.entry(key.as_bytes().into()).or_default();
-                prefixes.extend(paths.clone().map(|path| (path.into(), application.clone())));
+                prefixes.extend(paths.clone().map(|path| (normalised(path).into(), application.clone())));
             }
         }
         for prefixes in hosts.exact.values_mut().chain(hosts.wildcards.values_mut()) {
@@ -71,8 +73,4 @@ pub fn host_name(authority: &[u8]) -> &[u8] {
         _ => authority,
     };
     name.strip_suffix(b".").unwrap_or(name)
-}
-
-fn is_below(path: &str, prefix: &str) -> bool {
-    prefix.is_empty() || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

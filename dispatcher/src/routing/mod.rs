@@ -6,6 +6,7 @@ mod bucket;
 mod hosts;
 mod instance;
 mod lease;
+mod paths;
 mod replies;
 mod slots;
 

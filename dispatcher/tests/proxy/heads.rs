@@ -14,6 +14,7 @@ async fn the_most_specific_host_and_then_the_longest_prefix_wins() {
         ("site", "example.org", None),
         ("api", "example.org", Some("/api")),
         ("v2", "example.org", Some("/api/v2/")),
+        ("cafe", "example.org", Some("/caf%C3%a9")),
         ("tenants", "*.example.org", None),
         ("docs", "www.example.org", Some("/docs")),
         ("hooks", "*", Some("/hooks")),
@@ -31,6 +32,14 @@ async fn the_most_specific_host_and_then_the_longest_prefix_wins() {
         ("EXAMPLE.Org.:8080", "/apiary", "site"),
         ("example.org", "/api?x=1", "api"),
         ("example.org", "/api/v2", "v2"),
+        ("example.org", "/%61p%69/%", "api"),
+        ("example.org", "/api%2Fv2", "site"),
+        ("example.org", "/caf%c3%A9", "cafe"),
+        ("example.org", "/api/..a/b..", "api"),
+        ("example.org", "/api/../admin", "site"),
+        ("example.org", "/api/%2e%2E%2fadmin", "site"),
+        ("example.org", "/api/..;/admin", "site"),
+        ("example.org", "/api/a%5c..\\..", "site"),
         ("a.b.example.org", "/api", "tenants"),
         ("www.example.org", "/docs/a", "docs"),
         ("www.example.org", "/", "tenants"),
@@ -133,4 +142,35 @@ async fn an_http1_client_reaches_an_http2_instance() {
         Dispatcher::start(route_of("shop", [backend.target(1.0)], |spec| spec.protocol = HttpVersion::Http2));
     let seen = dispatcher.connect().await.ask(request("POST", "/a?b"), "body").await.text;
     assert!(seen.starts_with("POST http://shop.test/a?b HTTP/2.0\n") && seen.ends_with("\n\nbody"), "{seen}");
+}
+
+#[tokio::test]
+async fn targets_that_are_not_paths_reach_an_instance_of_either_protocol() {
+    let backend = Backend::http(async |request: Request<_>| {
+        Response::new(full(format!("<{}>", request.uri().path_and_query().unwrap().as_str())))
+    })
+    .await;
+    for protocol in [HttpVersion::Http1, HttpVersion::Http2] {
+        let dispatcher = Dispatcher::start(route_of("shop", [backend.target(1.0)], |spec| spec.protocol = protocol));
+        for (line, seen) in [("OPTIONS *", "<*>"), ("GET http://shop.test?a", "</?a>")] {
+            let text = format!("{line} HTTP/1.1\r\nHost: shop.test\r\nConnection: close\r\n\r\n");
+            let reply = raw::exchange(dispatcher.address, &text).await;
+            assert!(reply.ends_with(seen), "{reply}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_reply_to_head_has_a_length_and_no_body_in_http2_too() {
+    let backend = Backend::named("shop").await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let socket = tokio::net::TcpStream::connect(dispatcher.address).await.unwrap();
+    let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
+    tokio::spawn(connection);
+    for (url, status) in [("http://shop.test/", 200), ("http://unknown.test/", 404)] {
+        client = client.ready().await.unwrap();
+        let reply = client.send_request(Request::head(url).body(()).unwrap(), true).unwrap().0.await.unwrap();
+        assert_eq!(reply.status(), status);
+        assert!(reply.body().is_end_stream() && reply.headers()["content-length"] != "0", "{reply:?}");
+    }
 }

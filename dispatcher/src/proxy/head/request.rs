@@ -83,10 +83,17 @@ impl Head {
             Some(length) => Ok(Framing::Length(length)),
             None => Ok(if hop.chunked || streams { Framing::Chunked } else { Framing::None }),
         }?;
+        let target = match uri.into_parts().path_and_query {
+            // A target such as `http://host?query` has no path.
+            Some(target) if target.as_str().starts_with('?') => {
+                format!("/{}", target.as_str()).try_into().map_err(|_| Failure::MalformedHead)?
+            }
+            target => target.unwrap_or_else(|| PathAndQuery::from_static("/")),
+        };
         let mut head = Box::new(Self {
             method,
             host,
-            target: uri.into_parts().path_and_query.unwrap_or_else(|| PathAndQuery::from_static("/")),
+            target,
             version,
             lines: Lines::default(),
             framing,
@@ -167,10 +174,8 @@ impl Head {
     /// The whole head, for an instance that speaks HTTP/1.
     pub fn to_http1(&self) -> Vec<u8> {
         let mut text = Lines::with_room(self.bytes() + self.framing.room());
-        let target = self.target.as_str().as_bytes();
-        // A target such as `http://host?query` has no path.
-        text.put(self.method.as_str().as_bytes()).put(if target.starts_with(b"?") { b" /" } else { b" " });
-        text.put(target).put(b" HTTP/1.1\r\n").add("host", &self.host);
+        text.put(self.method.as_str().as_bytes()).put(b" ").put(self.target.as_str().as_bytes());
+        text.put(b" HTTP/1.1\r\n").add("host", &self.host);
         self.framing.announce(text.put(self.lines.as_bytes()));
         if self.wants_trailers {
             text.add("te", b"trailers");
