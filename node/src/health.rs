@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use bourse_protocol::{AppSpec, HttpVersion};
 use http_body_util::Empty;
 use hyper::body::Bytes;
+use hyper::client::conn::{http1, http2};
 use hyper::{Request, StatusCode, header};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
@@ -104,17 +104,29 @@ async fn check_guests_port(address: SocketAddr) -> Health {
 }
 
 async fn status_of(address: SocketAddr, path: &str, spec: &AppSpec) -> Result<StatusCode> {
-    let client = Client::builder(TokioExecutor::new()).http2_only(spec.protocol == HttpVersion::Http2).build_http();
-    let mut request = Request::get(format!("http://{address}{path}")).header(header::USER_AGENT, "bourse-health");
     // Many frameworks refuse a request for a host that is not theirs.
-    if let Some(host) = spec.hosts.iter().find(|host| !host.starts_with('*')) {
-        request = request.header(header::HOST, host);
-    }
-    Ok(client.request(request.body(Empty::<Bytes>::new())?).await?.status())
+    let host = spec.hosts.iter().find(|host| !host.starts_with('*')).cloned().unwrap_or_else(|| address.to_string());
+    let request = Request::builder().header(header::USER_AGENT, "bourse-health");
+    let (io, body) = (TokioIo::new(TcpStream::connect(address).await?), Empty::<Bytes>::new());
+    let reply = if spec.protocol == HttpVersion::Http2 {
+        // Here the host goes in the target: a `Host` that differs from it is malformed (RFC 9113, section 8.3.1).
+        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
+        tokio::spawn(connection);
+        sender.send_request(request.uri(format!("http://{host}{path}")).body(body)?).await
+    } else {
+        let (mut sender, connection) = http1::handshake(io).await?;
+        tokio::spawn(connection);
+        sender.send_request(request.uri(path).header(header::HOST, host).body(body)?).await
+    };
+    Ok(reply?.status())
 }
 
 #[cfg(test)]
 mod tests {
+    use bourse_protocol::{Mib, Program};
+    use hyper::service::service_fn;
+    use hyper_util::server::conn::auto;
+
     use super::*;
 
     /// The second at which an instance that has stopped answering is given up, within ten minutes.
@@ -125,6 +137,28 @@ mod tests {
             let elapsed = Duration::from_secs(second);
             vigil.judge(Health::Silent, elapsed.mul_f64(cores_used), began + elapsed).is_err()
         })
+    }
+
+    #[tokio::test]
+    async fn a_check_names_the_applications_host_once_in_either_protocol() -> Result<()> {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let address = listener.local_addr()?;
+        let answer = async |request: Request<_>| {
+            let header = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+            let status = if header.xor(request.uri().host()) == Some("shop.test") { 200 } else { 400 };
+            hyper::Response::builder().status(status).body(Empty::<Bytes>::new())
+        };
+        let mut spec = AppSpec::new(Mib(64), Program::Process(Default::default()));
+        spec.hosts = vec!["*.test".into(), "shop.test".into()];
+        for protocol in [HttpVersion::Http1, HttpVersion::Http2] {
+            spec.protocol = protocol;
+            let serve = async {
+                let io = TokioIo::new(listener.accept().await.unwrap().0);
+                let _ = auto::Builder::new(TokioExecutor::new()).serve_connection(io, service_fn(answer)).await;
+            };
+            assert_eq!(tokio::join!(status_of(address, "/up", &spec), serve).0?, 200);
+        }
+        Ok(())
     }
 
     #[test]
