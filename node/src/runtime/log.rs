@@ -9,7 +9,7 @@ use crate::mask::Mask;
 
 pub const FILE_LIMIT: u64 = 4 << 20;
 
-/// A full file becomes `path.1`, in place of the one before.
+/// A full file becomes `path.0`, in place of the one before. That is also what virtlogd does with a guest's console.
 pub struct Log {
     path: PathBuf,
     file: Option<File>,
@@ -62,7 +62,7 @@ fn create(path: &Path) -> io::Result<File> {
 }
 
 pub fn older(path: &Path) -> PathBuf {
-    path.with_added_extension("1")
+    path.with_added_extension("0")
 }
 
 #[cfg(test)]

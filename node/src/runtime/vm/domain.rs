@@ -98,6 +98,7 @@ impl Description<'_> {
     <controller type='usb' model='none'/>
     <serial type='file'><source path='{log}' append='on'/></serial>
     <channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
+    <panic model='isa'/>
     <rng model='virtio'><backend model='builtin'/></rng>
     <memballoon model='virtio' autodeflate='on' freePageReporting='on'><stats period='{period}'/></memballoon>
   </devices>
