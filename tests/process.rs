@@ -4,6 +4,9 @@ use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 
+use bourse_node::runtime::Runtime;
+use bourse_node::runtime::process::Processes;
+use bourse_protocol::{Cores, Mib, Resources};
 use nix::sys::signal::Signal;
 
 use crate::harness::*;
@@ -227,4 +230,27 @@ async fn a_node_does_without_huge_pages_and_its_instances_may_have_them() -> Res
     let inside = Browser::new(address(&cluster.status().await?, "shop")).get("shop", "/status").await?.body;
     assert_eq!(allows_them(&inside), allows_them(&fs::read_to_string("/proc/self/status")?));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_process_has_no_swap_and_a_limit_on_its_tasks() -> Result<()> {
+    let bench = bench::Bench::processes().await?;
+    let script = "awk '/^Max processes/ { print ($4 + 0 > 0 && $4 <= 16384) }' /proc/self/limits
+        groups=$(find /sys/fs/cgroup -name shop-$BOURSE_INSTANCE 2> /dev/null)
+        for dir in $groups; do cat $dir/memory.swap.max $dir/memory.swappiness 2> /dev/null; done; true";
+    assert_eq!(bench.output(bench.script(script, "", |_| {})?).await?, "1\n0\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_restarts_smaller_than_its_instances_still_enforces_limits() -> Result<()> {
+    let bench = bench::Bench::processes().await?;
+    let mut shop = bench::Running::serving(&*bench.runtime, bench.probe("max_cpu = 1.5")?).await?;
+    shop.get("/?hold=64").await?;
+    shop.until("a working set", |usage| usage.working_set >= Mib(48)).await?;
+
+    let smaller = Resources { cpu: Cores(1.0), memory: Mib(16) };
+    assert_eq!(Processes::new(bench.node, smaller, &bench.data_dir(), &[], None)?.terms().unenforced, None);
+    assert!(shop.usage().await?.working_set >= Mib(48));
+    shop.instance.stop().await
 }

@@ -54,7 +54,10 @@ pub fn processes(home: &Path) -> Result<[Check; 2]> {
 pub async fn docker() -> Check {
     let fix = "to run containers, start Docker and add this user to its group, or set DOCKER_HOST";
     match Containers::connect(MemberId(rand::random()), None).await {
-        Ok(_) => Check::ok("Docker", "the engine answers"),
+        Ok(containers) if !containers.is_answering() => Check::warning("Docker", "the engine does not answer", fix),
+        Ok(containers) => containers.terms().unenforced.map_or(Check::ok("Docker", "the engine answers"), |why| {
+            Check::warning("Docker", why, "run the engine as root, or delegate the cpu and memory controllers to it")
+        }),
         Err(error) => Check::warning("Docker", format!("{error:#}"), fix),
     }
 }

@@ -27,6 +27,8 @@ pub use self::launch::{Launch, SecretEnv};
 
 /// From asking an instance to stop, to killing it.
 const GRACE: Duration = Duration::from_secs(10);
+/// Processes and threads, so that one application cannot take all that the kernel has.
+const MOST_TASKS: u32 = 16_384;
 
 #[async_trait]
 pub trait Runtime: Send + Sync {

@@ -2,10 +2,10 @@
 
 use bourse_protocol::{Cores, Grant, Mib, Resources};
 
+use crate::runtime::cgroup::MEMORY_SLACK;
+
 /// An instance that uses this much of its ceiling would probably use more.
 const SATURATED: f64 = 0.85;
-/// A memory ceiling is not lowered closer to the working set than this, which would only kill the instance.
-const MEMORY_SLACK: Mib = Mib(32);
 
 #[derive(Clone, Copy)]
 pub struct Claim {

@@ -15,6 +15,7 @@ const LEAF: &str = "daemon";
 pub fn own() -> Result<Cgroup> {
     let group = of(&Process::myself()?, None)?;
     if let Cgroup::V2(dir) = &group {
+        check_controllers(dir)?;
         let alone = || {
             let is_alone = is_root(dir) || read(dir, MEMBERS)?.trim() == Pid::this().to_string();
             ensure!(is_alone, "other processes share {}", dir.display());
@@ -29,7 +30,14 @@ pub fn own() -> Result<Cgroup> {
 pub fn given(path: &Path) -> Result<Cgroup> {
     let group = of(&Process::myself()?, Some(path))?;
     ensure!(group.exists(), "there is no cgroup {}", path.display());
+    Ok(group)
+}
+
+/// The same, ready to have children with limits.
+pub fn handed_down(path: &Path) -> Result<Cgroup> {
+    let group = given(path)?;
     if let Cgroup::V2(dir) = &group {
+        check_controllers(dir)?;
         hand_down(dir)?;
     }
     Ok(group)
@@ -65,6 +73,19 @@ fn is_root(dir: &Path) -> bool {
     !dir.join("cgroup.type").exists()
 }
 
+/// The kernel's own complaint would be that there is no such file.
+fn check_controllers(dir: &Path) -> Result<()> {
+    let offered = read(dir, "cgroup.controllers")?;
+    for name in ["cpu", "memory"] {
+        ensure!(
+            offered.split_whitespace().any(|offered| offered == name),
+            "{} has no {name} controller: it is not delegated there, or the kernel has it switched off",
+            dir.display()
+        );
+    }
+    Ok(())
+}
+
 fn hand_down(dir: &Path) -> Result<()> {
     if !is_root(dir) {
         let leaf = dir.join(LEAF);
@@ -77,4 +98,16 @@ fn hand_down(dir: &Path) -> Result<()> {
 /// Lets the children of a v2 group have CPU and memory limits.
 pub fn delegate(dir: &Path) -> Result<()> {
     write(dir, "cgroup.subtree_control", "+cpu +memory")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_controller_is_named() {
+        let dir = tempfile::tempdir().unwrap();
+        write(dir.path(), "cgroup.controllers", "cpuset cpu io pids\n").unwrap();
+        assert!(check_controllers(dir.path()).unwrap_err().to_string().contains("no memory controller"));
+    }
 }

@@ -1,5 +1,6 @@
 //! Limits and accounts through cgroups, v1 or v2. Groups are made only beneath the daemon's own, or one that it is given.
 
+mod limits;
 mod locate;
 
 use std::fmt::Display;
@@ -9,30 +10,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bourse_protocol::{Cores, Grant, Mib, Resources, Usage};
+use bourse_protocol::{Cores, Mib, Resources, Usage};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-/// A throttled group waits out its period, so a short one keeps latency low.
-pub const PERIOD_US: u64 = 20_000;
-const LEAST_QUOTA_US: u64 = 1_000;
+pub use self::limits::{Bandwidth, MEMORY_SLACK, shares};
+
 const MEMBERS: &str = "cgroup.procs";
-
-pub fn quota_us(cap: Cores) -> u64 {
-    ((cap.0 * PERIOD_US as f64) as u64).max(LEAST_QUOTA_US)
-}
-
-/// v1 counts weight ten times as finely: its default is 1,024 to v2's 100.
-pub fn shares(grant: Grant) -> u32 {
-    grant.cpu_weight * 10
-}
+/// The lines of v2's `memory.stat` that the kernel cannot drop, and for which it would kill.
+const UNRECLAIMABLE: [&str; 6] = ["anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"];
 
 /// What a process tree has taken.
 #[derive(Default)]
 pub struct Consumption {
     pub cpu_time: Duration,
-    /// Anonymous and shared memory: what the kernel cannot drop.
+    /// The memory that the kernel cannot drop.
     pub bytes: u64,
 }
 
@@ -52,7 +45,8 @@ pub enum Cgroup {
 impl Cgroup {
     /// Makes the group that caps a node's instances together, or finds it again.
     pub fn for_node(name: &str, capacity: Resources, parent: Option<&Path>) -> Result<Self> {
-        let group = parent.map_or_else(locate::own, locate::given)?.child(name);
+        let group = parent.map_or_else(locate::own, locate::handed_down)?.child(name);
+        group.lift_quotas_beneath();
         let made = group.create(Some(capacity.cpu), capacity.memory).and_then(|()| match &group {
             Self::V1 { .. } => Ok(()),
             Self::V2(dir) => locate::delegate(dir),
@@ -112,41 +106,13 @@ impl Cgroup {
 
     pub fn create(&self, cpu_cap: Option<Cores>, memory_cap: Mib) -> Result<()> {
         self.make_dirs()?;
+        self.forbid_swap()?;
         self.limit(cpu_cap, memory_cap)
     }
 
     fn make_dirs(&self) -> Result<()> {
         let make = |dir| fs::create_dir_all(dir).with_context(|| format!("cannot make a cgroup in {}", parent_of(dir)));
         self.dirs().into_iter().map(PathBuf::as_path).try_for_each(make)
-    }
-
-    pub fn limit(&self, cpu_cap: Option<Cores>, memory_cap: Mib) -> Result<()> {
-        let quota_or = |none: &str| cpu_cap.map_or(none.to_owned(), |cap| quota_us(cap).to_string());
-        match self {
-            Self::V1 { cpu, memory, .. } => {
-                write(cpu, "cpu.cfs_period_us", PERIOD_US)?;
-                write(cpu, "cpu.cfs_quota_us", quota_or("-1"))?;
-                write(memory, "memory.limit_in_bytes", memory_cap.bytes())
-            }
-            Self::V2(dir) => {
-                write(dir, "cpu.max", format_args!("{} {PERIOD_US}", quota_or("max")))?;
-                write(dir, "memory.max", memory_cap.bytes())
-            }
-        }
-    }
-
-    /// Sets what the group gets under contention.
-    pub fn grant(&self, grant: Grant) -> Result<()> {
-        match self {
-            Self::V1 { cpu, memory, .. } => {
-                write(cpu, "cpu.shares", shares(grant))?;
-                write(memory, "memory.soft_limit_in_bytes", grant.memory.bytes())
-            }
-            Self::V2(dir) => {
-                write(dir, "cpu.weight", grant.cpu_weight)?;
-                write(dir, "memory.low", grant.memory.bytes())
-            }
-        }
     }
 
     pub fn consumption(&self) -> Result<Consumption> {
@@ -157,7 +123,7 @@ impl Cgroup {
             },
             Self::V2(dir) => Consumption {
                 cpu_time: Duration::from_micros(total(dir, "cpu.stat", &["usage_usec"])?),
-                bytes: total(dir, "memory.stat", &["anon", "shmem"])?,
+                bytes: total(dir, "memory.stat", &UNRECLAIMABLE)?,
             },
         })
     }
@@ -175,6 +141,10 @@ impl Cgroup {
         for _ in 0..100 {
             if self.remove().is_ok() {
                 break;
+            }
+            if let Self::V2(dir) = self {
+                // No fork can outrun this, but it takes Linux 5.14.
+                let _ = write(dir, "cgroup.kill", 1);
             }
             let members = self.member_lists().into_iter().flat_map(fs::read_to_string).collect::<String>();
             for pid in members.lines().flat_map(str::parse).filter(|&pid| pid > 0) {

@@ -13,13 +13,12 @@ use super::engine::Labels;
 use super::limits::Limits;
 use crate::jobs::output::MOST_BYTES;
 use crate::runtime::environment::Environment;
-use crate::runtime::{GRACE, Launch, log};
+use crate::runtime::{GRACE, Launch, MOST_TASKS, log};
 
 const SCRATCH: &str = "/tmp";
 /// For sockets and process ids. A volume, so that it starts with the folders that the image has there.
 const RUN: &str = "/run";
 const FILES: &str = "/files";
-const MOST_TASKS: i64 = 16_384;
 /// Granted by the engine's default, needed by no server, and good for spoofing neighbours and making devices.
 const DROPPED: [&str; 2] = ["NET_RAW", "MKNOD"];
 
@@ -60,7 +59,7 @@ pub fn define(
         tmpfs: (!is_named(spec, SCRATCH)).then(|| pairs([(SCRATCH, "exec,mode=1777")])),
         security_opt: Some(vec!["no-new-privileges".to_owned()]),
         cap_drop: Some(DROPPED.map(str::to_owned).into()),
-        pids_limit: Some(MOST_TASKS),
+        pids_limit: Some(MOST_TASKS.into()),
         log_config: Some(log_config),
         ..Limits::new(launch).at_creation()
     };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bollard::Docker;
 use bollard::container::LogOutput;
 use bollard::errors::Error;
@@ -41,8 +41,27 @@ impl Engine {
                 let docker = Docker::connect_with_unix(&socket.to_string_lossy(), 120, bollard::API_DEFAULT_VERSION)?;
                 call(PROMPT, docker.negotiate_version()).await?
             }
-            None => Docker::connect_with_unix_defaults()?,
+            // Requests then name no version, so they go on working when the engine is upgraded.
+            None => Docker::connect_with_defaults().map_err(|error| match error {
+                Error::UnsupportedURISchemeError { uri } => {
+                    anyhow!("DOCKER_HOST or the Docker context names {uri}, but a node needs a local `unix://` socket")
+                }
+                error => error.into(),
+            })?,
         }))
+    }
+
+    /// Why limits would have no effect. An engine that cannot set one still starts the container, without it.
+    pub async fn unenforced(&self) -> Result<Option<String>> {
+        let info = call(PROMPT, self.0.info()).await?;
+        let abilities = [
+            ("memory limits", info.memory_limit),
+            ("CPU quotas", info.cpu_cfs_quota),
+            ("CPU weights", info.cpu_shares),
+        ];
+        let lacking: Vec<_> =
+            abilities.iter().filter(|(_, able)| *able == Some(false)).map(|(what, _)| *what).collect();
+        Ok((!lacking.is_empty()).then(|| format!("the engine's cgroups have no {}", lacking.join(" or "))))
     }
 
     /// The containers, running or not, that have `label` set to `value`.
@@ -133,5 +152,31 @@ fn found<T>(reply: Result<T>) -> Result<Option<T>> {
             Ok(None)
         }
         reply => reply.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::UnixListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_engine_that_would_discard_limits_is_found_out() -> Result<()> {
+        const ROOTLESS: &str = r#"{"ApiVersion":"1.41","MemoryLimit":true,"CpuCfsQuota":false,"CPUShares":false}"#;
+        let dir = tempfile::tempdir()?;
+        let socket = dir.path().join("engine.sock");
+        let listener = UnixListener::bind(&socket)?;
+        tokio::spawn(async move {
+            while let Ok((mut client, _)) = listener.accept().await {
+                let mut head = BufReader::new(&mut client).lines();
+                while head.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+                client.write_all(format!("HTTP/1.0 200 OK\r\n\r\n{ROOTLESS}").as_bytes()).await.unwrap();
+            }
+        });
+        let why = Engine::at(Some(&socket)).await?.unenforced().await?;
+        assert_eq!(why.as_deref(), Some("the engine's cgroups have no CPU quotas or CPU weights"));
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use bollard::models::{ContainerUpdateBody, HostConfig};
 use bourse_protocol::{Cores, Grant, Mib};
 
 use crate::runtime::Launch;
-use crate::runtime::cgroup::{PERIOD_US, quota_us, shares};
+use crate::runtime::cgroup::{Bandwidth, shares};
 
 /// The engine refuses less.
 const LEAST_MEMORY: Mib = Mib(6);
@@ -24,10 +24,11 @@ impl Limits {
 
     pub fn as_update(self) -> ContainerUpdateBody {
         let bytes = |size: Mib| Some(size.max(LEAST_MEMORY).bytes().cast_signed());
+        let Bandwidth { quota_us, period_us } = Bandwidth::of(self.cpu);
         ContainerUpdateBody {
             cpu_shares: Some(shares(self.grant).into()),
-            cpu_period: Some(PERIOD_US.cast_signed()),
-            cpu_quota: self.cpu.map(|cap| quota_us(cap).cast_signed()),
+            cpu_period: Some(period_us.cast_signed()),
+            cpu_quota: quota_us.map(u64::cast_signed),
             memory_reservation: bytes(self.grant.memory.min(self.memory)),
             memory: bytes(self.memory),
             // Memory and swap together, so no swap.

@@ -33,6 +33,7 @@ const OVERHEAD: Mib = Mib(8);
 
 pub struct Containers {
     fleet: Arc<Fleet>,
+    unenforced: Option<String>,
     _patrol: AbortOnDropHandle<()>,
 }
 
@@ -40,15 +41,17 @@ impl Containers {
     /// Uses the engine at `socket`, or else the one that the `docker` command would. Fails if there is no such socket.
     pub async fn connect(node: MemberId, socket: Option<&Path>) -> Result<Self> {
         let fleet = Arc::new(Fleet { engine: Engine::at(socket).await?, node, answering: AtomicBool::new(true) });
-        fleet.roll_call().await;
-        Ok(Self { fleet: fleet.clone(), _patrol: AbortOnDropHandle::new(tokio::spawn(fleet.patrol())) })
+        let (_, unenforced) = tokio::join!(fleet.roll_call(), fleet.engine.unenforced());
+        let unenforced = unenforced.unwrap_or_default();
+        Ok(Self { fleet: fleet.clone(), unenforced, _patrol: AbortOnDropHandle::new(tokio::spawn(fleet.patrol())) })
     }
 }
 
 #[async_trait]
 impl Runtime for Containers {
     fn terms(&self) -> RuntimeTerms {
-        RuntimeTerms { kind: RuntimeKind::Container, overhead: OVERHEAD, unenforced: None, weak_isolation: None }
+        let unenforced = self.unenforced.clone();
+        RuntimeTerms { kind: RuntimeKind::Container, overhead: OVERHEAD, unenforced, weak_isolation: None }
     }
 
     fn is_answering(&self) -> bool {

@@ -15,7 +15,7 @@ use self::sandbox::Sandbox;
 use self::shim::{Brief, Shim};
 use self::tree::Tree;
 use super::cgroup::Cgroup;
-use super::{Ending, Instance, Launch, Observation, Runtime, within};
+use super::{Ending, GRACE, Instance, Launch, Observation, Runtime, within};
 
 pub struct Processes {
     /// Holds every instance's group and caps their total; or why there is none.
@@ -156,10 +156,12 @@ impl Instance for Process {
     }
 
     async fn stop(self: Box<Self>) -> Result<()> {
-        self.shim.stop().await;
-        match &self.cgroup {
-            Some(cgroup) => cgroup.destroy().await,
-            None => Ok(()),
+        if let Some(cgroup) = &self.cgroup {
+            // A shim may never catch up with a tree that keeps forking.
+            let _ = tokio::time::timeout(2 * GRACE, self.shim.stop()).await;
+            cgroup.destroy().await?;
         }
+        self.shim.stop().await;
+        Ok(())
     }
 }

@@ -9,11 +9,12 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use bourse_protocol::Program;
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 
-use crate::runtime::Launch;
 use crate::runtime::environment::Environment;
 use crate::runtime::process::sandbox::{Folders, Sandbox};
+use crate::runtime::{Launch, MOST_TASKS};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -29,6 +30,9 @@ pub fn run(launch: &Launch, cgroups: &[PathBuf], sandbox: &Sandbox) -> Result<In
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     // The daemon does without huge pages, and the application would inherit that.
     _ = prctl::set_thp_disable(false);
+    // Unlike the pids controller, this needs no cgroup. It counts all the tasks of the application's user.
+    let tasks = getrlimit(Resource::RLIMIT_NPROC)?.0.min(MOST_TASKS.into());
+    setrlimit(Resource::RLIMIT_NPROC, tasks, tasks)?;
 
     let environment = Environment::new(launch, launch.address, &folders.scratch, &folders.mounts);
     let base = [("PATH", &*usable_path()?), ("LANG", "C.UTF-8"), ("USER", &account.name), ("LOGNAME", &account.name)]

@@ -36,6 +36,8 @@ pub async fn run(launch: &Launch, mut enter: Command) -> Result<()> {
             eprintln!("its shim was told to stop");
         }
     }
+    // No fork can outrun a signal to a group, as it can a search.
+    let _ = killpg(application, Signal::SIGKILL);
     kill_the_rest().await;
     recorders.into_iter().for_each(|recorder| _ = recorder.join());
     Ok(())
