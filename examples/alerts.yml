@@ -33,7 +33,7 @@ groups:
         annotations:
           summary: "{{ $labels.app }} has fewer healthy instances than its minimum."
       - alert: BourseNodeDown
-        expr: bourse_cluster_node_up == 0
+        expr: bourse_cluster_node_up == 0 unless bourse_cluster_node_asleep == 1
         for: 5m
         labels: { severity: warning }
         annotations:

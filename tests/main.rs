@@ -20,6 +20,7 @@ mod jobs;
 mod keys;
 mod logs;
 mod market;
+mod power;
 mod process;
 mod readme;
 mod secrets;

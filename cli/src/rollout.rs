@@ -12,7 +12,7 @@ const NO_FILES: &str = "hint: it starts in an empty folder, and can read only wh
                         `files = \"./folder\"` beside `command` ships it a working folder.";
 
 pub fn describe(plan: &Plan) -> String {
-    let mut text = String::new();
+    let mut text = plan.goal.map(|goal| format!("the goal becomes {goal}\n")).unwrap_or_default();
     for step in &plan.steps {
         text += &format!("{}: {}\n", step.app, step.effect);
         text.extend(step.differences.iter().chain(&step.notes).map(|line| format!("  {}\n", plain(line))));
@@ -23,7 +23,9 @@ pub fn describe(plan: &Plan) -> String {
 /// Prints what `plan` would change, and who would lose by it.
 pub fn dry_run(plan: &Plan, view: &View, json: bool) -> Result<()> {
     if json {
-        return Ok(print_json(&serde_json::json!({ "steps": plan.steps, "losses": plan.losses(view) }))?);
+        return Ok(print_json(
+            &serde_json::json!({ "steps": plan.steps, "goal": plan.goal, "losses": plan.losses(view) }),
+        )?);
     }
     let losses = section("At today's demand, roughly", plan.losses(view));
     let losses = losses.unwrap_or_else(|| "At today's demand, nobody would lose capacity.".to_owned());

@@ -34,20 +34,22 @@ impl Journal {
             self.add(Event { severity: app.state.severity(), ..event });
         }
 
-        let is_up = |state| state != MemberState::Down;
+        let heard = |state| if state == MemberState::Silent { MemberState::Up } else { state };
         let members = |status: &Status| {
-            let nodes = status.nodes.iter().map(|it| (it.id, (format!("Node {}", it.name), is_up(it.state), true)));
+            let nodes = status.nodes.iter().map(|it| (it.id, (format!("Node {}", it.name), heard(it.state), true)));
             let dispatchers = status.dispatchers.iter();
             let dispatchers =
-                dispatchers.map(|it| (it.id, (format!("Dispatcher {}", it.name), is_up(it.state), false)));
+                dispatchers.map(|it| (it.id, (format!("Dispatcher {}", it.name), heard(it.state), false)));
             nodes.chain(dispatchers).collect::<HashMap<_, _>>()
         };
         let were = members(before);
-        for (id, (name, up, is_node)) in members(now) {
-            let (what, severity) = match (were.get(&id).map(|(_, up, _)| *up), up) {
-                (None, true) => ("joined", None),
-                (Some(false), true) => ("came back", None),
-                (Some(true), false) => ("went down", Some(Severity::Warning)),
+        for (id, (name, state, is_node)) in members(now) {
+            let (what, severity) = match (were.get(&id).map(|(_, was, _)| *was), state) {
+                (None, MemberState::Up) => ("joined", None),
+                (Some(MemberState::Down), MemberState::Up) => ("came back", None),
+                (Some(MemberState::Asleep), MemberState::Up) => ("woke", None),
+                (Some(MemberState::Up), MemberState::Asleep) => ("went to sleep", None),
+                (Some(MemberState::Up), MemberState::Down) => ("went down", Some(Severity::Warning)),
                 _ => continue,
             };
             self.add(Event { node: is_node.then_some(id), severity, ..Event::new(now.at, format!("{name} {what}")) });

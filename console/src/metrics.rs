@@ -41,6 +41,7 @@ const APP: &[Gauge<AppStatus>] = &[
 
 const NODE: &[Gauge<NodeStatus>] = &[
     ("node_up", "1 if it answers", |node| (node.state == MemberState::Up).into()),
+    ("node_asleep", "1 if it switched itself off", |node| (node.state == MemberState::Asleep).into()),
     ("node_cpu_load", "Cores in use over cores for sale", NodeStatus::cpu_load),
     ("node_memory_load", "Memory granted over memory for sale", NodeStatus::memory_load),
     ("node_limits_unenforced", "1 if it cannot enforce limits", |node| node.unenforced.is_some().into()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use arc_swap::ArcSwap;
 use bourse_control::{AppVersion, Cluster, Event, LogLine, View, aside, drain, likely_hosts, undrain, versions};
-use bourse_protocol::{Change, Drain, Priority};
+use bourse_protocol::{Change, Drain, Goal, Priority};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -80,6 +80,16 @@ impl Watcher {
     pub async fn move_machine(&self, machine: &str, node: Option<&str>) -> bourse_control::Result<()> {
         let order = self.view().move_order(machine, node, false)?;
         self.change(vec![Change::MoveMachine(order)]).await
+    }
+
+    pub async fn set_goal(&self, goal: Goal) -> bourse_control::Result<()> {
+        self.change(vec![Change::SetGoal { goal }]).await
+    }
+
+    pub async fn wake(&self, node: &str) -> bourse_control::Result<()> {
+        let view = self.view();
+        let changes = view.wake(view.node(node)?)?;
+        if changes.is_empty() { Ok(()) } else { self.change(changes).await }
     }
 
     pub async fn versions(&self, app: &str) -> bourse_control::Result<Vec<AppVersion>> {

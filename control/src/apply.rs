@@ -2,7 +2,7 @@
 
 use bourse_market::Minimum;
 use bourse_market::ledger::revision;
-use bourse_protocol::{App, AppName, AppSpec, Change, ContentId, Manifest, Revision};
+use bourse_protocol::{App, AppName, AppSpec, Change, ContentId, Goal, Manifest, Revision};
 use derive_more::Display;
 use serde::Serialize;
 use serde_json::Value;
@@ -13,6 +13,8 @@ use crate::{AppState, Error, Result, View, words};
 #[derive(Debug, Serialize)]
 pub struct Plan {
     pub steps: Vec<Step>,
+    /// The cluster's new goal, if the manifest changes it.
+    pub goal: Option<Goal>,
     #[serde(skip)]
     pub changes: Vec<Change>,
 }
@@ -41,7 +43,9 @@ impl Plan {
         let catalogue = &view.survey.catalogue;
         manifest.check_against(catalogue)?;
         view.check_kept_disks(manifest.all())?;
-        let mut plan = Self { steps: Vec::new(), changes: Vec::new() };
+        let goal = manifest.goal.filter(|goal| *goal != catalogue.goal);
+        let mut plan =
+            Self { steps: Vec::new(), goal, changes: Vec::from_iter(goal.map(|goal| Change::SetGoal { goal })) };
         for (name, spec) in manifest.all() {
             plan.add(name, spec, catalogue.get(name).map(|live| &**live));
             plan.changes.extend(fallback(view, name, spec));

@@ -9,7 +9,7 @@ use std::path::Path;
 use bourse_market::ledger::MAX_RECORD_BYTES;
 use bourse_mesh::disk;
 use bourse_protocol::{
-    AppName, AppSpec, Catalogue, Change, ContentId, Digest, IssuedCertificate, Manifest, Provenance, cbor,
+    AppName, Goal, AppSpec, Catalogue, Change, ContentId, Digest, IssuedCertificate, Manifest, Provenance, cbor,
 };
 use bourse_store::Parcel;
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,7 @@ pub struct Restored {
 /// The live manifests, with their files named by hash.
 pub fn export(catalogue: &Catalogue) -> Result<String> {
     let mut text = String::new();
+    text.extend((catalogue.goal != Goal::default()).then(|| format!("[cluster]\ngoal = \"{}\"\n\n", catalogue.goal)));
     for app in catalogue.all() {
         text.extend(app.priority.map(|set| format!("# Overridden by `bourse priority {} {set}`.\n", app.name)));
         text += &(Manifest::write(&app.name, &app.spec)? + "\n");

@@ -56,6 +56,8 @@ pub enum Error {
     NoSuchVersion { app: AppName, wanted: String },
     #[error("not all that {node} serves would fit elsewhere: {}", misfits.join("; "))]
     WouldNotFit { node: String, misfits: Vec<String> },
+    #[error("{node} cannot be woken: {why}")]
+    Unwakeable { node: String, why: String },
     #[error("someone has undrained {0} meanwhile")]
     Undrained(String),
     #[error("{name} is needed by {users}; take it out of their `needs`, or remove them first")]

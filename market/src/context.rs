@@ -25,6 +25,10 @@ pub struct Context {
     /// The time of day at a known moment.
     pub clock: (Moment, Timestamp),
     pub forecasts: bool,
+    /// While the cluster packs, the nodes that are not resting.
+    pub trading: Option<Vec<MemberId>>,
+    /// Until then, work that has no room may yet get some from a node that was called for it.
+    pub room_expected: Moment,
     sequence: Sequence,
 }
 
@@ -40,6 +44,8 @@ impl Context {
             alarm: now,
             clock: (now, Timestamp::UNIX_EPOCH),
             forecasts: true,
+            trading: None,
+            room_expected: Moment::default(),
             sequence: Sequence { boot: config.boot, count: 0 },
         }
     }
@@ -97,9 +103,9 @@ impl Context {
         Minimum::of(app, self.wall())
     }
 
-    /// Up to `count` live nodes at random.
+    /// Up to `count` live nodes at random, of those that are not resting.
     pub fn sample_nodes(&mut self, count: usize) -> Vec<MemberId> {
-        self.roster.nodes().sample(&mut self.rng, count).copied().collect()
+        self.trading.as_deref().unwrap_or(self.roster.nodes()).sample(&mut self.rng, count).copied().collect()
     }
 
     pub fn boot_of(&self, member: MemberId) -> u64 {

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use bourse_protocol::{App, AppName, AppSpec, Catalogue, Cores, Labels, Mib, NodeReport, Resources, RuntimeTerms};
+use bourse_protocol::{
+    App, AppName, AppSpec, Catalogue, Cores, Labels, Mib, NodeReport, Profile, Resources, RuntimeTerms,
+};
 use jiff::Timestamp;
 
 use crate::Minimum;
@@ -52,6 +54,11 @@ pub fn whole_footprint<'a>(
         let added = footprint(&service.spec, runtimes, labels, memory.saturating_sub(total));
         Ok(total + added.map_err(|_| Exclusion::Service(name))?)
     })
+}
+
+/// The same for a node of `profile`, unless that rules it out.
+pub fn footprint_on(profile: &Profile, spec: &AppSpec, catalogue: &Catalogue) -> Option<Mib> {
+    whole_footprint(spec, catalogue, &profile.runtimes, &profile.labels, profile.capacity.memory).ok()
 }
 
 /// A guarantee that could not be kept.

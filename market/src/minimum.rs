@@ -1,5 +1,7 @@
 //! What applications are guaranteed.
 
+use std::time::Duration;
+
 use bourse_protocol::{App, Cores};
 use jiff::Timestamp;
 
@@ -14,9 +16,14 @@ pub struct Minimum {
 
 impl Minimum {
     pub fn of(app: &App, at: Timestamp) -> Self {
+        Self::soon(app, at, Duration::ZERO)
+    }
+
+    /// The highest from `at` until `ahead` later.
+    pub fn soon(app: &App, at: Timestamp, ahead: Duration) -> Self {
         let (mut instances, mut cpu) = (app.spec.min_instances, app.spec.min_cpu.0);
         for reservation in &app.reservations {
-            let warm_from = reservation.from.checked_sub(RESERVATION_LEAD).unwrap_or(Timestamp::MIN);
+            let warm_from = reservation.from.checked_sub(RESERVATION_LEAD + ahead).unwrap_or(Timestamp::MIN);
             if (warm_from..reservation.until).contains(&at) {
                 instances = instances.max(reservation.instances);
                 cpu = cpu.max(reservation.cpu.0);

@@ -40,6 +40,7 @@ pub fn is_sound(message: &Message) -> bool {
         Message::Machine(MachineMessage::Bid { occupancy: it, .. }) => {
             each_resource([it.capacity, it.booked, it.used]) && amounts([it.warn, it.refuse])
         }
+        Message::Pulse(pulse) => amounts([pulse.supply.0, pulse.demand.0, pulse.need.0]),
         _ => true,
     }
 }

@@ -128,6 +128,18 @@ impl Titles {
         }
     }
 
+    /// The nodes whose answer this one needs before it has done with a title.
+    pub fn awaited(&self, own: MemberId, app: &AppName, custody: &Custody) -> Vec<MemberId> {
+        let title = self.0.get(app).filter(|title| title.deed.charter == custody.id);
+        title.map_or_else(Vec::new, |title| title.awaited(own, custody))
+    }
+
+    /// Whether this node has the title, or has yet to see it into other hands.
+    pub fn binds(&self, own: MemberId, app: &AppName, custody: &Custody) -> bool {
+        let holder = self.0.get(app).filter(|title| title.deed.charter == custody.id).and_then(|it| it.deed.holder);
+        holder.unwrap_or(custody.charter.first) == own || !self.awaited(own, app, custody).is_empty()
+    }
+
     /// A node that is back should not have to wait out a long pause.
     pub fn hurry(&mut self, now: Moment) {
         self.0.values_mut().for_each(|title| title.repeat.reset(now));

@@ -205,6 +205,43 @@ pub const DEMAND_MEMORY: Duration = secs(4);
 /// How many standard deviations make a change in demand, rather than noise.
 pub const SURGE_DEVIATIONS: f64 = 4.0;
 
+// Power
+
+/// The cost of keeping a node awake under the goal `pack`, for each of its cores.
+pub const POWER_COST: f64 = 0.02;
+/// A node rests only if the others could spare this part of it too.
+pub const REST_MARGIN: f64 = 0.1;
+/// For how many of its wake times a node must have been needless before it rests.
+pub const CALM: u32 = 5;
+/// That wait doubles, up to this many times, whenever work lacks room soon after a node has rested.
+pub const MOST_STRIKES: u32 = 5;
+/// They hold the catalogue and the shipped files, and either can wake the rest if the other dies.
+pub const FEWEST_AWAKE: usize = 2;
+/// One node empties at a time, and one more for each so many that trade.
+pub const REST_BATCHES: usize = 8;
+/// Every node hears from every other, so a cluster with more nodes awake than this does not pack.
+pub const MOST_PACKED: usize = 256;
+pub const POWER_TICK: Duration = secs(1);
+/// The time between a node's pulses is the first, or the second for each node if that is longer.
+pub const PULSE_PERIOD: Duration = secs(5);
+pub const PULSE_SPACING: Duration = ms(250);
+/// The time between the points of the forecast of all demand, and how many of its misses are remembered.
+pub const POWER_FORECAST_PERIOD: Duration = secs(30);
+pub const MISSES_KEPT: usize = 120;
+/// That forecast is never below the upper quartile of so many of the latest points.
+pub const DIP_POINTS: usize = 30;
+/// Demand is expected to exceed it by at most this factor, unless it has lately been as high.
+pub const STEEPEST_RISE: f64 = 1.25;
+/// How long the market has to find room for work before a node is called for it.
+pub const ROOM_WAIT: Duration = secs(2);
+/// A node that is not empty by then trades again. It allows for sticky sessions.
+pub const EMPTYING_TIME: Duration = secs(900);
+/// What a host is given to go off or to come back, beyond twice its wake time.
+pub const POWER_PATIENCE: Duration = secs(30);
+/// The pause after a failure doubles from the first to the second.
+pub const WAKE_PAUSE: (Duration, Duration) = (secs(30), secs(1800));
+pub const REST_PAUSE: (Duration, Duration) = (secs(600), secs(6 * 3600));
+
 // Spares
 
 /// The value of a core of cover, beside that of a core in use.

@@ -418,3 +418,36 @@ fn a_key_for_operations_drains_and_freezes_but_applies_nothing() {
     change(&mut ledger, grant(Power::Revoked));
     assert_eq!(**ledger.catalogue(), Catalogue::default());
 }
+
+#[test]
+fn a_node_lists_only_itself_as_a_sleeper_and_an_eviction_strikes_it_off() {
+    let (mut ledger, node, at) = (empty(), SecretKey::from_seed([3; 32]), Timestamp::from_second(NOON).unwrap());
+    let id = node.public().member_id();
+    let sleeper = Sleeper {
+        name: "n3".to_owned().try_into().unwrap(),
+        address: ([127, 0, 0, 3], 7400).into(),
+        boot: 1,
+        profile: Profile::default(),
+        occupancy: Occupancy::default(),
+        mac: None,
+        wake_time: std::time::Duration::from_secs(60),
+        wanted: false,
+    };
+    let sleep = ledger.sleep_record(id, Some(sleeper.clone()), at);
+    assert_eq!(ledger.merge(vec![alice().sign(&sleep)]).refused, [Refusal::UnknownKey]);
+    ledger.merge(vec![node.sign(&sleep)]);
+    assert_eq!(copy(&ledger).catalogue().sleepers[&id], sleeper);
+    assert!(ledger.changes().is_empty() && ledger.editions().is_empty());
+
+    // A host that has just booted may not know the time.
+    ledger.merge(vec![node.sign(&ledger.sleep_record(id, None, Timestamp::UNIX_EPOCH))]);
+    assert!(ledger.catalogue().sleepers.is_empty());
+
+    ledger.merge(vec![node.sign(&ledger.sleep_record(id, Some(sleeper), at))]);
+    let token = Digest::of(&[]);
+    change(
+        &mut ledger,
+        Change::Evict(Eviction { member: id, old_token: token, new_token: token, remaining: [].into() }),
+    );
+    assert!(ledger.catalogue().sleepers.is_empty() && copy(&ledger).catalogue().sleepers.is_empty());
+}

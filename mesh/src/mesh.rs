@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bourse_market::ledger::Ledger;
-use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster, SecretKey, Verdict};
+use bourse_protocol::{Catalogue, Member, MemberId, Message, Report, Role, Roster, SecretKey, Sleeper, Verdict};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 
@@ -91,6 +91,16 @@ impl Mesh {
     /// Signs a verdict and adds it to the catalogue, in the background. It does nothing once the trial is over.
     pub fn pronounce(&self, verdict: Verdict) {
         self.daemon.pronounce(verdict);
+    }
+
+    /// Lists this node in the catalogue as a sleeper, or with `None` as awake.
+    pub async fn list_as(&self, sleeper: Option<Sleeper>) -> Result<(), Error> {
+        self.daemon.list_as(sleeper).await
+    }
+
+    /// Returns once two of `heirs` have all of this member's ledger on disk.
+    pub async fn bequeath(&self, heirs: &[MemberId]) -> Result<(), Error> {
+        self.daemon.bequeath(heirs).await
     }
 
     /// A client that goes through this member.

@@ -31,6 +31,7 @@ use crate::logs::Logs;
 use crate::machines::{self, MachineEvent, Machines};
 use crate::metrics::Metrics;
 use crate::ports::Ports;
+use crate::power::{Power, PowerOptions};
 use crate::runtime::budget::Budget;
 use crate::runtime::container::Containers;
 use crate::runtime::process::Processes;
@@ -48,6 +49,7 @@ pub struct NodeConfig {
     pub cpu: Option<Cores>,
     pub memory: Option<Mib>,
     pub host: HostOptions,
+    pub power: PowerOptions,
     pub labels: Labels,
     /// Shared storage, by name.
     pub mounts: BTreeMap<String, PathBuf>,
@@ -89,6 +91,7 @@ pub struct Node {
     _services: JoinSet<()>,
     metrics: Option<Metrics>,
     host: Host,
+    power: Power,
     ports: Ports,
     deeds: Deeds,
     jobs: Desk,
@@ -102,6 +105,7 @@ pub struct Node {
 impl Node {
     pub async fn start(config: NodeConfig) -> Result<Self> {
         config.check_mounts()?;
+        config.power.check(&config.mesh.name)?;
         let data_dir = config.mesh.data_dir.clone();
         let (mesh, mesh_events) = Mesh::start(config.mesh).await?;
         let (depot, depot_work) = Depot::open(mesh.clone(), &data_dir)?;
@@ -151,10 +155,12 @@ impl Node {
             seed: rand::random(),
         };
 
+        let equipment = config.power.equipment(member)?;
         let (keepers_sender, instance_events) = mpsc::channel(PENDING_EVENTS);
         let mut node = Self {
             trader: Trader::new(Moment::default(), trader),
             began: Instant::now(),
+            power: Power::new(config.power, mesh.clone(), depot.clone()),
             mesh,
             mesh_events,
             presumed: Presumed::new(inherited.iter().map(|launch| launch.app.clone())),
@@ -174,6 +180,7 @@ impl Node {
             instance_events,
             keepers_sender,
         };
+        node.trader.equip(equipment);
         for (app, deed) in node.deeds.all() {
             node.machines.note_deed(&app, deed);
             node.trader.handle_stored(node.now(), app, deed);
@@ -233,6 +240,7 @@ impl Node {
                 Some(errand) = self.jobs.errands.recv() => self.run_errand(errand),
                 Some(event) = self.machines.events.recv() => self.hear_of_machines(event),
                 Ok(()) = stock.changed() => self.trader.handle_stock(stock.borrow_and_update().clone()),
+                event = self.power.outcome() => self.trader.handle_power(self.now(), event),
                 () = sleep_until(due) => self.trader.handle_timeout(self.now()),
                 _ = metrics_due.tick(), if self.metrics.is_some() => self.update_metrics(),
                 _ = survey_due.tick() => self.survey_host(),
@@ -339,6 +347,7 @@ impl Node {
             Action::Start { instance, app, grant } => self.launch(instance, app, grant, Origin::New),
             Action::Resize { instance, grant } => self.order(instance, Order::Run(grant)),
             Action::Stop { instance } => self.order(instance, Order::Stop),
+            Action::Power(action) => self.power.act(action),
             Action::Pronounce(verdict) => self.mesh.pronounce(verdict),
             Action::Store { app, deed } => {
                 match self.machines.prepare_for(&app, deed).and_then(|()| self.deeds.store(app.clone(), deed)) {

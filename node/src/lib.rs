@@ -15,8 +15,10 @@ mod machines;
 mod mask;
 mod metrics;
 mod ports;
+mod power;
 pub mod runtime;
 mod supplies;
 
 pub use daemon::{Node, NodeConfig};
 pub use host::HostOptions;
+pub use power::PowerOptions;

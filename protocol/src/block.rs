@@ -1,10 +1,11 @@
 //! Lots that cannot be split, and what nodes bid for them with.
 
 use std::ops::Index;
+use std::str::FromStr;
 
 use derive_more::{Add, AddAssign, Display, Mul, Sub, SubAssign, Sum};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -174,4 +175,29 @@ pub enum Goal {
     #[default]
     #[serde(other)]
     Balance,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a goal is `balance` or `pack`")]
+pub struct BadGoal;
+
+impl Goal {
+    pub const NAMES: &[(&str, Self)] = &[("balance", Self::Balance), ("pack", Self::Pack)];
+
+    /// A peer's unknown goal reads as `balance`, but a user's is a mistake.
+    pub fn deserialize_known<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+impl FromStr for Goal {
+    type Err = BadGoal;
+
+    fn from_str(text: &str) -> Result<Self, BadGoal> {
+        Self::NAMES
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()))
+            .map(|(_, goal)| *goal)
+            .ok_or(BadGoal)
+    }
 }

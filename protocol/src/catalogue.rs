@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, AppSpec, Charter, CharterId, Cores, Custody, Digest, DiskRecord, Drain, Goal, MemberId, MoveOrder,
+    AppName, Roster, Sleeper, AppSpec, Charter, CharterId, Cores, Custody, Digest, DiskRecord, Drain, Goal, MemberId, MoveOrder,
     Priority, PublicKey, Revision, SecretName, SecretValue, Trial, Verdict, Worth,
 };
 
@@ -35,11 +35,19 @@ pub struct Catalogue {
     pub frozen: bool,
     #[serde(default)]
     pub goal: Goal,
+    /// The nodes that have switched off, or are about to.
+    #[serde(default)]
+    pub sleepers: BTreeMap<MemberId, Sleeper>,
 }
 
 impl Catalogue {
     pub fn is_frozen(&self, app: &App) -> bool {
         self.frozen || app.frozen
+    }
+
+    /// The sleepers that are not up.
+    pub fn asleep<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = (MemberId, &'a Sleeper)> {
+        self.sleepers.iter().map(|(node, sleeper)| (*node, sleeper)).filter(|(node, _)| !roster.is_up(*node))
     }
 }
 
@@ -104,7 +112,7 @@ pub struct Reservation {
     pub instances: u32,
 }
 
-/// One change to the catalogue. An administrator signs it, unless it is a verdict.
+/// One change to the catalogue. An administrator signs it, unless it is a verdict or a node's word on its own sleep.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum Change {
@@ -147,6 +155,11 @@ pub enum Change {
         /// What the node was called, for history.
         name: String,
         drain: Option<Drain>,
+    },
+    /// `None` once the node is awake.
+    SetSleep {
+        node: MemberId,
+        sleeper: Option<Box<Sleeper>>,
     },
     /// Creates a singleton's title anew.
     SetCharter {
@@ -196,6 +209,7 @@ impl Change {
             Self::SetFrozen { app, .. } => Subject::freeze(app.as_ref()),
             Self::SetGoal { .. } => Subject("goal/*".to_owned()),
             Self::SetDrain { node, .. } => Subject(format!("drain/{node}")),
+            Self::SetSleep { node, .. } => Subject::sleep(*node),
             Self::SetCharter { app, .. } => Subject::charter(app),
             Self::SetHome { app, .. } => Subject::home(app),
             Self::MoveMachine(order) => Subject::home(&order.disk.machine),
@@ -244,6 +258,14 @@ impl Subject {
         Self(format!("freeze/{}", app.map_or("*", AppName::as_str)))
     }
 
+    pub fn sleep(node: MemberId) -> Self {
+        Self(format!("sleep/{node}"))
+    }
+
+    pub fn is_sleep(&self) -> bool {
+        self.0.starts_with("sleep/")
+    }
+
     pub fn charter(app: &AppName) -> Self {
         Self(format!("charter/{app}"))
     }
@@ -278,7 +300,8 @@ impl Subject {
 
     /// Whether it is about where applications run, and not what they run.
     pub fn is_operation(&self) -> bool {
-        self.is_priority() || ["drain/", "home/", "freeze/"].iter().any(|kind| self.0.starts_with(kind))
+        self.is_priority()
+            || ["drain/", "home/", "freeze/", "goal/", "sleep/"].iter().any(|kind| self.0.starts_with(kind))
     }
 
     /// The application, if it is about a fallback.
@@ -308,7 +331,7 @@ pub enum Power {
     /// Everything but keys.
     #[display("admin")]
     Admin,
-    /// Priorities, drains and freezes.
+    /// Priorities, drains, freezes, the goal and wakes.
     #[display("operations")]
     Operations,
     #[display("priorities")]

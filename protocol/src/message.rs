@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AcmeMessage, Award, Bid, Claim, Demand, Holdings, JobMessage, MachineMessage, Notice, Offer, Receipt, Tender,
+    AcmeMessage, Pulse, Award, Bid, Claim, Demand, Holdings, JobMessage, MachineMessage, Notice, Offer, Receipt, Tender,
     TitleMessage,
 };
 
@@ -30,6 +30,8 @@ pub enum Message {
     Title(TitleMessage),
     Job(Box<JobMessage>),
     Machine(MachineMessage),
+    /// From a node to all others, under the goal `pack`.
+    Pulse(Arc<Pulse>),
     /// Between dispatchers.
     Acme(AcmeMessage),
     #[serde(other)]

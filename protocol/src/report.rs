@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, Cores, Deed, DiskReport, Grant, InstanceId, InstanceState, JobsReport, Labels, MachineReport, MemberId,
+    AppName, PowerReport, Cores, Deed, DiskReport, Grant, InstanceId, InstanceState, JobsReport, Labels, MachineReport, MemberId,
     Mib, Occupancy, Resources, Revision, Rps, RuntimeTerms, ServiceReport,
 };
 
@@ -28,6 +28,8 @@ pub struct NodeReport {
     pub capacity: Resources,
     #[serde(default)]
     pub occupancy: Occupancy,
+    #[serde(default)]
+    pub power: PowerReport,
     pub labels: Labels,
     pub runtimes: Vec<RuntimeTerms>,
     pub instances: Vec<InstanceReport>,

@@ -16,6 +16,8 @@ pub struct Step {
     pub value_at_end: f64,
     /// The instances that are healthy as it ends.
     pub instances: usize,
+    /// The nodes that draw power.
+    pub powered: f64,
     pub counts: Counts,
 }
 
@@ -38,6 +40,9 @@ pub struct Outcome {
     /// After the first step.
     pub starts_and_stops_per_node_and_step: f64,
     pub messages_per_node_per_s: f64,
+    /// Over the whole run, with the time that nodes take to shut down and to boot.
+    pub powered_node_hours: f64,
+    pub switch_offs: u64,
     pub apps: Vec<AppOutcome>,
     #[serde(skip)]
     pub steps: Vec<Step>,
@@ -70,6 +75,8 @@ impl Outcome {
             stops: count(|counts| counts.stops),
             starts_and_stops_per_node_and_step: changes / nodes / warm.len() as f64,
             messages_per_node_per_s: count(|counts| counts.messages) as f64 / nodes / scenario.duration().as_secs_f64(),
+            powered_node_hours: steps.iter().map(|step| step.powered).sum::<f64>() * scenario.step_s / 3600.0,
+            switch_offs: count(|counts| counts.switch_offs),
             apps,
             steps,
         }

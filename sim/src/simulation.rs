@@ -25,6 +25,7 @@ pub struct Simulation<'a> {
     /// The readings at the end of the last step.
     totals: Vec<Totals>,
     counts: Counts,
+    time_off: Duration,
     /// The readings from which the outcome is counted.
     warm_totals: Vec<Totals>,
 }
@@ -40,6 +41,7 @@ impl<'a> Simulation<'a> {
             warm_totals: totals.clone(),
             totals,
             counts: Counts::default(),
+            time_off: Duration::ZERO,
         }
     }
 
@@ -99,6 +101,10 @@ impl<'a> Simulation<'a> {
     fn measure_step(&mut self) -> Step {
         let counts = self.world.counts();
         let mut step = Step { counts: counts - std::mem::replace(&mut self.counts, counts), ..Step::default() };
+        let time_off = self.world.time_off();
+        let nodes_off =
+            (time_off - std::mem::replace(&mut self.time_off, time_off)).div_duration_f64(self.scenario.step());
+        step.powered = self.scenario.nodes.len() as f64 - nodes_off;
         for (index, (app, before)) in self.scenario.apps.iter().zip(&mut self.totals).enumerate() {
             let totals = self.world.totals(index);
             let Totals { arrived, refused } = totals - std::mem::replace(before, totals);

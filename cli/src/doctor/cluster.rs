@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use bourse_control::{Cluster, MemberState, View, words};
+use bourse_control::{Cluster, View, words};
 
 use super::Check;
 use crate::options::{Contact, resolve};
@@ -23,7 +23,7 @@ pub fn members(view: &View) -> Vec<Check> {
     let status = &view.status;
     let nodes = status.nodes.iter().map(|node| (node.id, node.state));
     let states = nodes.chain(status.dispatchers.iter().map(|dispatcher| (dispatcher.id, dispatcher.state)));
-    let absent = states.filter(|(_, state)| *state != MemberState::Up).filter_map(|(id, _)| view.survey.roster.get(id));
+    let absent = states.filter(|(_, state)| state.is_missing()).filter_map(|(id, _)| view.survey.roster.get(id));
     let absent: Vec<_> = absent.map(|member| format!("{} at {}", member.name, member.address)).collect();
 
     let mut checks = vec![if absent.is_empty() {

@@ -124,8 +124,11 @@ fn overview(status: &Status) -> String {
 }
 
 fn node_row(node: &NodeStatus) -> Vec<Cell> {
-    let drain = node.drain.filter(|_| node.state == MemberState::Up);
-    let state = drain.map_or_else(|| member_state(node.state), |drain| cell(drain).fg(Color::Yellow));
+    let state = match node.state {
+        MemberState::Up if node.drain.is_some() => cell(node.condition()).fg(Color::Yellow),
+        _ if node.power.is_some() || node.state == MemberState::Asleep => cell(node.condition()),
+        state => member_state(state),
+    };
     let mut row = vec![cell(&node.name), state, cell(node.address)];
     if node.state == MemberState::Up {
         row.extend([

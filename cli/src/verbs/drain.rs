@@ -35,6 +35,7 @@ impl Args {
         let view = empty.with_context(|| format!("{name} is not empty yet"))?;
         let state = match view.node(&node.id.to_string())?.state {
             MemberState::Down => "is down, and will empty itself if it comes back",
+            MemberState::Asleep => "is asleep, and will not be woken for work",
             _ => "is empty",
         };
         Ok(print(&format!("{name} {state}. It takes nothing until `bourse undrain {name}`."))?)

@@ -13,6 +13,7 @@ mod explain;
 mod export;
 mod forecast;
 mod freeze;
+mod goal;
 mod history;
 mod init;
 mod job;
@@ -33,6 +34,7 @@ mod secret;
 mod simulate;
 mod status;
 mod undrain;
+mod wake;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -57,6 +59,8 @@ pub enum Verb {
     /// Lift a freeze
     Unfreeze(freeze::Args),
     Move(move_machine::Args),
+    Goal(goal::Args),
+    Wake(wake::Args),
     Release(release::Args),
     Logs(logs::Args),
     Run(run::Args),
@@ -109,6 +113,8 @@ impl Verb {
             Self::Undrain(args) => args.run().await,
             Self::Freeze(args) => args.run(true).await,
             Self::Unfreeze(args) => args.run(false).await,
+            Self::Goal(args) => args.run().await,
+            Self::Wake(args) => args.run().await,
             Self::Logs(args) => args.run().await,
             Self::Run(args) => args.run().await,
             Self::Job(args) => args.run().await,

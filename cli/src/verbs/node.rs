@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bourse_node::runtime::Runtime;
-use bourse_node::{HostOptions, Node, NodeConfig};
+use bourse_node::{HostOptions, Node, NodeConfig, PowerOptions};
 use bourse_protocol::{Cores, Mib, Role, is_mount_name};
 use tracing::info;
 
@@ -46,6 +46,8 @@ pub struct Args {
     #[cfg(feature = "vm")]
     #[command(flatten)]
     vm: bourse_node::runtime::vm::Options,
+    #[command(flatten)]
+    power: PowerOptions,
 }
 
 impl Args {
@@ -57,6 +59,7 @@ impl Args {
             cpu: self.cpu,
             memory: self.memory,
             host: self.host,
+            power: self.power,
             labels: self.label.into_iter().collect(),
             mounts: self.mount.into_iter().collect(),
             metrics: options::resolve_if_given(self.metrics).await?,

@@ -12,8 +12,11 @@ use jiff::Timestamp;
 use crate::attachment::Attachment;
 use crate::exit::Refusal;
 use crate::options::{Contact, duration};
-use crate::output::{TransferBar, plain, print, print_json};
+use crate::output::{TransferBar, plain, print, print_json, wait_aloud};
 use crate::signals;
+
+/// For a job that only a sleeping node can run.
+const WAKE_DEADLINE: Duration = Duration::from_secs(600);
 
 /// Run a command on the cluster, stream its output and exit with its code
 ///
@@ -90,6 +93,10 @@ impl Args {
         spec.job = Some(JobTerms { cpu, timeout: self.timeout, retries: self.retries, schedule: None });
         if let Some(why) = view.unplaceable(&spec) {
             return Err(Error::JobUnplaceable(why).into());
+        }
+        if let Some(sleeper) = view.only_sleeper_for(&spec) {
+            cluster.publish(Vec::from_iter(view.summons(sleeper))).await?;
+            view = wait_aloud(&cluster, WAKE_DEADLINE, |view| Ok(view.wake_pending(sleeper))).await?;
         }
         if supply(&cluster, &mut spec, &view).await? {
             view = cluster.view().await?;

@@ -3,6 +3,7 @@
 mod machines;
 mod operation;
 mod orders;
+mod power;
 
 use std::sync::Arc;
 
@@ -50,6 +51,7 @@ pub fn routes() -> Router<Arc<Console>> {
         .returns::<Vec<LogLine>>();
     orders::add_to(&mut api);
     machines::add_to(&mut api);
+    power::add_to(&mut api);
     api.add(Method::GET, "/events", "What was changed and what happened, the latest first", events)
         .returns::<Vec<Event>>();
     api.add(Method::GET, "/history", "Figures over time", history).query::<Wanted>().returns::<Series>();

@@ -45,7 +45,7 @@ pub fn cluster(status: &Status) -> Markup {
             @for node in squares {
                 @let up = node.state == MemberState::Up;
                 // The list of nodes is the way in by keyboard.
-                a.down[!up] href={ "/nodes/" (node.id) } tabindex="-1" style={ "--load:" (css_percent(node.cpu_load())) }
+                a.down[node.state.is_missing()] href={ "/nodes/" (node.id) } tabindex="-1" style={ "--load:" (css_percent(node.cpu_load())) }
                     title={ (node.name) ": " @if up { (percent(node.cpu_load())) } @else { (node.state) } } {}
             }
         }

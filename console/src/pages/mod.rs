@@ -18,6 +18,7 @@ mod node;
 mod nodes;
 mod overview;
 mod parts;
+mod power;
 mod priority;
 mod versions;
 
@@ -45,6 +46,8 @@ pub fn private() -> Router<Arc<Console>> {
         .route("/nodes", get(nodes::show))
         .route("/nodes/{name}", get(node::show))
         .route("/nodes/{name}/drain", post(drain::set))
+        .route("/nodes/{name}/wake", post(power::wake))
+        .route("/goal", post(power::set_goal))
         .route("/freeze", post(freeze::set))
         .route("/market", get(market::show))
         .route("/events", get(events::show))

@@ -37,7 +37,7 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
             }
         }
         ul.problems {
-            @if node.state != MemberState::Up {
+            @if node.state.is_missing() {
                 li.warn { "It does not answer. Check that its daemon runs, and can be reached at " (node.address) "." }
             }
             @if let Some(why) = &node.unenforced { li.warn { "CPU and memory limits are not enforced: " (why) } }
@@ -46,12 +46,13 @@ fn content(page: &Page, name: &str) -> Result<Markup, Failure> {
         @if node.state == MemberState::Up {
             (figures(node, value))
             (card("Instances", html! {
-                @if rows.is_empty() && node.drain.is_some() { (nothing("It holds nothing.")) }
+                @if rows.is_empty() && (node.drain.is_some() || node.power.is_some()) { (nothing("It holds nothing.")) }
                 @else if rows.is_empty() { (nothing("It holds nothing. It will bid when another node runs short.")) }
                 @else { (holdings::rows(status, &[node])) (instances::table(&page.choices, "Application", &rows)) }
             }))
             (services(status, node))
         }
+        (super::power::node_card(page, node))
         (card("Drain", drain::form(page, node)))
         (chart::heading(&series, &format!("node={}&", node.id)))
         div.pair {

@@ -58,6 +58,7 @@ pub async fn show(page: Page) -> Response {
             @if status.nodes.is_empty() { (nothing("No node has joined. Start one with `bourse node`.")) }
             @else { (table(&page.choices, NODES, status.nodes.iter().filter(wanted).collect())) }
         }
+        (card("Goal", super::power::goal_form(&page)))
         (card("Dispatchers", html! {
             @if status.dispatchers.is_empty() { (nothing("No dispatcher has joined. Start one with `bourse dispatcher`.")) }
             @else { (plain_table(DISPATCHERS, status.dispatchers.iter())) }

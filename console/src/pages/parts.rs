@@ -1,6 +1,6 @@
 //! Pieces that several pages use.
 
-use bourse_control::{AppState, DrainState, MemberState, NodeStatus, Severity, TradeStatus};
+use bourse_control::{AppState, DrainState, MemberState, NodeStatus, PowerState, Severity, TradeStatus};
 use bourse_protocol::{AppName, InstanceState, MemberId};
 use jiff::SignedDuration;
 use maud::{Markup, Render, html};
@@ -30,6 +30,7 @@ pub fn app_state(state: AppState) -> Markup {
 pub fn member_state(state: MemberState) -> Markup {
     let tone = match state {
         MemberState::Up => "good",
+        MemberState::Asleep => "plain",
         MemberState::Silent => "warn",
         MemberState::Down => "bad",
     };
@@ -39,7 +40,10 @@ pub fn member_state(state: MemberState) -> Markup {
 pub fn node_state(node: &NodeStatus) -> Markup {
     match node.drain.filter(|_| node.state == MemberState::Up) {
         Some(drain) => html! { span.state.(if drain == DrainState::Draining { "busy" } else { "plain" }) { (drain) } },
-        None => member_state(node.state),
+        None => match node.power {
+            Some(power) => html! { span.state.(if power == PowerState::Idle { "plain" } else { "busy" }) { (power) } },
+            None => member_state(node.state),
+        },
     }
 }
 

@@ -29,6 +29,9 @@ impl View {
             let why = self.unplaceable(&job.spec).unwrap_or_else(|| "the nodes' Bourse is too old".to_owned());
             return Err(Error::JobUnplaceable(why));
         }
+        if bidders.iter().any(|(member, ..)| self.is_trading(member.id)) {
+            bidders.retain(|(member, ..)| self.is_trading(member.id));
+        }
         // Clients that see the same bids at the same time should not all choose the same node.
         bidders.shuffle(&mut rand::rng());
 

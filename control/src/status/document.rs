@@ -2,8 +2,8 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use bourse_protocol::{
-    AppName, Cores, InstanceId, InstanceState, Labels, MemberId, Mib, Priority, Replies, Reservation, Revision, Rps,
-    RuntimeKind, Worth,
+    AppName, Cores, Goal, InstanceId, InstanceState, Labels, MemberId, Mib, Priority, Replies, Reservation, Revision,
+    Rps, RuntimeKind, Worth,
 };
 use derive_more::Display;
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
 use super::{DrainState, Rollback, fraction, total};
-use crate::{JobStatus, MachineStatus, ScheduleStatus, ServiceStatus, words};
+use crate::{JobStatus, PowerState, MachineStatus, ScheduleStatus, ServiceStatus, words};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {
@@ -24,6 +24,7 @@ pub struct Status {
     pub problems: Vec<Problem>,
     /// Whether voluntary moves are stopped for the whole cluster.
     pub frozen: bool,
+    pub goal: Goal,
     /// In order of name, as are dispatchers and applications.
     pub nodes: Vec<NodeStatus>,
     pub dispatchers: Vec<DispatcherStatus>,
@@ -91,9 +92,18 @@ pub enum Severity {
 #[display(rename_all = "lowercase")]
 pub enum MemberState {
     Down,
+    /// It switched itself off under the goal `pack`.
+    Asleep,
     /// It is thought to be up, but did not answer this survey in time.
     Silent,
     Up,
+}
+
+impl MemberState {
+    /// Whether it should answer, and does not.
+    pub fn is_missing(self) -> bool {
+        matches!(self, Self::Down | Self::Silent)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -103,6 +113,10 @@ pub struct NodeStatus {
     pub state: MemberState,
     /// Null unless it has been told to drain.
     pub drain: Option<DrainState>,
+    /// Null unless it is on its way to sleep or back.
+    pub power: Option<PowerState>,
+    /// Why it does not rest or switch off, under the goal `pack`.
+    pub stays_on: Option<String>,
     pub address: SocketAddr,
     /// What it may sell; 0 while it does not answer.
     pub cpu: Cores,
@@ -125,6 +139,12 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
+    /// Its state in a word, with any drain or rest taken into account.
+    pub fn condition(&self) -> String {
+        let drain = self.drain.filter(|_| self.state == MemberState::Up).map(|drain| drain.to_string());
+        drain.or(self.power.map(|power| power.to_string())).unwrap_or_else(|| self.state.to_string())
+    }
+
     pub fn cpu_load(&self) -> f64 {
         fraction(self.cpu_used.0, self.cpu.0)
     }

@@ -8,6 +8,7 @@ use bourse_protocol::{Cores, Member, Mib, NodeReport, Offering, Report, Role, Rp
 use super::{
     DispatcherStatus, DrainState, MemberState, MemoryKillStatus, NodeStatus, OfferStatus, TradeStatus, View, total,
 };
+use crate::power::{is_asleep, power_state};
 use crate::words;
 
 const MAX_TRADES: usize = 1000;
@@ -18,6 +19,7 @@ fn members(survey: &Survey, role: Role) -> Vec<(&Member, MemberState, Option<&Re
         let member: &Member = member;
         match survey.reports.get(&member.id) {
             Some(report) => (member, MemberState::Up, Some(report)),
+            None if is_asleep(survey, member.id) => (member, MemberState::Asleep, None),
             None if member.up => (member, MemberState::Silent, None),
             None => (member, MemberState::Down, None),
         }
@@ -49,6 +51,8 @@ fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeRepor
                 DrainState::Draining
             }
         }),
+        power: power_state(survey, member.id, report),
+        stays_on: report.power.stays.as_ref().map(ToString::to_string),
         address: member.address,
         cpu: report.capacity.cpu,
         cpu_granted: Cores(total(instances().map(|instance| instance.grant.cpu.0))) + report.jobs.granted.cpu,

@@ -15,6 +15,7 @@ pub use document::*;
 pub use orders::*;
 
 use crate::exclusion::Unplaceable;
+use crate::power::sleepers;
 use crate::{Error, Result};
 
 const MAX_CHOICES: usize = 10;
@@ -23,6 +24,8 @@ const MAX_CHOICES: usize = 10;
 pub struct View {
     pub survey: Survey,
     pub status: Status,
+    /// What each sleeper would report, were it woken.
+    sleepers: Vec<(Member, NodeReport)>,
     pub(crate) unplaceable: Unplaceable,
 }
 
@@ -33,6 +36,7 @@ impl View {
             summary: Summary::default(),
             problems: Vec::new(),
             frozen: survey.catalogue.frozen,
+            goal: survey.catalogue.goal,
             nodes: members::nodes(&survey),
             dispatchers: members::dispatchers(&survey),
             apps: Vec::new(),
@@ -44,7 +48,7 @@ impl View {
             trades: Vec::new(),
             offers: Vec::new(),
         };
-        let mut view = Self { survey, status, unplaceable: Unplaceable::default() };
+        let mut view = Self { sleepers: sleepers(&survey), survey, status, unplaceable: Unplaceable::default() };
         view.status.apps = apps::apps(&view);
         view.status.services = view.services();
         view.status.jobs = view.recent_jobs();
@@ -55,6 +59,8 @@ impl View {
         view.status.offers = members::offers(&view);
         view.status.summary = summary::summary(&view.status);
         view.status.problems = summary::problems(&view.status);
+        view.status.problems.extend(view.power_problems());
+        view.status.problems.sort_by_key(|problem| problem.severity);
         view
     }
 
@@ -99,9 +105,10 @@ impl View {
         })
     }
 
-    /// Those that are not drained.
+    /// Those that are not drained, and are up or would be woken for work that needs them.
     pub(crate) fn open_nodes(&self) -> impl Iterator<Item = (&Member, &NodeReport)> {
-        self.node_reports().filter(|(member, _)| !self.survey.catalogue.drains.contains_key(&member.id))
+        let all = self.node_reports().chain(self.sleepers.iter().map(|(member, report)| (member, report)));
+        all.filter(|(member, _)| !self.survey.catalogue.drains.contains_key(&member.id))
     }
 
     pub(crate) fn report_of(&self, node: MemberId) -> Option<&NodeReport> {

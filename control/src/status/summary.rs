@@ -62,7 +62,7 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
         text: kill.to_string(),
     }));
 
-    for node in status.nodes.iter().filter(|node| node.state != MemberState::Up) {
+    for node in status.nodes.iter().filter(|node| node.state.is_missing()) {
         let text = format!("Node {} is {}", node.name, node.state);
         problems.push(Problem { node: Some(node.id), ..general(Severity::Warning, text) });
     }
@@ -94,7 +94,6 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
         problems.push(general(Severity::Notice, format!("{what} on {}: {why}", words::list(&nodes))));
     }
 
-    problems.sort_by_key(|problem| problem.severity);
     problems
 }
 

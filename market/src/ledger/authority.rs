@@ -8,7 +8,7 @@ use super::{Ledger, MAX_RECORD_BYTES, Record};
 pub const ROOT_KEY_NAME: &str = "root";
 /// What it calls the nodes, which sign verdicts.
 const NODES_NAME: &str = "the cluster";
-const MAX_VERDICT_BYTES: usize = 16 << 10;
+const MAX_MEMBER_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -24,7 +24,7 @@ pub enum Refusal {
     Revoked(String),
     #[error("the admin key `{0}` may change only priorities")]
     OnlyPriorities(String),
-    #[error("the admin key `{0}` may change only priorities, drains and freezes")]
+    #[error("the admin key `{0}` may change only priorities, drains, freezes, the goal and wakes")]
     OnlyOperations(String),
     #[error("only the key that `bourse init` made may add or revoke keys, and this is `{0}`")]
     NotRoot(String),
@@ -40,9 +40,9 @@ impl Ledger {
             return open();
         }
         let Some(key) = self.named_key(signed.signer()) else {
-            // It takes the join token to hand in a record, and that is enough to judge a trial.
-            let verdict = (signed.size() <= MAX_VERDICT_BYTES).then(|| signed.open()).flatten();
-            return self.admit_verdict(verdict.ok_or(Refusal::UnknownKey)?);
+            // It takes the join token to hand in a record, and that is enough to judge a trial or list oneself as a sleeper.
+            let record = (signed.size() <= MAX_MEMBER_BYTES).then(|| signed.open()).flatten().ok_or(Refusal::UnknownKey)?;
+            return if record.is_own_sleep(signed.signer()) { Ok(record) } else { self.admit_verdict(record) };
         };
         let record = open()?;
         let mut subjects = record.edits.iter().map(|edit| &edit.subject);

@@ -9,6 +9,7 @@ mod presumed;
 mod record;
 mod revision;
 mod secrets;
+mod sleepers;
 mod topic;
 mod trials;
 
@@ -16,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, MoveOrder, Power,
+    App, Goal, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, MoveOrder, Power,
     PublicKey, Signed, Subject, Verdict, Version,
 };
 
@@ -27,6 +28,7 @@ pub use self::record::{Basis, Draft, Edit, Record};
 pub use self::revision::revision;
 use self::secrets::discreet;
 pub use self::secrets::users_of;
+use self::sleepers::list_sleeper;
 use self::topic::{InForce, Stamp, Topic};
 
 /// How many versions of each subject are kept.
@@ -127,7 +129,9 @@ impl Ledger {
             Change::SetKey(_) | Change::Evict(_) | Change::SetDrain { .. } | Change::Confirm(_) => false,
             Change::MoveMachine(_) | Change::DeleteDisks { .. } | Change::NoteBackup { .. } => false,
             Change::SetCharter { charter, .. } => charter.disk.is_none(),
+            Change::SetSleep { .. } => false,
             Change::SetFrozen { frozen, .. } => *frozen,
+            Change::SetGoal { goal } => *goal != Goal::default(),
             Change::SetPriority { priority, .. } => priority.is_some(),
             Change::SetReservations { reservations, .. } => !reservations.is_empty(),
             Change::SetSecret { value, .. } => value.is_some(),
@@ -174,7 +178,9 @@ impl Ledger {
     pub fn editions(&self) -> Vec<Edition> {
         const RECORDS: usize = 500;
         const CHANGES: usize = 4;
-        let stamps: BTreeSet<_> = self.topics.values().flat_map(|topic| &topic.history).collect();
+        // Every night's sleeps would crowd out what administrators did.
+        let topics = self.topics.iter().filter(|(subject, _)| !subject.is_sleep());
+        let stamps: BTreeSet<_> = topics.flat_map(|(_, topic)| &topic.history).collect();
         let editions = stamps.into_iter().rev().take(RECORDS).filter_map(|stamp| {
             let signed = &self.listed.get(&stamp.record)?.record;
             let Record { at, edits, .. } = signed.open()?;
@@ -198,7 +204,7 @@ impl Ledger {
     fn insert(&mut self, signed: &Signed<Record>, record: Record, touched: &mut BTreeSet<AppName>) -> bool {
         let stamp = Stamp { serial: record.serial, record: signed.digest() };
         let (mut kept, mut revokes) = (false, false);
-        let by_administrator = !record.is_verdict();
+        let by_administrator = !record.is_verdict() && !record.is_own_sleep(signed.signer());
         for edit in record.edits {
             let topic = self.topics.entry(edit.subject.clone()).or_default();
             if let Some(change) = topic.yields_to(stamp).then(|| edit.read()).flatten() {
@@ -225,7 +231,14 @@ impl Ledger {
                     }
                     Change::SetSecret { name, .. } => touched.extend(users_of(&self.catalogue, name)),
                     Change::SetKey(named) => revokes |= named.power == Power::Revoked,
-                    Change::Evict(eviction) => _ = self.evictions.insert(stamp, eviction.clone()),
+                    Change::SetSleep { node, sleeper } => {
+                        let evicted = self.evictions.values().any(|eviction| eviction.member == *node);
+                        list_sleeper(&mut self.catalogue, *node, sleeper.as_deref().filter(|_| !evicted));
+                    }
+                    Change::Evict(eviction) => {
+                        self.evictions.insert(stamp, eviction.clone());
+                        list_sleeper(&mut self.catalogue, eviction.member, None);
+                    }
                     Change::Unknown => {}
                 }
                 topic.in_force = Some(InForce { stamp, change, revision: edit.revision, record: signed.clone() });

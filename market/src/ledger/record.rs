@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bourse_protocol::{AppSpec, Change, Digest, Program, Revision, Statement, Subject, cbor};
+use bourse_protocol::{AppSpec, PublicKey, Change, Digest, Program, Revision, Statement, Subject, cbor};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,10 @@ pub struct Record {
 impl Record {
     pub(super) fn is_verdict(&self) -> bool {
         matches!(&self.edits[..], [edit] if edit.subject.is_verdict())
+    }
+
+    pub(super) fn is_own_sleep(&self, signer: PublicKey) -> bool {
+        matches!(&self.edits[..], [edit] if edit.subject == Subject::sleep(signer.member_id()))
     }
 }
 

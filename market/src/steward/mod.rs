@@ -3,6 +3,7 @@
 //! A steward's state is all rebuilt from claims and demand, so any node can take over at any time.
 
 mod briefing;
+mod charges;
 mod outlook;
 mod ring;
 mod rollout;

@@ -51,7 +51,8 @@ impl Ward {
 
         if moved.is_empty() {
             let stalled = *rollout.stalled.get_or_insert(context.now);
-            if let Some(trial) = app.trial.as_ref().filter(|_| context.reached(stalled + UNPLACED_TIME)) {
+            let hopeless = context.room_expected.max(stalled + UNPLACED_TIME);
+            if let Some(trial) = app.trial.as_ref().filter(|_| context.reached(hopeless)) {
                 let fault = Fault { revision: app.revision, tried: None, detail: "no node has room for it".to_owned() };
                 let verdict = Verdict { app: app.name.clone(), update: trial.update, fault: Some(fault) };
                 return context.pronounce(verdict, &mut rollout.repeat);

@@ -8,6 +8,8 @@ use bourse_protocol::{
     Usage, Verdict,
 };
 
+use crate::PowerAction;
+
 #[derive(Clone, Debug)]
 pub struct TraderConfig {
     pub id: MemberId,
@@ -42,6 +44,8 @@ pub enum Action {
     },
     /// To be signed and added to the catalogue.
     Pronounce(Verdict),
+    /// Answered through `Trader::handle_power`.
+    Power(PowerAction),
     /// Answered by `Trader::handle_stored`, once it would survive a power cut. It is repeated until then.
     Store {
         app: AppName,

@@ -1,4 +1,4 @@
-//! Emptying the node, because it is drained or its daemon is closing.
+//! Emptying the node, because it is drained, its daemon is closing, or it rests under the goal `pack`.
 //!
 //! Its positions become unfit, so they sell their load, and their stewards replace and then retire them. Machines are
 //! moved instead.
@@ -24,6 +24,10 @@ impl Trader {
     }
 
     pub(super) fn is_vacating(&self) -> bool {
+        self.is_drained() || self.power.is_resting()
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
         self.closing || self.context.catalogue.drains.contains_key(&self.config.id)
     }
 

@@ -18,6 +18,7 @@ mod meter;
 mod occupancy;
 mod offerings;
 mod position;
+mod power;
 mod report;
 mod saturation;
 mod selling;
@@ -54,6 +55,7 @@ use self::report::Refusal;
 use self::selling::Selling;
 use self::services::Services;
 use crate::context::Context;
+use crate::power::Power;
 use crate::soundness::is_sound;
 use crate::steward::Steward;
 use crate::title::Titles;
@@ -78,6 +80,7 @@ pub struct Trader {
     singletons: Vec<Arc<App>>,
     titles: Titles,
     machines: Machines,
+    power: Power,
     memory_kills: Vec<MemoryKill>,
     host: Occupancy,
     /// How many standard cores one of this node's is worth.
@@ -117,6 +120,7 @@ impl Trader {
             singletons: Vec::new(),
             titles: Titles::default(),
             machines: Machines::default(),
+            power: Power::default(),
             memory_kills: Vec::new(),
             host: Occupancy::default(),
             speed: 1.0,
@@ -181,6 +185,7 @@ impl Trader {
         self.steward.handle_roster(&self.context);
         self.dispatchers.handle_roster(&self.context);
         self.titles.hurry(now);
+        self.power.handle_news(&self.context);
         self.selling.hurry(now);
     }
 
@@ -200,6 +205,7 @@ impl Trader {
         self.context.catalogue = catalogue;
         self.has_catalogue = true;
         self.steward.appoint(&self.context, listen_until);
+        self.power.handle_news(&self.context);
         self.selling.hurry(now);
     }
 
@@ -216,12 +222,14 @@ impl Trader {
             Message::Demand(demand) => self.handle_demand(from, demand),
             Message::Notice(notice) => self.handle_notice(from, *notice),
             Message::Award(award) => self.handle_award(from, award),
+            Message::Job(_) if self.power.is_switching_off() => {}
             Message::Job(message) => self.handle_job_message(from, *message),
             Message::Title(message) => {
                 self.handle_title(from, message);
                 self.note_change(now);
             }
             Message::Machine(message) => self.handle_machine_message(from, message),
+            Message::Pulse(pulse) => self.power.handle_pulse(now, from, pulse),
             Message::Receipt(receipt) => {
                 self.steward.handle_receipt(now, from, receipt);
                 self.handle_receipt(from, receipt);
@@ -251,11 +259,12 @@ impl Trader {
             }
         }
         self.steward.review(&mut self.context);
+        self.review_power();
     }
 
     /// When `handle_timeout` is next due. Any input may change it.
     pub fn poll_timeout(&self) -> Moment {
-        self.steward.due().map_or(self.context.alarm, |due| due.min(self.context.alarm))
+        self.steward.due().into_iter().chain(self.power.due()).fold(self.context.alarm, Moment::min)
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {

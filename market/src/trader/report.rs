@@ -44,6 +44,7 @@ impl Trader {
         NodeReport {
             capacity: self.config.capacity,
             occupancy: self.occupancy(),
+            power: self.power.report(),
             labels: self.config.labels.clone(),
             runtimes: self
                 .config

@@ -4,14 +4,16 @@ mod cover;
 mod curve;
 mod deal;
 mod knapsack;
+mod power;
 #[cfg(test)]
 mod tests;
 
-use bourse_protocol::{Lot, Mib, Quote};
+use bourse_protocol::{Cost, Lot, Mib, Quote, Rps};
 pub use cover::{cover_price, cover_value};
 pub use curve::{Curve, Scale};
 pub use deal::{Party, balance_gain, best_size, is_uneven, is_worthwhile};
 pub use knapsack::{Item, Room, make_room};
+pub use power::break_even;
 
 use crate::tuning::{ASSUMED_COST, ASSUMED_LOAD, HOPED_COST};
 
@@ -54,9 +56,13 @@ impl Line {
 
 /// The CPU that an application's requests need.
 pub fn request_load(quote: &Quote) -> f64 {
-    match quote.cost {
-        Some(cost) => quote.demand.0 * cost.0,
-        None => (quote.demand.0 * ASSUMED_COST.0).min(ASSUMED_LOAD.0),
+    load_of(quote.demand, quote.cost)
+}
+
+pub fn load_of(demand: Rps, cost: Option<Cost>) -> f64 {
+    match cost {
+        Some(cost) => demand.0 * cost.0,
+        None => (demand.0 * ASSUMED_COST.0).min(ASSUMED_LOAD.0),
     }
 }
 

@@ -8,6 +8,7 @@ mod learning;
 mod leaving;
 mod lifecycle;
 mod machines;
+mod power;
 mod rig;
 mod routing;
 mod services;

@@ -8,6 +8,7 @@ mod lanes;
 mod links;
 mod replica;
 mod serve;
+mod sleep;
 mod survey;
 
 use std::sync::{Arc, OnceLock};

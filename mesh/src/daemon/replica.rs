@@ -193,8 +193,21 @@ impl Daemon {
         if gate.evicted().contains(&self.member.id) { Err(Error::Evicted) } else { Ok(()) }
     }
 
-    fn neighbours(&self) -> Vec<MemberId> {
+    pub(super) fn neighbours(&self) -> Vec<MemberId> {
         self.membership.lock().neighbours().collect()
+    }
+
+    /// Succeeds once `peer` has the whole ledger on disk.
+    pub(super) async fn push_all(self: &Arc<Self>, peer: MemberId) -> io::Result<()> {
+        let mut sent = BTreeSet::new();
+        loop {
+            let page = self.records_beyond(&sent).records;
+            if page.is_empty() {
+                return Ok(());
+            }
+            sent.extend(page.iter().map(Signed::digest));
+            within(TRANSFER_TIMEOUT, self.clone().push(peer, page)).await?;
+        }
     }
 
     /// Succeeds once `peer` has the records on disk.
@@ -212,7 +225,7 @@ impl Daemon {
     }
 
     /// Returns once all that has been merged is on disk. Callers that wait together share one write.
-    async fn persist(self: &Arc<Self>) -> Result<(), Error> {
+    pub(super) async fn persist(self: &Arc<Self>) -> Result<(), Error> {
         // In a task of its own: if the caller gave up midway, an older write could land after a newer one.
         let written = self.tasks.spawn(self.clone().write()).await.expect("writing does not panic");
         written.inspect_err(|error| warn!("cannot store the catalogue: {error}"))

@@ -39,7 +39,7 @@ impl Daemon {
         };
         match request {
             Request::Lane(_) => Reply::Refused("only members send messages".to_owned()),
-            Request::Roster => Reply::Roster(self.roster.borrow().members().cloned().collect()),
+            Request::Roster => Reply::Roster(self.known_members()),
             Request::Survey { nonce } => self.survey(nonce).await,
             Request::Reports { nonce, of } => Reply::Reports(self.gather(nonce, &of).await),
             Request::Basis { subjects } => Reply::Basis(self.replica.ledger.lock().basis(subjects)),

@@ -29,7 +29,7 @@ impl Daemon {
             join_all(groups).await.into_iter().flatten().flatten().collect()
         };
         let catalogue = self.replica.catalogue.borrow().clone();
-        Reply::Survey { members: roster.members().cloned().collect(), catalogue, reports }
+        Reply::Survey { members: self.known_members(), catalogue, reports }
     }
 
     /// The reports of those of `group` that answer in time.

@@ -29,7 +29,7 @@ use reader::Table;
 use routes::Claims;
 pub use write::Unwritable;
 
-use crate::{AppName, AppSpec, Catalogue};
+use crate::{AppName, AppSpec, Catalogue, Goal};
 
 #[derive(Debug)]
 pub struct Manifest {
@@ -37,6 +37,8 @@ pub struct Manifest {
     pub apps: BTreeMap<AppName, AppSpec>,
     pub services: BTreeMap<AppName, AppSpec>,
     pub jobs: BTreeMap<AppName, AppSpec>,
+    /// `None` leaves the cluster's as it is.
+    pub goal: Option<Goal>,
     claims: Claims,
     needs: Needs,
     text: String,
@@ -80,7 +82,7 @@ impl Manifest {
             return Err(Mistake::new(0..0, cause, "split it into several files"));
         }
         let document = DeTable::parse(text).map_err(|error| Mistake::syntax(&error, text))?;
-        let root = Table::root(document.get_ref(), &["app", "machine", "service", "job"])?;
+        let root = Table::root(document.get_ref(), &["app", "machine", "service", "job", "cluster"])?;
 
         let mut apps = BTreeMap::new();
         let (mut claims, mut needs) = (Claims::default(), Needs::default());
@@ -106,9 +108,11 @@ impl Manifest {
             let spec = job::read(entry, &name, folder, &mut needs)?;
             jobs.insert(name, spec);
         }
-        if apps.is_empty() && services.is_empty() && jobs.is_empty() {
+        let cluster = root.read("cluster", |value| value.table(&["goal"]))?;
+        let goal = cluster.map(|cluster| cluster.require("goal", "\"pack\"")?.choice(Goal::NAMES)).transpose()?;
+        if goal.is_none() && apps.is_empty() && services.is_empty() && jobs.is_empty() {
             return Err(Mistake::new(0..0, "the manifest has no application", "start one with `[app.NAME]`"));
         }
-        Ok(Self { apps, services, jobs, claims, needs, text: text.to_owned() })
+        Ok(Self { apps, services, jobs, goal, claims, needs, text: text.to_owned() })
     }
 }

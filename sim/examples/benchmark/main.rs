@@ -1,6 +1,7 @@
 //! The benchmark behind `docs/benchmarks/market.md`. It prints that page's tables, in Markdown.
 
 mod decision;
+mod power;
 mod scenarios;
 mod tuning;
 
@@ -50,6 +51,8 @@ enum Benchmark {
         #[command(flatten)]
         policies: Policies,
     },
+    /// Powered node-hours and value lost under the goal `pack`, on days of a trace
+    Power(power::Args),
     /// The forecast's error on each trace
     Forecast {
         #[arg(required = true)]
@@ -241,6 +244,7 @@ fn main() -> Result<()> {
         Benchmark::Tune(replays) => tune(&replays.cases()?),
         Benchmark::Servers { replays, policies } => compare(&replays, &policies, servers),
         Benchmark::Chart { replays, policies } => chart(&replays, &policies),
+        Benchmark::Power(args) => args.run(),
         Benchmark::Forecast { traces } => forecast(&traces),
     }
 }

@@ -2,17 +2,17 @@
 
 use anyhow::{Result, ensure};
 use bourse_protocol::{Cores, Mib, Resources};
-use bourse_sim::{AppModel, NetworkModel, NodeModel, Scenario, Trace};
+use bourse_sim::{AppModel, NetworkModel, NodeModel, PowerModel, Scenario, Trace};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-type Rng = Xoshiro256PlusPlus;
+pub type Rng = Xoshiro256PlusPlus;
 
 /// How steeply demand falls with an application's rank, where it does.
 const ZIPF_EXPONENT: f64 = 0.9;
 const REQUEST_MS: [f64; 4] = [1.0, 2.0, 5.0, 20.0];
 const EQUAL: &[f64] = &[1.0];
-const TIERED: &[f64] = &[1.0, 1.0, 5.0, 25.0];
+pub const TIERED: &[f64] = &[1.0, 1.0, 5.0, 25.0];
 
 /// The sizes from which servers and instances are drawn.
 struct Fleet {
@@ -36,7 +36,7 @@ pub enum Family {
     Crowded,
 }
 
-fn pick<T: Copy>(rng: &mut Rng, from: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, from: &[T]) -> T {
     from[rng.random_range(0..from.len())]
 }
 
@@ -59,11 +59,18 @@ fn populate(rng: &mut Rng, fleet: &Fleet, nodes: usize, memory_load: f64, priori
         taken += app.memory_mib;
         apps.push(AppModel { priority: pick(rng, priorities), ..app });
     }
-    Ok(Scenario { step_s: 30.0, nodes, apps, demand: Vec::new(), network: NetworkModel::default() })
+    Ok(Scenario {
+        step_s: 30.0,
+        nodes,
+        apps,
+        demand: Vec::new(),
+        network: NetworkModel::default(),
+        power: PowerModel::default(),
+    })
 }
 
 /// Adds a step in which an application whose weight is `whole` would want all of the cluster's CPU.
-fn push_step(scenario: &mut Scenario, weights: &[f64], whole: f64) {
+pub fn push_step(scenario: &mut Scenario, weights: &[f64], whole: f64) {
     let cores: Cores = scenario.nodes.iter().map(NodeModel::power).sum();
     let rates = scenario.apps.iter().zip(weights).map(|(app, weight)| app.rate(cores * (weight / whole)));
     scenario.demand.push(rates.collect());

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::first_fit::ConsolidateSettings;
 use super::fixed::StaticSettings;
 use super::market::MarketSettings;
 use super::paper::PaperSettings;
@@ -20,6 +21,7 @@ pub enum PolicyChoice {
     Static(StaticSettings),
     Hpa(HpaSettings),
     Knative(KnativeSettings),
+    Consolidate(ConsolidateSettings),
 }
 
 impl PolicyChoice {
@@ -29,6 +31,7 @@ impl PolicyChoice {
             Self::Market(settings) => settings.policy(),
             Self::Paper(settings) => settings.policy(scenario),
             Self::Static(settings) => settings.policy(scenario),
+            Self::Consolidate(settings) => settings.policy(scenario),
             Self::Hpa(settings) => settings.policy(scenario),
             Self::Knative(settings) => settings.policy(scenario),
         };

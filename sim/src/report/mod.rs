@@ -33,6 +33,7 @@ impl Report<'_> {
         let figures = [
             ("Value lost", percent(outcome.lost_value)),
             ("Servers", scenario.nodes.len().to_string()),
+            ("Powered node-hours", format!("{:.1}", outcome.powered_node_hours)),
             ("Starts / stops", format!("{} / {}", outcome.starts, outcome.stops)),
             ("Messages / node / s", format!("{:.1}", outcome.messages_per_node_per_s)),
         ];
@@ -73,7 +74,7 @@ impl Report<'_> {
         page.into_string()
     }
 
-    fn charts(&self) -> [Chart; 4] {
+    fn charts(&self) -> Vec<Chart> {
         let steps = &self.outcome.steps;
         let line =
             |name: &str, of: &dyn Fn(&Step) -> f64| Line { name: name.into(), points: steps.iter().map(of).collect() };
@@ -94,11 +95,14 @@ impl Report<'_> {
         let lost = warm(line("Lost", &|step| 100.0 * fraction(step.value_lost, step.value_wanted)));
         let changes =
             [line("Starts", &|step| step.counts.starts as f64), line("Stops", &|step| step.counts.stops as f64)];
-        [
+        let powered =
+            (self.outcome.switch_offs > 0).then(|| chart("Servers", vec![line("Powered", &|step| step.powered)]));
+        let always = [
             chart("CPU, in cores", cpu),
             chart("Value lost, in percent of each step's", vec![lost]),
             chart("Instances", vec![line("Ready or spare", &|step| step.instances as f64)]),
             chart("Starts and stops in each step", changes.map(warm).into()),
-        ]
+        ];
+        always.into_iter().chain(powered).collect()
     }
 }

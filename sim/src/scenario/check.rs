@@ -62,6 +62,8 @@ impl Scenario {
             ("the length of the run in days", run_s / DAY_S, 0.0..=400.0),
             ("network.delay_ms", self.network.delay_ms, 0.0..=60_000.0),
             ("network.loss", self.network.loss, 0.0..=1.0),
+            ("power.wake_s", self.power.wake_s, 1.0..=3600.0),
+            ("power.shutdown_s", self.power.shutdown_s, 0.0..=3600.0),
         ] {
             within(value, allowed, || what.to_owned())?;
         }

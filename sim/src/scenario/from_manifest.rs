@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bourse_protocol::{AppName, AppSpec, Resources, Rps};
 
-use super::{AppModel, NetworkModel, NodeModel, Scenario, ScenarioError};
+use super::{AppModel, NetworkModel, NodeModel, PowerModel, Scenario, ScenarioError};
 use crate::Trace;
 
 const QUOTED_COLUMNS: usize = 20;
@@ -41,6 +41,7 @@ impl Scenario {
             apps: specs.iter().map(|(name, spec)| AppModel::from_spec(name, spec, measurements(name))).collect(),
             demand: steps.map(|step| series.iter().map(|rates| Rps(rates[step])).collect()).collect(),
             network: NetworkModel::default(),
+            power: PowerModel::default(),
         };
         scenario.check()?;
         Ok(scenario)

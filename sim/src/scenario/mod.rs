@@ -6,9 +6,10 @@ mod from_manifest;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bourse_market::Equipment;
 use bourse_protocol::{
-    App, AppName, AppSpec, Catalogue, Cores, Labels, Mib, Priority, ProcessSpec, Program, Resources, Revision, Rps,
-    Worth,
+    App, AppName, AppSpec, Catalogue, Cores, Goal, Labels, Mib, Priority, ProcessSpec, Program, Resources, Revision,
+    Rps, Worth,
 };
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -30,6 +31,8 @@ pub struct Scenario {
     pub demand: Vec<Vec<Rps>>,
     #[serde(default)]
     pub network: NetworkModel,
+    #[serde(default)]
+    pub power: PowerModel,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +89,23 @@ pub struct NetworkModel {
 impl Default for NetworkModel {
     fn default() -> Self {
         Self { delay_ms: 1.0, loss: 0.001 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PowerModel {
+    /// The market's. Under `pack` it switches nodes off.
+    #[serde(deserialize_with = "Goal::deserialize_known")]
+    pub goal: Goal,
+    /// From a wake until the node can start instances.
+    pub wake_s: f64,
+    pub shutdown_s: f64,
+}
+
+impl Default for PowerModel {
+    fn default() -> Self {
+        Self { goal: Goal::Balance, wake_s: Equipment::WAKE_TIME.as_secs_f64(), shutdown_s: 30.0 }
     }
 }
 

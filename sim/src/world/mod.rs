@@ -3,6 +3,7 @@
 mod fair;
 mod flow;
 mod meter;
+mod power;
 mod readings;
 
 use std::collections::BTreeMap;
@@ -17,8 +18,9 @@ use slab::Slab;
 use self::flow::{Flow, Stale};
 use self::meter::Meter;
 pub use self::meter::Reader;
+use self::power::Switch;
 pub use self::readings::{Counts, Served, Totals};
-use crate::{Agenda, AppIndex, AppModel, NetworkModel, NodeIndex, NodeModel, Scenario};
+use crate::{Agenda, AppIndex, AppModel, NetworkModel, NodeIndex, NodeModel, PowerModel, Scenario};
 
 /// From a stop until the instance's memory is free.
 const STOP_TIME: Duration = Duration::from_millis(100);
@@ -46,7 +48,7 @@ pub struct Leg {
     pub rate: Option<Rps>,
 }
 
-/// A start that no correct policy asks for. It ends the run.
+/// A step that no correct policy asks for. It ends the run.
 #[derive(Debug, thiserror::Error)]
 pub enum Violation {
     #[error("the policy overfilled {node}: {app} needs {needed}, and {free} is free")]
@@ -55,6 +57,8 @@ pub enum Violation {
     Excluded { node: String, app: AppName },
     #[error("the policy started instance {0} twice")]
     StartedTwice(InstanceId),
+    #[error("the policy had an instance on {0} while that was off")]
+    Unplugged(String),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,6 +83,7 @@ struct Instance {
 struct NodeState {
     free: Mib,
     instances: Vec<usize>,
+    switch: Switch,
 }
 
 #[derive(Default)]
@@ -95,6 +100,7 @@ pub struct World<'a> {
     node_models: &'a [NodeModel],
     app_models: &'a [AppModel],
     network: NetworkModel,
+    power: PowerModel,
     retries: bool,
     now: Moment,
     rng: Xoshiro256PlusPlus,
@@ -112,14 +118,17 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     pub(crate) fn new(scenario: &'a Scenario, retries: bool, seed: u64) -> Self {
         let Scenario { nodes, apps, .. } = scenario;
+        let empty =
+            |node: &NodeModel| NodeState { free: node.memory_mib, instances: Vec::new(), switch: Switch::default() };
         Self {
             node_models: nodes,
             app_models: apps,
             network: scenario.network,
+            power: scenario.power,
             retries,
             now: Moment::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
-            nodes: nodes.iter().map(|node| NodeState { free: node.memory_mib, instances: Vec::new() }).collect(),
+            nodes: nodes.iter().map(empty).collect(),
             apps: apps.iter().map(|_| AppState::default()).collect(),
             instances: Slab::new(),
             slots: HashMap::default(),
@@ -172,6 +181,9 @@ impl<'a> World<'a> {
         }
         if !host.admits(model) {
             return Err(Violation::Excluded { node: host.name.clone(), app: model.name.clone() });
+        }
+        if !self.is_up(node) {
+            return Err(Violation::Unplugged(host.name.clone()));
         }
         if self.slots.contains_key(&id) {
             return Err(Violation::StartedTwice(id));

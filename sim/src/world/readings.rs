@@ -15,6 +15,7 @@ pub struct Counts {
     pub starts: u64,
     pub stops: u64,
     pub messages: u64,
+    pub switch_offs: u64,
 }
 
 /// One application's requests since the run began.

@@ -1,12 +1,13 @@
 //! The simulator, through its public interface.
 
 mod baselines;
+mod power;
 mod scenarios;
 mod what_if;
 mod world;
 
 use bourse_protocol::{Cores, Mib, Resources, Rps};
-use bourse_sim::{AppModel, NetworkModel, NodeModel, Outcome, PolicyChoice, Scenario};
+use bourse_sim::{AppModel, NetworkModel, NodeModel, Outcome, PolicyChoice, PowerModel, Scenario};
 
 /// Nodes of so many cores and 4 GiB, and applications of 1 GiB that start in 2 s and want `cores[step][app]`.
 fn scenario<const APPS: usize>(nodes: &[f64], cores: &[[f64; APPS]]) -> Scenario {
@@ -22,6 +23,7 @@ fn scenario<const APPS: usize>(nodes: &[f64], cores: &[[f64; APPS]]) -> Scenario
         apps: (0..APPS).map(app).collect(),
         demand: cores.iter().map(|step| step.iter().map(|cores| Rps(cores * 100.0)).collect()).collect(),
         network: NetworkModel::default(),
+        power: PowerModel::default(),
     }
 }
 

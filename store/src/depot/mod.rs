@@ -1,5 +1,6 @@
 //! A node's store of parcels.
 
+mod bequest;
 mod serve;
 mod slot;
 mod upkeep;

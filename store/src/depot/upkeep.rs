@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_market::ledger::{Ledger, contents_in};
-use bourse_protocol::{ContentId, Member, Roster};
+use bourse_protocol::{ContentId, Member, MemberId, Roster};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
@@ -117,7 +117,10 @@ impl Depot {
                     continue;
                 }
                 let count = self.recount(id, &roster).await;
-                let elsewhere = count.keepers.iter().filter(|keeper| keeper.id != self.mesh.member().id).count();
+                // One that is about to sleep may be counting on this copy.
+                let catalogue = self.mesh.consult(|ledger| ledger.catalogue().clone());
+                let stays = |node: MemberId| node != self.mesh.member().id && !catalogue.sleepers.contains_key(&node);
+                let elsewhere = count.keepers.iter().filter(|keeper| stays(keeper.id)).count();
                 counts.insert(id, count);
                 if elsewhere >= COPIES && !wanted.current.contains(&id) {
                     self.collect(id).await;

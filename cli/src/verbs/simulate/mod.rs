@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bourse_protocol::Goal;
 use bourse_sim::{Outcome, PolicyChoice, Report, Scenario, Sizing, percent};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -21,9 +22,15 @@ const LOG_PERIOD: Duration = Duration::from_secs(10);
 /// Ask what if: play demand on simulated servers, and find how many it needs
 #[derive(clap::Args)]
 pub struct Args {
-    /// market, paper, static, hpa or knative, with any settings: knative:target=1.2,minimum=2
+    /// market, paper, static, hpa, knative or consolidate, with any settings: knative:target=1.2,minimum=2
     #[arg(long, default_value = "market")]
     policy: PolicyChoice,
+    /// The market's goal, balance or pack [default: the scenario's or the manifest's]
+    #[arg(long)]
+    goal: Option<Goal>,
+    /// The time that a server takes to wake [default: the scenario's, or 120]
+    #[arg(long, value_name = "SECONDS")]
+    wake_s: Option<f64>,
     /// The same seed repeats a run exactly
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -67,7 +74,7 @@ fn goal(text: &str) -> Result<f64> {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let given = self.source.load().context(Refusal("cannot simulate".to_owned()))?;
+        let given = self.scenario().context(Refusal("cannot simulate".to_owned()))?;
         // Opened first, so that a bad path does not cost a long run.
         let mut plans = self.plans.as_deref().map(|path| self.create(path)).transpose()?;
         let report = self.report.as_deref().map(|path| self.create(path)).transpose()?;
@@ -93,6 +100,14 @@ impl Args {
             Document { policy: policy.to_string(), seed, nodes: scenario.nodes.len(), servers_needed, outcome };
         let text = if self.json { serde_json::to_string(&document)? } else { summary(&document, verdict) };
         Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+
+    fn scenario(&self) -> Result<Scenario> {
+        let mut scenario = self.source.load()?;
+        scenario.power.goal = self.goal.unwrap_or(scenario.power.goal);
+        scenario.power.wake_s = self.wake_s.unwrap_or(scenario.power.wake_s);
+        scenario.check()?;
+        Ok(scenario)
     }
 
     fn create(&self, path: &Path) -> Result<BufWriter<File>> {
@@ -141,6 +156,7 @@ fn summary(Document { policy, nodes, outcome, .. }: &Document, verdict: Option<&
     lines.extend([
         format!("Policy        {policy}"),
         format!("Servers       {nodes}"),
+        format!("Powered       {:.1} node-hours, with {} switch-offs", outcome.powered_node_hours, outcome.switch_offs),
         format!("Value lost    {}", percent(outcome.lost_value)),
         format!("Instances     {} started, {} stopped", outcome.starts, outcome.stops),
         format!("Messages      {:.1} for each node and second", outcome.messages_per_node_per_s),

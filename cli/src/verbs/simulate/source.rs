@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use bourse_protocol::{AppName, Cores, Mib, Resources};
+use bourse_protocol::{AppName, Cores, Manifest, Mib, Resources};
 use bourse_sim::{Measurements, Scenario, Trace};
 
 use crate::input::{parse_file, read_manifest};
@@ -90,7 +90,7 @@ impl Source {
     }
 
     fn load_manifest(&self, trace: &Path) -> Result<Scenario> {
-        let apps = read_manifest(&self.scenario)?.apps;
+        let Manifest { apps, goal, .. } = read_manifest(&self.scenario)?;
         for app in self.cpu_ms.iter().chain(&self.start_s).filter_map(|setting| setting.app.as_ref()) {
             ensure!(apps.contains_key(app), "{} has no application `{app}`", self.scenario.display());
         }
@@ -100,7 +100,8 @@ impl Source {
         };
         let trace = parse_file(trace, Trace::MAX_BYTES, Trace::parse)?;
         let node_size = Resources { cpu: Cores(self.cpu), memory: self.memory };
-        let scenario = Scenario::from_manifest(&apps, measurements, &trace, node_size)?;
+        let mut scenario = Scenario::from_manifest(&apps, measurements, &trace, node_size)?;
+        scenario.power.goal = goal.unwrap_or_default();
 
         eprintln!("Each server has {} cores and {}.", self.cpu, self.memory);
         if let Some(app) = apps.keys().find(|app| setting_for(&self.cpu_ms, app).is_none()) {

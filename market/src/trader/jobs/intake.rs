@@ -18,6 +18,8 @@ pub enum JobRefusal {
     Stale,
     #[error("the node would have more than {MOST_JOBS} unfinished jobs")]
     Full,
+    #[error("the node is switching off; try again")]
+    SwitchingOff,
 }
 
 impl Trader {
@@ -29,6 +31,9 @@ impl Trader {
     /// Accepts all or none. One that it has had before is left as it is. The caller has checked who signed them.
     pub fn submit_jobs(&mut self, now: Moment, orders: Vec<Papers>) -> Result<Vec<JobId>, JobRefusal> {
         self.note_change(now);
+        if self.power.is_switching_off() {
+            return Err(JobRefusal::SwitchingOff);
+        }
         let (mut all, mut fresh) = (Vec::new(), Vec::new());
         for papers in orders {
             let entitlement = papers.open().filter(|_| papers.hops() == 0).ok_or(JobRefusal::Invalid)?;

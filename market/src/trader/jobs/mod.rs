@@ -2,6 +2,7 @@
 
 mod intake;
 mod passing;
+mod power;
 mod report;
 mod running;
 mod schedules;

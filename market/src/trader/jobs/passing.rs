@@ -70,16 +70,18 @@ impl Trader {
         }
     }
 
+    pub(super) fn is_movable(&self, held: &Held) -> bool {
+        let waits = *held.stage() == JobStage::Queued && !self.jobs.queues.is_running(held.record.job.id);
+        waits && held.record.papers.is_some() && held.record.progress.hops + 2 < Papers::MOST_HOPS
+    }
+
     /// Several of those that must go or else, in turn, one that waits.
     fn offer_jobs(&mut self) {
         let now = self.context.now;
         if self.context.roster.nodes().len() < 2 {
             return;
         }
-        let movable = self.jobs.live.values().filter(|held| {
-            let waits = *held.stage() == JobStage::Queued && !self.jobs.queues.is_running(held.record.job.id);
-            waits && held.record.papers.is_some() && held.record.progress.hops + 2 < Papers::MOST_HOPS
-        });
+        let movable = self.jobs.live.values().filter(|held| self.is_movable(held));
         let (stranded, waiting): (Vec<_>, Vec<_>) =
             movable.partition(|held| self.size_if_welcome(&held.record.job).is_none());
         let stranded = stranded.into_iter().filter(|held| held.sale.pause.due() <= now).take(JOB_OFFERS);
@@ -130,7 +132,7 @@ impl Trader {
             Ok(false) if self.jobs.live.get(&job).is_some_and(|held| held.stored.is_none()) => {}
             Ok(false) => say(&mut self.context, from, JobMessage::Taken { job, hops }),
             Err(JobRefusal::Stale) => say(&mut self.context, from, JobMessage::Forgotten { job, hops }),
-            Err(JobRefusal::Invalid | JobRefusal::Full) => {}
+            Err(JobRefusal::Invalid | JobRefusal::Full | JobRefusal::SwitchingOff) => {}
         }
     }
 

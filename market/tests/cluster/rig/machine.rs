@@ -11,7 +11,7 @@ use bourse_protocol::{
 };
 use rand::{Rng, RngExt};
 
-use super::{Clock, Daemon, Workload};
+use super::{Clock, Daemon, Plug, Workload};
 
 pub struct Machine {
     pub config: TraderConfig,
@@ -33,6 +33,7 @@ pub struct Machine {
     pub errands: Vec<MachineAction>,
     /// The catalogue that it is stuck with, while it hears of no changes.
     pub stale: Option<Arc<Catalogue>>,
+    pub plug: Plug,
     pub starts: u32,
     pub stops: u32,
 }
@@ -89,6 +90,7 @@ impl Machine {
             disks: BTreeMap::new(),
             errands: Vec::new(),
             stale: None,
+            plug: Plug::default(),
             starts: 0,
             stops: 0,
         }
@@ -112,6 +114,7 @@ impl Machine {
         self.errands.clear();
         self.config.seed += 1;
         self.trader = Trader::new(now, self.config.clone());
+        self.trader.equip(self.plug.equipment.clone());
         self.guests.retain(|_, guest| guest.stopping.is_none());
         self.deeds.iter().for_each(|(app, deed)| self.trader.handle_stored(now, app.clone(), *deed));
         for (id, guest) in &mut self.guests {
@@ -171,7 +174,7 @@ impl Machine {
                 self.trader.handle_stored(now, app, deed);
             }
             Action::Machine(errand) => self.errands.push(errand),
-            Action::Send { .. } | Action::Pronounce(_) => unreachable!("the rig carries messages and verdicts"),
+            Action::Send { .. } | Action::Pronounce(_) | Action::Power(_) => unreachable!("the rig carries these out"),
         }
         let overhead = self.config.runtimes[0].overhead;
         let held: Mib =

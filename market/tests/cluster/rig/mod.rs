@@ -8,6 +8,7 @@ pub mod moves;
 mod network;
 mod orders;
 mod peer;
+mod power;
 mod traffic;
 mod view;
 
@@ -27,6 +28,7 @@ pub use self::clock::Clock;
 pub use self::machine::Machine;
 pub use self::network::Network;
 pub use self::peer::Disk;
+pub use self::power::Plug;
 pub use self::traffic::Workload;
 
 pub struct Rig {
@@ -174,6 +176,7 @@ impl Rig {
         let until = self.now + Duration::from_secs_f64(seconds);
         while self.now < until {
             self.now = self.now + self.tick;
+            self.boot_woken();
             self.gossip();
             self.deliver();
             self.drive();
@@ -227,13 +230,14 @@ impl Rig {
     }
 
     fn drive(&mut self) {
-        let (mut sent, mut verdicts) = (Vec::new(), Vec::new());
+        let (mut sent, mut verdicts, mut switches) = (Vec::new(), Vec::new(), Vec::new());
         for node in self.nodes.iter_mut().filter(|node| node.daemon == Daemon::Running) {
             node.advance(self.now, &self.workloads);
             while let Some(action) = node.trader.poll_action() {
                 match action {
                     Action::Send { to, message } => sent.push((node.config.id, to, message)),
                     Action::Pronounce(verdict) => verdicts.push((node.config.id, verdict)),
+                    Action::Power(action) => switches.push((node.config.id, action)),
                     other => node.perform(self.now, other),
                 }
             }
@@ -253,6 +257,7 @@ impl Rig {
             }
         }
         verdicts.into_iter().for_each(|(judge, verdict)| self.pronounce(judge, verdict));
+        switches.into_iter().for_each(|(node, action)| self.switch(node, action));
         sent.into_iter().for_each(|(from, to, message)| self.transmit(from, to, message));
     }
 

@@ -2,10 +2,12 @@
 //!
 //! They learn nothing but what messages, usage readings and traffic counts tell them.
 
+mod power;
+
 use std::sync::Arc;
 
 use bourse_market::{Action, InstanceEvent, Router, RouterAction, Trader, TraderConfig};
-use bourse_protocol::{Member, MemberId, Message, Mib, Moment, Role, Roster, RuntimeKind, RuntimeTerms};
+use bourse_protocol::{Catalogue, Member, MemberId, Message, Mib, Moment, Role, Roster, RuntimeKind, RuntimeTerms};
 use foldhash::HashMap;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
@@ -41,16 +43,20 @@ struct Market {
 }
 
 struct Cluster {
+    settings: MarketSettings,
     nodes: Vec<Node>,
     /// Never iterated, since its order differs from run to run.
     indices: HashMap<MemberId, NodeIndex>,
     dispatcher: MemberId,
     router: Router,
+    roster: Arc<Roster>,
+    catalogue: Arc<Catalogue>,
     events: Agenda<Event>,
 }
 
 struct Node {
     id: MemberId,
+    boot: u64,
     trader: Trader,
     /// The earliest alarm that is on the agenda.
     alarm: Option<Moment>,
@@ -60,6 +66,7 @@ enum Event {
     Delivery { from: MemberId, to: MemberId, message: Message },
     Alarm(NodeIndex),
     Count,
+    Power(NodeIndex, power::Change),
 }
 
 impl Policy for Market {
@@ -88,44 +95,75 @@ impl Policy for Market {
     }
 }
 
+impl Node {
+    fn boot(world: &mut World, index: NodeIndex, id: MemberId, boot: u64, settings: &MarketSettings) -> Self {
+        let process =
+            RuntimeTerms { kind: RuntimeKind::Process, overhead: Mib(0), unenforced: None, weak_isolation: None };
+        let model = &world.nodes()[index];
+        let (capacity, labels, seed) = (model.capacity(), model.labels.clone(), world.rng().random());
+        let mut trader =
+            Trader::new(world.now(), TraderConfig { id, boot, capacity, labels, runtimes: vec![process], seed });
+        trader.equip(power::equipment(world.power()));
+        if !settings.forecast {
+            trader.disable_forecast();
+        }
+        Self { id, boot, trader, alarm: None }
+    }
+
+    fn reboot(&mut self, world: &mut World, index: NodeIndex, settings: &MarketSettings) {
+        *self = Self::boot(world, index, self.id, self.boot + 1, settings);
+    }
+}
+
 impl Cluster {
     fn new(world: &mut World, settings: &MarketSettings) -> Self {
         let now = world.now();
         let dispatcher = MemberId(world.rng().random());
         let ids: Vec<_> = world.nodes().iter().map(|_| MemberId(world.rng().random())).collect();
-        let member =
-            |id, role| Member { id, name: String::new(), role, address: ([127, 0, 0, 1], 0).into(), boot: 1, up: true };
-        let members = ids.iter().map(|id| member(*id, Role::Node)).chain([member(dispatcher, Role::Dispatcher)]);
-        let roster = Arc::new(members.collect::<Roster>());
-        let catalogue = Arc::new(catalogue_of(world.apps()));
-
-        let mut events = Agenda::default();
-        let mut nodes = Vec::with_capacity(ids.len());
-        for (index, (&id, model)) in ids.iter().zip(world.nodes()).enumerate() {
-            let process =
-                RuntimeTerms { kind: RuntimeKind::Process, overhead: Mib(0), unenforced: None, weak_isolation: None };
-            let (capacity, labels, seed) = (model.capacity(), model.labels.clone(), world.rng().random());
-            let mut trader =
-                Trader::new(now, TraderConfig { id, boot: 1, capacity, labels, runtimes: vec![process], seed });
-            if !settings.forecast {
-                trader.disable_forecast();
-            }
-            trader.handle_roster(now, roster.clone());
-            trader.handle_catalogue(now, catalogue.clone());
-            nodes.push(Node { id, trader, alarm: Some(now) });
-            events.push(now, Event::Alarm(index));
-        }
-        let mut router = Router::new(now, dispatcher, 1, Vec::new());
-        router.handle_roster(now, roster);
-        router.handle_catalogue(now, catalogue);
+        let mut cluster = Self {
+            settings: settings.clone(),
+            nodes: ids.iter().enumerate().map(|(index, id)| Node::boot(world, index, *id, 1, settings)).collect(),
+            indices: ids.into_iter().zip(0..).collect(),
+            dispatcher,
+            router: Router::new(now, dispatcher, 1, Vec::new()),
+            roster: Arc::default(),
+            catalogue: Arc::new(Catalogue { goal: world.power().goal, ..catalogue_of(world.apps()) }),
+            events: Agenda::default(),
+        };
+        cluster.announce(world);
         // Demand steps at round times, which must not be the moments at which the dispatcher counts.
-        events.push(now + Router::PERIOD.mul_f64(world.rng().random()), Event::Count);
-        Self { nodes, indices: ids.into_iter().zip(0..).collect(), dispatcher, router, events }
+        cluster.events.push(now + Router::PERIOD.mul_f64(world.rng().random()), Event::Count);
+        cluster
+    }
+
+    /// Tells every member the catalogue, and who is up if that has changed.
+    fn announce(&mut self, world: &World) {
+        let (now, address) = (world.now(), ([127, 0, 0, 1], 0).into());
+        let member = |id, role, boot, up| Member { id, name: id.to_string(), role, address, boot, up };
+        let nodes = self.nodes.iter().enumerate().map(|(at, it)| member(it.id, Role::Node, it.boot, world.is_up(at)));
+        let roster: Roster = nodes.chain([member(self.dispatcher, Role::Dispatcher, 1, true)]).collect();
+        let changed = roster != *self.roster;
+        if changed {
+            self.roster = Arc::new(roster);
+            self.router.handle_roster(now, self.roster.clone());
+        }
+        self.router.handle_catalogue(now, self.catalogue.clone());
+        for (index, node) in self.nodes.iter_mut().enumerate().filter(|(index, _)| world.is_up(*index)) {
+            if changed {
+                node.trader.handle_roster(now, self.roster.clone());
+            }
+            node.trader.handle_catalogue(now, self.catalogue.clone());
+            node.alarm = Some(now);
+            self.events.push(now, Event::Alarm(index));
+        }
     }
 
     fn handle(&mut self, world: &mut World, event: Event) -> Result<(), Violation> {
         let now = world.now();
         match event {
+            Event::Delivery { to, .. } if self.indices.get(&to).is_some_and(|index| !world.is_up(*index)) => {}
+            Event::Alarm(index) if !world.is_up(index) => {}
+            Event::Power(index, change) => self.follow_power(world, index, change),
             Event::Delivery { from, to, message } => {
                 if let Some(&index) = self.indices.get(&to) {
                     // A daemon reads usage a few times a second. Only the reading before each demand is ever used.
@@ -176,6 +214,7 @@ impl Cluster {
                 }
                 Action::Resize { instance, grant } => world.reweigh(instance, grant.cpu_weight),
                 Action::Stop { instance } => world.stop(instance),
+                Action::Power(action) => self.power(world, index, action)?,
                 Action::Pronounce(_) | Action::Store { .. } | Action::Machine(_) => {
                     unreachable!("a scenario has no updates or singletons")
                 }

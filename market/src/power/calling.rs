@@ -1,0 +1,142 @@
+//! Which resting and sleeping nodes are wanted back.
+//!
+//! Calls are worked out afresh each time, and in one order everywhere, so nodes that see the same need name the same node.
+
+use std::time::Duration;
+
+use bourse_protocol::{Goal, MemberId, Moment, PowerPhase, Profile, WakeState};
+
+use super::Situation;
+use super::census::{Census, spread};
+use crate::context::Context;
+use crate::tuning::{FEWEST_AWAKE, MOST_STRIKES, ROOM_WAIT, UNPLACED_TIME};
+
+#[derive(Default)]
+pub struct Calling {
+    pub calls: Vec<MemberId>,
+    pub urgent: bool,
+    /// Since when work has lacked room, without another node's coming to its aid.
+    wanting: Option<Moment>,
+    trading: usize,
+    /// When a node last ceased to trade, and how many times in a row that soon left work without room.
+    departure: Option<Moment>,
+    strikes: u32,
+    wary_until: Moment,
+}
+
+/// The nodes that trade or soon will, and those that could be called.
+struct Muster<'a> {
+    present: Vec<&'a Profile>,
+    /// Those of the present that are still on their way.
+    coming: Vec<&'a Profile>,
+    supply: f64,
+    /// The quickest to come first.
+    reserve: Vec<(MemberId, &'a Profile, f64)>,
+    calls: Vec<MemberId>,
+}
+
+impl<'a> Muster<'a> {
+    fn new(context: &'a Context, census: &'a Census) -> Self {
+        let (present, supplies): (_, Vec<_>) = census.trading().map(|(_, it)| (&*it.profile, it.supply.0)).unzip();
+        let supply = supplies.iter().sum();
+        let mut muster = Self { present, coming: Vec::new(), supply, reserve: Vec::new(), calls: Vec::new() };
+        let mut reserve = Vec::new();
+        for (node, pulse) in census.all().filter(|(_, pulse)| pulse.supply.0 > 0.0) {
+            if !matches!(pulse.stance.phase, PowerPhase::Trading | PowerPhase::SwitchingOff) {
+                reserve.push(((pulse.stance.phase, 0), (node, &*pulse.profile, pulse.supply.0)));
+            }
+        }
+        for (node, sleeper) in context.catalogue.asleep(&context.roster) {
+            let (profile, cores) = (&sleeper.profile, sleeper.profile.capacity.cpu.0);
+            if context.catalogue.drains.contains_key(&node) || census.has_attempt(node, WakeState::Pausing) {
+                continue;
+            }
+            if census.has_attempt(node, WakeState::UnderWay) {
+                muster.expect(profile, cores);
+            } else if census.all().any(|(_, pulse)| pulse.stance.means.reach(sleeper.mac)) {
+                let failures = census.attempts_on(node).fold(0, |sum: u32, it| sum.saturating_add(it.failures));
+                reserve.push(((PowerPhase::SwitchingOff, failures), (node, profile, cores)));
+            }
+        }
+        reserve.sort_by_key(|(slowness, (node, ..))| (*slowness, *node));
+        muster.reserve = reserve.into_iter().map(|(_, node)| node).collect();
+        muster
+    }
+
+    fn expect(&mut self, profile: &'a Profile, cores: f64) {
+        self.present.push(profile);
+        self.coming.push(profile);
+        self.supply += cores;
+    }
+
+    /// Calls the first node that would help, if there is one.
+    fn call(&mut self, helps: impl Fn(&Self, &Profile) -> bool) -> bool {
+        let Some(at) = self.reserve.iter().position(|(_, profile, _)| helps(self, profile)) else { return false };
+        let (node, profile, cores) = self.reserve.remove(at);
+        self.calls.push(node);
+        self.expect(profile, cores);
+        true
+    }
+}
+
+impl Calling {
+    pub fn is_wary(&self, now: Moment) -> bool {
+        now < self.wary_until
+    }
+
+    pub fn review(&mut self, context: &mut Context, census: &Census, situation: &Situation, calm: Duration) {
+        let now = context.now;
+        let before = std::mem::replace(&mut self.trading, census.trading().count());
+        if self.trading < before {
+            self.departure = Some(now);
+        }
+        let is_steady = self.trading <= before && census.ring(now).is_some();
+        let wanting = self.wanting.filter(|_| is_steady).unwrap_or(now);
+        self.wanting = (!situation.wants.is_empty()).then_some(wanting);
+
+        let mut muster = Muster::new(context, census);
+        let catalogue = &context.catalogue;
+        if now - wanting >= ROOM_WAIT {
+            for want in &situation.wants {
+                if !muster.coming.iter().any(|profile| want.suits(profile, catalogue)) {
+                    muster.call(|_, profile| want.suits(profile, catalogue));
+                }
+            }
+        }
+        self.urgent = !muster.calls.is_empty();
+        // A node that has yet to be heard from may be all that is lacking.
+        if census.is_complete(context) {
+            let need = census.need(context);
+            while muster.call(|muster, _| muster.supply < need || muster.present.len() < FEWEST_AWAKE) {}
+            for (app, wanted) in &situation.spreads {
+                let with = |muster: &Muster, more: Option<&Profile>| {
+                    spread(context, app, *wanted, muster.present.iter().copied().chain(more))
+                };
+                while muster.call(|muster, profile| with(muster, Some(profile)) > with(muster, None)) {}
+            }
+        }
+        let expects_help = !muster.coming.is_empty() && !situation.wants.is_empty();
+
+        self.calls = muster.calls;
+        let is_summoned = |node: MemberId, wanted| {
+            wanted
+                || situation.awaited.contains(&node)
+                || catalogue.goal == Goal::Balance && !catalogue.drains.contains_key(&node)
+        };
+        let summoned = catalogue.asleep(&context.roster).filter(|(node, sleeper)| is_summoned(*node, sleeper.wanted));
+        self.calls.extend(summoned.map(|(node, _)| node));
+        let rests =
+            |node: &&MemberId| census.get(**node).is_some_and(|pulse| pulse.stance.phase != PowerPhase::Trading);
+        self.calls.extend(situation.awaited.iter().filter(rests));
+
+        if expects_help {
+            context.room_expected = now + UNPLACED_TIME;
+        }
+        if census.all().any(|(_, pulse)| pulse.stance.urgent) {
+            if let Some(departure) = self.departure.take() {
+                self.strikes = if now - departure < calm { MOST_STRIKES.min(self.strikes + 1) } else { 0 };
+            }
+            self.wary_until = now + calm * (1 << self.strikes);
+        }
+    }
+}

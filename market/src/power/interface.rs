@@ -1,0 +1,92 @@
+//! What passes between a node's power decisions, its trader and its daemon.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bourse_protocol::{App, Catalogue, Cores, Job, Mac, MemberId, Mib, Occupancy, Profile, Sleeper, Stay, WakeMeans};
+
+use crate::footprint_on;
+
+/// What the operator has set up on one node.
+#[derive(Clone, Debug)]
+pub struct Equipment {
+    pub switches_off: bool,
+    pub mac: Option<Mac>,
+    /// From a wake until it trades. It also paces its resting.
+    pub wake_time: Duration,
+    pub means: WakeMeans,
+    /// Every address of its host. Another member at one of them would be switched off with it.
+    pub host: Vec<IpAddr>,
+}
+
+impl Equipment {
+    pub const WAKE_TIME: Duration = Duration::from_secs(120);
+}
+
+impl Default for Equipment {
+    fn default() -> Self {
+        Self {
+            switches_off: false,
+            mac: None,
+            wake_time: Self::WAKE_TIME,
+            means: WakeMeans::default(),
+            host: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum PowerAction {
+    /// Lists the node as a sleeper, and sees that two of `heirs` have all that it stores. Answered by `Bequeathed` or `Failed`.
+    Bequeath { sleeper: Box<Sleeper>, heirs: Vec<MemberId> },
+    /// Answered by `Failed`, or by the daemon's end.
+    SwitchOff,
+    /// Takes the node off the list of sleepers, and abandons any bequest.
+    Withdraw,
+    /// It is repeated while the sleeper is awaited, since one that is still shutting down misses it.
+    Wake { node: MemberId, sleeper: Box<Sleeper> },
+}
+
+#[derive(Clone, Debug)]
+pub enum PowerEvent {
+    Bequeathed,
+    Failed { detail: String },
+    WakeFailed { node: MemberId, detail: String },
+}
+
+/// The node as its trader sees it.
+pub(crate) struct Situation {
+    pub profile: Arc<Profile>,
+    /// None at all if it is drained or closing.
+    pub supply: Cores,
+    pub demand: Cores,
+    pub committed: Mib,
+    pub occupancy: Occupancy,
+    /// The applications that would need a place elsewhere if it emptied.
+    pub essential: Vec<Arc<App>>,
+    /// What it holds that cannot be moved now.
+    pub anchor: Option<Stay>,
+    pub is_empty: bool,
+    /// The applications that it stewards and that must be spread, each with over how many nodes.
+    pub spreads: Vec<(Arc<App>, u32)>,
+    pub wants: Vec<Want>,
+    /// Nodes that a title, a job or a machine waits for.
+    pub awaited: Vec<MemberId>,
+}
+
+/// Work that the nodes which trade have no room for.
+pub(crate) enum Want {
+    App(Arc<App>),
+    Job(Arc<Job>),
+}
+
+impl Want {
+    pub fn suits(&self, profile: &Profile, catalogue: &Catalogue) -> bool {
+        let spec = match self {
+            Self::App(app) => &app.spec,
+            Self::Job(job) => &job.spec,
+        };
+        footprint_on(profile, spec, catalogue).is_some()
+    }
+}
