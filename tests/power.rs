@@ -99,3 +99,27 @@ async fn a_power_off_that_fails_is_shown_and_a_host_with_a_dispatcher_never_trie
         .await
         .map(drop)
 }
+
+#[tokio::test]
+async fn jobs_that_have_no_room_call_an_idle_node_back_and_keep_it_trading() -> Result<()> {
+    let mut cluster = Cluster::empty().await?;
+    for name in ["n1", "n2", "n3"] {
+        cluster.node_with(name, 1.0, "1GiB", &["--wake-time", "1s"]).await?;
+    }
+    let nodes = |status: &Status, field: &str, value: &str| {
+        status.json["nodes"].as_array().into_iter().flatten().filter(|node| node[field] == value).count()
+    };
+    cluster.run(&["goal", "pack"]).await?;
+    cluster.until("a node to rest", |status| nodes(status, "power", "idle") == 1).await?;
+
+    let jobs = cluster.run(&["run", "--detach", "--count", "3", "--memory", "600MiB", "--", "sleep", "600"]).await?;
+    let all_busy = |status: &Status| nodes(status, "stays_on", "it holds jobs, or is witness to some") == 3;
+    let running = |status: &Status| {
+        status.json["jobs"].as_array().into_iter().flatten().filter(|job| job["state"] == "running").count()
+    };
+    cluster.until("all three to run", |status| all_busy(status) && running(status) == 3).await?;
+    for job in jobs.split_whitespace() {
+        cluster.run(&["job", "cancel", job]).await?;
+    }
+    cluster.until("a node to rest again", |status| nodes(status, "power", "idle") == 1).await.map(drop)
+}

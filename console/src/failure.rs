@@ -27,7 +27,10 @@ impl From<Error> for Failure {
         let status = match error {
             Error::NoSuchApp { .. } | Error::NoSuchNode(_) => StatusCode::NOT_FOUND,
             Error::ReadOnly | Error::Mesh(bourse_mesh::Error::Refused(_)) => StatusCode::FORBIDDEN,
-            Error::WouldNotFit { .. } | Error::Unwakeable { .. } | Error::CannotMove { .. } | Error::AmbiguousNode { .. } => StatusCode::CONFLICT,
+            Error::WouldNotFit { .. }
+            | Error::Unwakeable { .. }
+            | Error::CannotMove { .. }
+            | Error::AmbiguousNode { .. } => StatusCode::CONFLICT,
             Error::Mesh(_) => StatusCode::BAD_GATEWAY,
             _ => StatusCode::BAD_REQUEST,
         };

@@ -9,7 +9,7 @@ use std::path::Path;
 use bourse_market::ledger::MAX_RECORD_BYTES;
 use bourse_mesh::disk;
 use bourse_protocol::{
-    AppName, Goal, AppSpec, Catalogue, Change, ContentId, Digest, IssuedCertificate, Manifest, Provenance, cbor,
+    AppName, AppSpec, Catalogue, Change, ContentId, Digest, Goal, IssuedCertificate, Manifest, Provenance, cbor,
 };
 use bourse_store::Parcel;
 use serde::{Deserialize, Serialize};

@@ -42,8 +42,17 @@ impl View {
         lot
     }
 
-    /// A node for each lot, among the open ones that are `eligible`.
+    /// A node for each lot, among the open ones that are `eligible`. Those that rest are a last resort.
     pub(crate) fn award_homes(&self, lots: &[Lot], eligible: impl Fn(MemberId) -> bool) -> Vec<Award> {
+        let undisturbed = self.award_among(lots, |node| eligible(node) && self.is_trading(node));
+        let rests = |(member, _): (&Member, _)| eligible(member.id) && !self.is_trading(member.id);
+        match undisturbed.iter().any(Result::is_err) && self.open_nodes().any(rests) {
+            true => self.award_among(lots, eligible),
+            false => undisturbed,
+        }
+    }
+
+    fn award_among(&self, lots: &[Lot], eligible: impl Fn(MemberId) -> bool) -> Vec<Award> {
         let nodes: Vec<_> = self.open_nodes().filter(|(member, _)| eligible(member.id)).collect();
         let suits = |spec: &AppSpec, (member, node): (&Member, &NodeReport)| {
             self.can_run(spec, node) && spec.pin().is_none_or(|pin| pin == member.name)

@@ -26,7 +26,9 @@ impl View {
             let custody = live.and_then(|live| live.custody.as_ref());
             match home {
                 Err(_) => Vec::new(),
-                Ok(home) if spec.machine.is_some() => vec![self.machine_charter(app, home, Provenance::Image)],
+                Ok(home) if spec.machine.is_some() => {
+                    [self.machine_charter(app, home, Provenance::Image)].into_iter().chain(self.summons(home)).collect()
+                }
                 Ok(node) if custody.is_some() && live.is_some_and(|live| live.spec.singleton) => {
                     vec![Change::SetHome { app: app.clone(), node }]
                 }

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, Roster, Sleeper, AppSpec, Charter, CharterId, Cores, Custody, Digest, DiskRecord, Drain, Goal, MemberId, MoveOrder,
-    Priority, PublicKey, Revision, SecretName, SecretValue, Trial, Verdict, Worth,
+    AppName, AppSpec, Charter, CharterId, Cores, Custody, Digest, DiskRecord, Drain, Goal, MemberId, MoveOrder,
+    Priority, PublicKey, Revision, Roster, SecretName, SecretValue, Sleeper, Trial, Verdict, Worth,
 };
 
 /// The catalogue as it stands, with every change merged.

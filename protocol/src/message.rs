@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AcmeMessage, Pulse, Award, Bid, Claim, Demand, Holdings, JobMessage, MachineMessage, Notice, Offer, Receipt, Tender,
-    TitleMessage,
+    AcmeMessage, Award, Bid, Claim, Demand, Holdings, JobMessage, MachineMessage, Notice, Offer, Pulse, Receipt,
+    Tender, TitleMessage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

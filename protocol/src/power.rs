@@ -143,6 +143,7 @@ pub struct Stance {
     pub means: WakeMeans,
     /// It would begin to empty now, if it were its turn.
     pub willing: bool,
+    pub has_machines: bool,
     /// Work has lately lacked room, so no node should begin to empty.
     pub wary: bool,
     /// Whether some of its calls are for work that lacks room now.

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, PowerReport, Cores, Deed, DiskReport, Grant, InstanceId, InstanceState, JobsReport, Labels, MachineReport, MemberId,
-    Mib, Occupancy, Resources, Revision, Rps, RuntimeTerms, ServiceReport,
+    AppName, Cores, Deed, DiskReport, Grant, InstanceId, InstanceState, JobsReport, Labels, MachineReport, MemberId,
+    Mib, Occupancy, PowerReport, Resources, Revision, Rps, RuntimeTerms, ServiceReport,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -93,7 +93,7 @@ impl View {
                 (node, Provenance::Inherited(disk.id.clone()), loss)
             }
             None => {
-                let home = self.award_home(self.new_lot(&app.spec), |_| true);
+                let home = self.award_home(self.new_lot(&app.spec), |node| self.report_of(node).is_some());
                 let loss =
                     format!("It starts on a new disk, without its data; `bourse restore --machine {name}` has that.");
                 (
@@ -140,7 +140,7 @@ impl View {
         let booked = Amounts { disk: spec.disk().0 as f64, ..Amounts::default() };
         let in_place =
             self.award_home(Lot { spec, block: Block { booked, ..Block::default() } }, |it| Some(it) == holder);
-        let home = in_place.or_else(|_| self.award_home(self.new_lot(spec), |_| true));
+        let home = in_place.or_else(|_| self.award_home(self.new_lot(spec), |node| self.report_of(node).is_some()));
         let home = home.map_err(|why| Error::Unplaceable { app: name.clone(), why })?;
         Ok(self.machine_charter(name, home, Provenance::Image))
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apps::cpu_seconds;
 use super::{DrainState, Rollback, fraction, total};
-use crate::{JobStatus, PowerState, MachineStatus, ScheduleStatus, ServiceStatus, words};
+use crate::{JobStatus, MachineStatus, PowerState, ScheduleStatus, ServiceStatus, words};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {

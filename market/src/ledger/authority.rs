@@ -41,7 +41,8 @@ impl Ledger {
         }
         let Some(key) = self.named_key(signed.signer()) else {
             // It takes the join token to hand in a record, and that is enough to judge a trial or list oneself as a sleeper.
-            let record = (signed.size() <= MAX_MEMBER_BYTES).then(|| signed.open()).flatten().ok_or(Refusal::UnknownKey)?;
+            let record =
+                (signed.size() <= MAX_MEMBER_BYTES).then(|| signed.open()).flatten().ok_or(Refusal::UnknownKey)?;
             return if record.is_own_sleep(signed.signer()) { Ok(record) } else { self.admit_verdict(record) };
         };
         let record = open()?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bourse_protocol::{AppSpec, PublicKey, Change, Digest, Program, Revision, Statement, Subject, cbor};
+use bourse_protocol::{AppSpec, Change, Digest, Program, PublicKey, Revision, Statement, Subject, cbor};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

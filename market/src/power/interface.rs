@@ -68,6 +68,7 @@ pub(crate) struct Situation {
     /// What it holds that cannot be moved now.
     pub anchor: Option<Stay>,
     pub is_empty: bool,
+    pub has_machines: bool,
     /// The applications that it stewards and that must be spread, each with over how many nodes.
     pub spreads: Vec<(Arc<App>, u32)>,
     pub wants: Vec<Want>,

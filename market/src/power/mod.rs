@@ -147,6 +147,7 @@ impl Power {
             switches_off: self.why_never_off(context).is_none(),
             means: self.equipment.means,
             willing: self.willing.is_some(),
+            has_machines: situation.has_machines,
             wary: self.calling.is_wary(context.now),
             urgent: self.calling.urgent,
             calls: self.calling.calls.clone(),

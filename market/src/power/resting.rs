@@ -130,10 +130,14 @@ impl Power {
         self.census.trading().filter(move |(node, _)| *node != own).map(|(_, pulse)| pulse)
     }
 
-    /// Nodes rest in the reverse of the order in which they are called, and only a few empty at once.
+    /// Nodes rest in the reverse of the order in which they are called, but those with machines last. Only a few empty at once.
     fn has_turn(&self, context: &Context) -> bool {
         let emptying = self.census.all().filter(|(_, pulse)| pulse.stance.phase == PowerPhase::Emptying).count();
-        let last_willing = self.census.trading().filter(|(_, pulse)| pulse.stance.willing).last();
+        let last_willing = self
+            .census
+            .trading()
+            .filter(|(_, pulse)| pulse.stance.willing)
+            .max_by_key(|(node, pulse)| (!pulse.stance.has_machines, *node));
         emptying <= self.others(context).count() / REST_BATCHES
             && last_willing.is_some_and(|(node, _)| node == context.id)
             && self.willing.is_some_and(|since| context.now - since >= POWER_TICK)

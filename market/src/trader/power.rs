@@ -54,8 +54,10 @@ impl Trader {
             matches!(position.brief.standing, Standing::Minimum | Standing::Cover(Cover { rank: 1, .. }))
         };
         let committed: Mib = self.held().filter(is_essential).map(|position| position.memory(&self.config)).sum();
-        let baseline = self.held().map(|position| position.meter.idle()).sum::<f64>() + self.services.cpu_used();
-        wants.extend(self.waiting_jobs());
+        let instances = self.held().filter(|position| position.app.spec.machine.is_none());
+        let baseline =
+            instances.map(|it| it.meter.idle()).sum::<f64>() + self.services.cpu_used() + self.machine_load();
+        wants.extend(self.waiting_jobs().chain(self.stranded_machines().cloned().map(Want::App)));
         Situation {
             profile: Arc::new(self.profile()),
             supply: Cores(if self.is_drained() { 0.0 } else { self.capacity() }),
@@ -64,11 +66,17 @@ impl Trader {
             occupancy: self.occupancy(),
             essential: self.held().filter(is_essential).map(|position| position.app.clone()).collect(),
             anchor: self.anchor(),
-            is_empty: self.positions.is_empty() && self.services.footprint() == Mib(0),
+            is_empty: self.is_empty(),
+            has_machines: self.has_machines(),
             spreads,
             wants,
             awaited: self.awaited(),
         }
+    }
+
+    fn is_empty(&self) -> bool {
+        let has_title = self.custodies().any(|(app, custody)| self.titles.binds(self.config.id, &app.name, custody));
+        self.positions.is_empty() && self.services.footprint() == Mib(0) && !self.has_machines() && !has_title
     }
 
     fn profile(&self) -> Profile {
@@ -97,10 +105,12 @@ impl Trader {
     /// What the node holds that cannot leave it now.
     fn anchor(&self) -> Option<Stay> {
         let own = self.config.id;
-        let bound =
-            self.custodies().find(|(app, custody)| custody.home == own || self.titles.binds(own, &app.name, custody));
+        let bound = self.custodies().find(|(app, custody)| {
+            app.spec.machine.is_none() && (custody.home == own || self.titles.binds(own, &app.name, custody))
+        });
+        let bound = bound.map(|(app, _)| &app.name).or_else(|| self.immovable_machine());
         let on_trial = || self.held().find(|position| position.app.trial.is_some() && !self.power.is_resting());
-        (bound.map(|(app, _)| Stay::Bound { app: app.name.clone() }))
+        (bound.map(|app| Stay::Bound { app: app.clone() }))
             .or_else(|| self.is_kept_by_jobs().then_some(Stay::Jobs))
             .or_else(|| self.held().any(|position| position.app.frozen).then_some(Stay::Frozen))
             .or_else(|| on_trial().map(|position| Stay::Updating { app: position.app.name.clone() }))
@@ -108,13 +118,16 @@ impl Trader {
 
     fn awaited(&self) -> Vec<MemberId> {
         let of_title = |(app, custody): (&App, &Custody)| {
-            self.titles.awaited(self.config.id, &app.name, custody).into_iter().chain([custody.home])
+            // A machine's home is only where it began.
+            let home = app.spec.machine.is_none().then_some(custody.home);
+            self.titles.awaited(self.config.id, &app.name, custody).into_iter().chain(home)
         };
-        let awaited: BTreeSet<_> = self.custodies().flat_map(of_title).chain(self.job_buyers()).collect();
+        let awaited: BTreeSet<_> =
+            self.custodies().flat_map(of_title).chain(self.job_buyers()).chain(self.machine_destinations()).collect();
         awaited.into_iter().collect()
     }
 
-    /// Singletons and scheduled jobs.
+    /// Singletons, machines and scheduled jobs.
     fn custodies(&self) -> impl Iterator<Item = (&App, &Custody)> {
         let titled = self.singletons.iter().chain(self.context.catalogue.jobs.values());
         titled.filter_map(|app| Some((&**app, app.custody.as_ref()?)))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_protocol::{
-    Amounts, Charter, CharterId, Custody, DiskRecord, Drain, MachineSpec, Mib, MoveOrder, Occupancy, Program,
+    Amounts, Charter, CharterId, Custody, DiskRecord, Drain, Goal, MachineSpec, Mib, MoveOrder, Occupancy, Program,
     Provenance, RuntimeKind, RuntimeTerms, VmSpec,
 };
 use jiff::Timestamp;
@@ -301,4 +301,34 @@ fn no_mix_of_loss_partitions_crashes_and_orders_runs_it_twice_or_loses_a_write()
         rig.within(300.0, |rig| rig.holders("db") == [2] && rig.instances("db").len() == 1);
     }
     assert!(moves > 150, "only {moves} moves");
+}
+
+/// The first of three nodes has the machine, and is the only one that can switch off.
+fn packing_database() -> Rig {
+    let mut rig = database(1);
+    rig.equip(|node, equipment| equipment.switches_off = node == 0);
+    rig.tick = Duration::from_millis(50);
+    rig
+}
+
+#[test]
+fn under_pack_a_node_moves_its_machine_away_before_it_sleeps_and_an_order_wakes_it() {
+    let mut rig = packing_database();
+    rig.set_goal(Goal::Pack);
+    rig.within(120.0, |rig| !rig.nodes[0].up);
+    assert_eq!((rig.nodes[0].disk_of(&name("db")), rig.holders("db").len(), boots(&rig)), (None, 1, 1));
+    order(&mut rig, 0, false);
+    rig.within(15.0, |rig| rig.nodes[0].up);
+}
+
+#[test]
+fn under_pack_a_pinned_machine_or_a_kept_disk_keeps_its_node_on() {
+    let mut rig = packing_database();
+    pin(&mut rig, 0);
+    rig.set_goal(Goal::Pack);
+    rig.run(150.0);
+    assert_eq!(rig.holders("db"), [0]);
+    rig.remove("db");
+    rig.run(150.0);
+    assert!(rig.nodes[0].up && rig.nodes[0].disk_of(&name("db")).is_some());
 }

@@ -280,7 +280,8 @@ fn a_charter_wakes_its_sleeping_witnesses_and_its_home_then_stays_on() {
     let home = by_id(&rig)[NODES - 1];
     let (id, witnesses) = (rig.nodes[home].config.id, rig.nodes.iter().map(|node| node.config.id).collect());
     let mut bank = app("bank", 1.0, 100);
-    bank.custody = Some(Custody { id: CharterId(1, 0), charter: Charter { first: id, witnesses }, home: id });
+    bank.custody =
+        Some(Custody { id: CharterId(1, 0), charter: Charter { first: id, witnesses, disk: None }, home: id });
     (bank.spec.singleton, bank.spec.max_instances) = (true, Some(1));
     rig.apply(bank);
     rig.within(40.0, |rig| rig.holders("bank") == [home]);

@@ -100,7 +100,7 @@ impl Trader {
         lots(others.into_iter().filter(may_move).collect(), false)
     }
 
-    fn must_leave(&self, app: &App) -> bool {
+    pub(super) fn must_leave(&self, app: &App) -> bool {
         let name = &app.name;
         let has_no_room = self.is_vacant(name)
             && !self.failures.contains_key(name)

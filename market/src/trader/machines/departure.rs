@@ -47,6 +47,11 @@ impl Departure {
         }
     }
 
+    /// Where it has been told to go, until it gives that up.
+    pub fn ordered_to(&self) -> Option<MemberId> {
+        self.order.as_ref().filter(|_| self.pause.taken() < MOVE_TRIES).map(|order| order.to)
+    }
+
     fn standing_order(&self, own: MemberId, roster: &Roster) -> Option<&MoveOrder> {
         self.order.as_ref().filter(|order| order.to != own && roster.is_up(order.to) && self.pause.taken() < MOVE_TRIES)
     }

@@ -8,6 +8,7 @@ mod arrival;
 mod auction;
 mod departure;
 mod disks;
+mod power;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
