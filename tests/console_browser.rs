@@ -115,6 +115,10 @@ async fn an_administrator_logs_in_watches_a_surge_changes_a_priority_and_drains_
 
     browser.click(".problems a[href='/apps/blog']").await?;
     browser.until_says("h1", "blog").await?;
+    browser.type_in("input[name=priority]", "5x\n").await?;
+    browser.until_says("dialog[open]", "5x is not a priority").await?;
+    browser.click("dialog button").await?;
+    browser.page.find(Locator::Css("input[name=priority]")).await?.clear().await?;
     browser.type_in("input[name=priority]", "50").await?;
     browser.until_says("#preview", "shop loses").await?;
     browser.type_in("input[name=priority]", "\n").await?;

@@ -53,14 +53,11 @@ function show(page) {
   arriving = false;
 }
 
-function warn(text) {
-  Object.assign(document.getElementById("stale") ?? {}, { textContent: text, hidden: false });
-}
-
 function markStale() {
   const seconds = Math.round((Date.now() - answeredAt) / 1000);
   const age = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
-  warn(`The console last answered ${age} ago. Check that it is running; traffic does not depend on it.`);
+  const textContent = `The console last answered ${age} ago. Check that it is running; traffic does not depend on it.`;
+  Object.assign(document.getElementById("stale") ?? {}, { textContent, hidden: false });
 }
 
 function patch(old, fresh) {
@@ -92,7 +89,15 @@ function patch(old, fresh) {
   }
 }
 
-// A refusal stays on show until the operator goes on.
+// Beside the body, so that the page stays live behind it.
+function tell(text) {
+  const dialog = document.documentElement.appendChild(document.createElement("dialog"));
+  dialog.innerHTML = "<p role=alert></p><form method=dialog><button class=primary>Close</button></form>";
+  dialog.querySelector("p").textContent = text;
+  dialog.addEventListener("close", () => dialog.remove());
+  dialog.showModal();
+}
+
 async function submit(event) {
   const form = event.target;
   if ((event.submitter?.formMethod || form.getAttribute("method")) !== "post") return;
@@ -104,11 +109,16 @@ async function submit(event) {
   const reply = await ask(action, ORDER_PATIENCE_MS, { method: "POST", body }).catch(() => null);
   const page = await (reply && read(reply).catch(() => null));
   if (mine !== asked || page === undefined) return;
-  if (!page) return warn("The console did not answer, so this change may not have been made. Reload to see.");
-  if (reply.ok) history.replaceState(null, "", reply.url);
-  form.reset();
-  show(page);
-  if (reply.ok) refresh();
+  if (!page) {
+    tell("The console did not answer, so this change may not have been made.");
+  } else if (!reply.ok) {
+    tell(`That did not work: ${(page.querySelector("main p") ?? page.body).textContent}.`);
+  } else {
+    history.replaceState(null, "", reply.url);
+    form.reset();
+    show(page);
+  }
+  refresh();
 }
 
 async function download(event) {
@@ -116,7 +126,7 @@ async function download(event) {
   if (!link) return;
   event.preventDefault();
   const reply = await ask(link.href, ORDER_PATIENCE_MS).catch(() => null);
-  if (!reply?.ok) return warn("That could not be downloaded. Try again.");
+  if (!reply?.ok) return tell("That could not be downloaded. Try again.");
   const name = /filename="(.+)"/.exec(reply.headers.get("content-disposition"))?.[1] ?? "";
   const href = URL.createObjectURL(await reply.blob());
   Object.assign(document.createElement("a"), { href, download: name }).click();

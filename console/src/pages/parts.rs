@@ -118,7 +118,7 @@ pub fn trades<'a>(page: &Page, trades: impl Iterator<Item = &'a TradeStatus>, mo
             @for (trade, earlier) in runs {
                 li {
                     a href={ "/apps/" (trade.app) } {
-                        (trade) @if earlier > 0 { " " span.tag { "and " (earlier) " like it" } }
+                        (trade) @if earlier > 0 { " " span.tag title={ "And " (earlier) " like it" } { "+" (earlier) } }
                     }
                     (page.age(trade.at))
                 }
