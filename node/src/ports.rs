@@ -1,6 +1,6 @@
 //! Addresses for new instances.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 
@@ -12,11 +12,18 @@ use crate::runtime::Launch;
 /// Below the kernel's ephemeral range, so that no outgoing connection takes a port while its instance starts.
 const PORTS: Range<u16> = 20000..32000;
 const TRIES: usize = 200;
+/// How many of the ports that instances have left are avoided. A dispatcher that is cut off from the mesh still routes
+/// to them, for any length of time, and would reach the wrong application.
+const RESTING: usize = 4096;
 const BRIDGE: &str = "docker0";
 
 /// The addresses that are spoken for. A service keeps its own for as long as any instance has been told it.
 #[derive(Default)]
-pub struct Ports(BTreeMap<InstanceId, Promise>);
+pub struct Ports {
+    promises: BTreeMap<InstanceId, Promise>,
+    /// Oldest first.
+    resting: VecDeque<u16>,
+}
 
 struct Promise {
     own: SocketAddr,
@@ -28,11 +35,14 @@ impl Ports {
     pub fn promise(&mut self, launch: &Launch) {
         let mut services = launch.services.clone();
         services.extend(launch.app.spec.service.map(|_| (launch.app.name.clone(), launch.address)));
-        self.0.insert(launch.id, Promise { own: launch.address, services });
+        self.promises.insert(launch.id, Promise { own: launch.address, services });
     }
 
     pub fn release(&mut self, instance: InstanceId) {
-        self.0.remove(&instance);
+        self.resting.extend(self.promises.remove(&instance).map(|promise| promise.own.port()));
+        if self.resting.len() > RESTING {
+            self.resting.pop_front();
+        }
     }
 
     /// Where a new instance of `app` should listen, on a node whose own address is `node`.
@@ -47,15 +57,19 @@ impl Ports {
     }
 
     pub fn of_service(&self, name: &AppName) -> Option<SocketAddr> {
-        self.0.values().find_map(|promise| promise.services.get(name)).copied()
+        self.promises.values().find_map(|promise| promise.services.get(name)).copied()
     }
 
     pub fn free_address(&self, host: IpAddr) -> Result<SocketAddr> {
         let promised = |address| {
-            self.0.values().any(|promise| promise.own == address || promise.services.values().any(|it| *it == address))
+            self.promises
+                .values()
+                .any(|promise| promise.own == address || promise.services.values().any(|it| *it == address))
         };
-        std::iter::repeat_with(|| SocketAddr::new(host, rand::random_range(PORTS)))
-            .take(TRIES)
+        let draws = || std::iter::repeat_with(|| SocketAddr::new(host, rand::random_range(PORTS))).take(TRIES);
+        let rested = draws().filter(|address| !self.resting.contains(&address.port()));
+        rested
+            .chain(draws())
             .find(|&address| !promised(address) && TcpListener::bind(address).is_ok())
             .with_context(|| format!("{host} has no free port from {} to {}", PORTS.start, PORTS.end - 1))
     }
@@ -72,4 +86,20 @@ fn bridge() -> Result<IpAddr> {
     let addresses = nix::ifaddrs::getifaddrs()?.filter(|interface| interface.interface_name == BRIDGE);
     let first = addresses.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip())).next();
     first.map(IpAddr::V4).with_context(|| format!("it is to listen on Docker's bridge, and this node has no {BRIDGE}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_an_instance_has_left_is_not_soon_given_again() {
+        let (mut ports, mut given) = (Ports::default(), std::collections::BTreeSet::new());
+        for instance in (0..600).map(InstanceId) {
+            let own = ports.free_address(Ipv4Addr::LOCALHOST.into()).unwrap();
+            assert!(given.insert(own), "{own} was given twice");
+            ports.promises.insert(instance, Promise { own, services: BTreeMap::new() });
+            ports.release(instance);
+        }
+    }
 }
