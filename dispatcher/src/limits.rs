@@ -8,12 +8,14 @@ pub const MAX_HEAD: usize = 64 * 1024;
 pub const MAX_FIELDS: usize = 100;
 /// The least bytes a second in which a client must send a body.
 pub const MIN_UPLOAD_RATE: u32 = 256;
-/// How much an HTTP/2 client may send ahead of what instances have taken.
-pub const UPLOAD_WINDOW: usize = 1024 * 1024;
+/// How much of each body an HTTP/2 client may send ahead of what its instance has taken.
+pub const UPLOAD_WINDOW: usize = 256 * 1024;
 /// The most requests at once on one HTTP/2 connection.
 pub const MAX_STREAMS: u32 = 256;
 /// The most of a request's body that is kept in order to send it again.
 pub const MAX_REPLAY: usize = 64 * 1024;
+/// How long a client may go on sending once all has been said to it.
+pub const LINGER: Duration = Duration::from_secs(5);
 /// How many instances one request may reach.
 pub const MAX_ATTEMPTS: u32 = 3;
 

@@ -16,7 +16,7 @@ use super::reply::{Content, Reply};
 use super::upload::Upload;
 use super::upstream::{Download, Fault, Reuse};
 use super::worker::PULSE;
-use crate::limits::MAX_ATTEMPTS;
+use crate::limits::{MAX_ATTEMPTS, MAX_REPLAY};
 use crate::routing::{Admission, Application, Health, Lease};
 
 /// How long a request that cannot be repeated stays with an unreachable instance, in case the network heals.
@@ -100,7 +100,11 @@ impl<'a> Exchange<'a> {
         // A body of no stated length, with HTTP/2 on both sides, is a stream such as gRPC's.
         let is_stream = (self.head.version, self.head.framing, lease.instance.interface.protocol)
             == (Version::HTTP_2, Framing::Chunked, HttpVersion::Http2);
-        let mut reuse = if self.head.method.is_idempotent() { Reuse::Any } else { Reuse::Recent };
+        let is_kept_whole = match self.head.framing {
+            Framing::Length(length) => length <= MAX_REPLAY as u64,
+            framing => framing.is_empty(),
+        };
+        let mut reuse = if self.head.method.is_idempotent() && is_kept_whole { Reuse::Any } else { Reuse::Recent };
         loop {
             let worker = &self.client.worker;
             let (connection, reused) = match worker.pool.take(&lease.instance, reuse) {

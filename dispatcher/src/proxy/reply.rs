@@ -9,7 +9,7 @@ use http::StatusCode;
 use hyper::body::{Body, Frame};
 
 use super::client::Busy;
-use super::head::ReplyHead;
+use super::head::{ReplyHead, vet_trailers};
 use super::upstream::{Download, Link};
 use crate::routing::Lease;
 
@@ -48,6 +48,11 @@ impl Delivery {
         }
     }
 
+    /// Moves the rest of the request along while the reply is held up, as its client may not read before it has written.
+    pub fn push_upload(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        if let Content::Relayed(Download::Http1(link), _) = &mut self.content { link.push(cx) } else { Ok(()) }
+    }
+
     /// The most that the instance can send into this process while the client takes nothing.
     pub fn read_ahead(&self) -> usize {
         if let Content::Relayed(download, _) = &self.content { download.read_ahead() } else { 0 }
@@ -60,12 +65,15 @@ impl Body for Delivery {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Self { content, busy } = self.get_mut();
-        let frame = match content {
+        let mut frame = match content {
             Content::Text(text) => (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
             Content::Relayed(download, _) => ready!(download.poll_frame(cx)),
         };
-        if let Some(Ok(frame)) = &frame {
+        if let Some(Ok(frame)) = &mut frame {
             busy.count_bytes(frame.data_ref().map_or(0, Bytes::len));
+            if let Some(trailers) = frame.trailers_mut() {
+                vet_trailers(trailers);
+            }
         }
         Poll::Ready(frame)
     }

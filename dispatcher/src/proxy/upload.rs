@@ -10,9 +10,10 @@ use bytes::Bytes;
 use h2::RecvStream;
 use hyper::body::{Body, Frame};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::oneshot;
 
 use super::client::{Busy, Client, Stream, Uploading};
-use super::head::Lines;
+use super::head::vet_trailers;
 use crate::limits::MAX_REPLAY;
 
 /// One reading of the body. Only the latest may go on.
@@ -21,7 +22,11 @@ pub struct Upload(Option<Reading>);
 
 pub enum Inflow {
     Http1(Stream),
-    Http2(RecvStream),
+    Http2 {
+        body: RecvStream,
+        /// Has the stream's task send `100 Continue`.
+        invitation: Option<oneshot::Sender<()>>,
+    },
 }
 
 struct Reading {
@@ -57,8 +62,12 @@ impl Upload {
 
     /// Tells a client that has asked to go on with the body, unless the reading has begun.
     pub async fn invite(&self) -> io::Result<()> {
-        let stream = self.0.as_ref().and_then(|reading| match &*reading.source.borrow() {
+        let stream = self.0.as_ref().and_then(|reading| match &mut *reading.source.borrow_mut() {
             Source { inflow: Inflow::Http1(stream), readings: 0, .. } => Some(stream.clone()),
+            Source { inflow: Inflow::Http2 { invitation, .. }, .. } => {
+                _ = invitation.take()?.send(());
+                None
+            }
             _ => None,
         });
         let Some(mut stream) = stream else { return Ok(()) };
@@ -104,7 +113,7 @@ impl Source {
     fn poll_frame(&mut self, cx: &mut Context<'_>, patient: bool) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let (polled, ended) = match &mut self.inflow {
             Inflow::Http1(stream) => stream.with(|wire| (wire.poll_body(cx), wire.has_whole_body())),
-            Inflow::Http2(body) => (poll_http2(body, cx).map_err(io::Error::other), body.is_end_stream()),
+            Inflow::Http2 { body, .. } => (poll_http2(body, cx).map_err(io::Error::other), body.is_end_stream()),
         };
         self.moved = true;
         if polled.is_pending() {
@@ -120,7 +129,7 @@ impl Source {
         if let Some(frame) = &mut frame {
             self.keep(frame);
             if let Some(trailers) = frame.trailers_mut() {
-                *trailers = Lines::of_trailers(trailers).to_map().unwrap_or_default();
+                vet_trailers(trailers);
             }
         }
         Poll::Ready(frame.map(Ok))

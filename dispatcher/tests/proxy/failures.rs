@@ -58,6 +58,28 @@ async fn a_connection_that_closes_as_it_is_reused_fails_no_idempotent_request() 
 }
 
 #[tokio::test]
+async fn a_body_too_large_to_repeat_is_not_risked_on_an_old_connection() {
+    const LARGE: usize = 200_000;
+    let backend = Backend::tcp(async |mut stream| {
+        let mut body = vec![0; LARGE];
+        if raw::read_head(&mut stream).await.is_some_and(|head| head.starts_with("PUT")) {
+            stream.read_exact(&mut body).await.unwrap();
+        }
+        stream.write_all(OK).await.unwrap();
+        drop(stream.read_exact(&mut body).await);
+    })
+    .await;
+    let limits = Limits { head: Duration::from_secs(1), ..Limits::default() };
+    let dispatcher = Dispatcher::with(route([backend.target(1.0)]), limits, |config| {
+        config.threads = std::num::NonZeroUsize::MIN;
+    });
+    assert_eq!(dispatcher.get("/").await.text, "ok");
+    // By the time that this is cut off, a second has passed on the worker's own clock.
+    raw::exchange(dispatcher.address, "GET").await;
+    assert_eq!(dispatcher.connect().await.ask(request("PUT", "/"), &"x".repeat(LARGE)).await.text, "ok");
+}
+
+#[tokio::test]
 async fn a_post_is_not_lost_on_a_connection_that_closed_while_idle() {
     static CLOSE: Semaphore = Semaphore::const_new(0);
     static CLOSED: Semaphore = Semaphore::const_new(0);

@@ -175,3 +175,34 @@ async fn trailers_pass_both_ways_but_cannot_speak_for_the_head() {
         assert!(reply.ends_with("ok\r\n0\r\nseen: sum\r\n\r\n"), "{reply}");
     }
 }
+
+#[tokio::test]
+async fn the_trailers_of_a_reply_cannot_speak_for_the_head_either() {
+    let reply = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nContent-Length: 9\r\nSum: 1\r\n\r\n";
+    let backend = replying(reply, false).await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    assert!(raw::exchange(dispatcher.address, LAST_GET).await.ends_with("\r\n0\r\nsum: 1\r\n\r\n"));
+    let request = Request::get("http://shop.test/").body(()).unwrap();
+    let answer = http2(dispatcher.address).await.send_request(request, true).unwrap().0.await.unwrap();
+    let trailers = answer.into_body().trailers().await.unwrap().unwrap();
+    assert_eq!(trailers.keys().collect::<Vec<_>>(), ["sum"]);
+}
+
+#[tokio::test]
+async fn a_body_that_a_204_announces_is_never_taken_for_the_next_reply() {
+    for announcement in ["Content-Length: 38", "Transfer-Encoding: chunked"] {
+        let backend = Backend::tcp(move |mut stream| async move {
+            for text in [
+                &format!("HTTP/1.1 204 No Content\r\n{announcement}\r\n\r\n"),
+                "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n",
+            ] {
+                raw::read_head(&mut stream).await;
+                drop(stream.write_all(text.as_bytes()).await);
+            }
+        })
+        .await;
+        let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+        let mut client = dispatcher.connect().await;
+        assert_eq!([client.get("/").await.status, client.get("/").await.status], [204, 204], "{announcement}");
+    }
+}

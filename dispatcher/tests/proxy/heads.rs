@@ -124,6 +124,17 @@ async fn an_ambiguous_request_gets_400_and_reaches_no_instance() {
 }
 
 #[tokio::test]
+async fn a_bare_word_is_no_target_and_http2_cannot_begin_midway() {
+    let backend = Backend::named("ok").await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let reply = raw::exchange(dispatcher.address, "GET shop.test HTTP/1.1\r\nHost: other.test\r\n\r\n").await;
+    assert!(reply.starts_with("HTTP/1.1 400"), "{reply}");
+    let text = "GET http://shop.test/ HTTP/1.1\r\n\r\nPRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    let replies = raw::exchange(dispatcher.address, text).await;
+    assert!(replies.starts_with("HTTP/1.1 200") && replies.contains("okHTTP/1.1 400"), "{replies}");
+}
+
+#[tokio::test]
 async fn pipelined_and_old_clients_are_understood() {
     let backend = Backend::mirror().await;
     let dispatcher = Dispatcher::start(route([backend.target(1.0)]));

@@ -149,3 +149,42 @@ async fn idle_connections_make_room_for_new_clients() {
     assert_eq!(dispatcher.get("/").await.text, "ok");
     assert_eq!(raw::read_rest(&mut idle[0]).await, "");
 }
+
+#[tokio::test]
+async fn a_stream_with_no_window_is_reset_alone_however_the_others_move() {
+    let endless = endless().await;
+    let limits = Limits { stall: Duration::from_secs(3), ..patient() };
+    let dispatcher = Dispatcher::with(route([endless.target(1.0)]), limits, |_| {});
+    let socket = tokio::net::TcpStream::connect(dispatcher.address).await.unwrap();
+    let handshake = h2::client::Builder::new().initial_connection_window_size(1 << 20).handshake::<_, &[u8]>(socket);
+    let (mut client, connection) = handshake.await.unwrap();
+    tokio::spawn(connection);
+    let mut get = || client.send_request(Request::get("http://shop.test/").body(()).unwrap(), true).unwrap();
+    let (_unread, mut paused) = get();
+    until("the paused one is reset", async || {
+        let mut body = get().0.await.unwrap().into_body();
+        let mut taken = 0;
+        while taken < 200_000 {
+            let piece = body.data().await.unwrap().unwrap();
+            body.flow_control().release_capacity(piece.len()).unwrap();
+            taken += piece.len();
+        }
+        futures::poll!(std::future::poll_fn(|cx| paused.poll_reset(cx))).is_ready()
+    })
+    .await;
+    assert_eq!(get().0.await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn a_tunnel_ends_with_its_instance_although_the_client_stays() {
+    let backend = Backend::tcp(async |mut stream| {
+        raw::read_head(&mut stream).await;
+        drop(stream.write_all(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: chat\r\n\r\nbye").await);
+    })
+    .await;
+    let dispatcher = Dispatcher::with(route([backend.target(1.0)]), patient(), |_| {});
+    let mut silent = raw::open(dispatcher.address, &format!("{GET}Connection: upgrade\r\nUpgrade: chat\r\n\r\n")).await;
+    assert!(raw::read_rest(&mut silent).await.ends_with("bye"));
+    dispatcher.set(route([]));
+    until("the instance is free", async || !dispatcher.uses(&backend)).await;
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bourse_protocol::HttpVersion;
+use bourse_protocol::{HttpVersion, Route};
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::{SinkExt, StreamExt};
@@ -12,6 +12,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use rand::{RngExt, SeedableRng};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
 
@@ -133,7 +134,7 @@ async fn a_client_is_asked_to_continue_and_an_early_refusal_reaches_it() {
     let head = "PUT /small HTTP/1.1\r\nHost: shop.test\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n";
     let mut stream = raw::open(dispatcher.address, head).await;
     assert!(raw::read_head(&mut stream).await.unwrap().starts_with("HTTP/1.1 100"));
-    tokio::io::AsyncWriteExt::write_all(&mut stream, b"x").await.unwrap();
+    stream.write_all(b"x").await.unwrap();
     assert!(raw::read_head(&mut stream).await.unwrap().starts_with("HTTP/1.1 200"));
 
     let begun = "POST /large HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 1000000\r\n\r\nxxxx";
@@ -161,4 +162,66 @@ async fn a_client_that_leaves_frees_its_instance() {
     drop(client);
     until("the instance sees it go", async || open.load(Ordering::Relaxed) == 0).await;
     assert!(!dispatcher.uses(&backend));
+}
+
+#[tokio::test]
+async fn an_http2_client_is_asked_to_continue() {
+    let backend = Backend::mirror().await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let request = Request::put("http://shop.test/").header("expect", "100-continue").body(()).unwrap();
+    let (mut reply, mut upload) = http2(dispatcher.address).await.send_request(request, false).unwrap();
+    let interim = tokio::time::timeout(DEADLINE, std::future::poll_fn(|cx| reply.poll_informational(cx)));
+    assert_eq!(interim.await.unwrap().unwrap().unwrap().status(), 100);
+    upload.send_data("body".into(), true).unwrap();
+    assert!(read_http2(reply.await.unwrap().into_body()).await.ends_with(b"\n\nbody"));
+}
+
+#[tokio::test]
+async fn http2_uploads_that_nobody_reads_hold_up_no_other() {
+    let backend = Backend::mirror().await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    dispatcher.set(Route { expecting: true, ..route_of("starting", [], |_| {}) });
+    let mut client = http2(dispatcher.address).await;
+    let mut post = |url| {
+        let (reply, mut upload) = client.send_request(Request::post(url).body(()).unwrap(), false).unwrap();
+        upload.send_data(vec![b'x'; 2 << 20].into(), true).unwrap();
+        reply
+    };
+    let queued = futures::future::select_all((0..8).map(|_| post("http://starting.test/")));
+    tokio::select! {
+        biased;
+        _ = queued => panic!("it was held up for as long as the others were queued"),
+        reply = post("http://shop.test/") => assert!(read_http2(reply.unwrap().into_body()).await.len() > 2 << 20),
+    }
+}
+
+#[tokio::test]
+async fn an_upload_goes_on_while_its_client_reads_none_of_the_reply() {
+    const LENGTH: u64 = 32 << 20;
+    static UPLOADED: AtomicUsize = AtomicUsize::new(0);
+    let backend = Backend::tcp(async |mut stream| {
+        raw::read_head(&mut stream).await;
+        let (upload, mut reply) = stream.split();
+        let replying = async {
+            reply.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            tokio::io::copy(&mut tokio::io::repeat(0), &mut reply).await
+        };
+        let reading = async {
+            let read = tokio::io::copy(&mut upload.take(LENGTH), &mut tokio::io::sink()).await;
+            UPLOADED.fetch_add(usize::from(read.is_ok_and(|read| read == LENGTH)), Ordering::Relaxed);
+        };
+        drop(tokio::join!(replying, reading));
+    })
+    .await;
+    let dispatcher = Dispatcher::start(route([backend.target(1.0)]));
+    let content = Bytes::from(vec![0; LENGTH as usize]);
+
+    let head = format!("POST / HTTP/1.1\r\nHost: shop.test\r\nContent-Length: {LENGTH}\r\n\r\n");
+    let mut stream = raw::open(dispatcher.address, &head).await;
+    tokio::time::timeout(DEADLINE, stream.write_all(&content)).await.unwrap().unwrap();
+
+    let request = Request::post("http://shop.test/").header("content-length", LENGTH).body(()).unwrap();
+    let (_unread, mut upload) = http2(dispatcher.address).await.send_request(request, false).unwrap();
+    upload.send_data(content, true).unwrap();
+    until("both have arrived", async || UPLOADED.load(Ordering::Relaxed) == 2).await;
 }

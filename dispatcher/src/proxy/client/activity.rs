@@ -42,10 +42,6 @@ pub enum Order {
 struct Stopwatch(Cell<Option<u32>>);
 
 impl Stopwatch {
-    fn restart_if(&self, running: bool) {
-        self.0.set(running.then_some(0));
-    }
-
     fn run_if(&self, running: bool) {
         self.0.set(running.then(|| self.0.get().unwrap_or(0)));
     }
@@ -67,8 +63,6 @@ pub struct Activity {
     idle: Stopwatch,
     head: Stopwatch,
     write: Stopwatch,
-    /// Runs while an HTTP/2 client's flow control holds up a reply, and no other moves.
-    window: Stopwatch,
     /// How many there are of each kind of `Uploading`.
     uploads: [Cell<u32>; 3],
     /// How far the awaited uploads have fallen behind the least rate.
@@ -110,7 +104,7 @@ impl Activity {
     }
 
     pub fn received(&self, bytes: usize) {
-        self.received.update(|received| UPLOAD_WINDOW.min(received + bytes));
+        self.received.update(|received| received.saturating_add(bytes));
     }
 
     pub fn upload_changed(&self, from: Option<Uploading>, to: Option<Uploading>) {
@@ -143,8 +137,9 @@ impl Activity {
         self.write.run_if(awaiting);
     }
 
-    pub fn awaiting_window(&self, awaiting: bool) {
-        self.window.restart_if(awaiting);
+    /// Whether the socket takes no more for now.
+    pub fn is_backed_up(&self) -> bool {
+        self.write.elapsed().is_some()
     }
 
     pub fn idle(&self) -> Option<Duration> {
@@ -153,8 +148,8 @@ impl Activity {
 
     /// About how much memory its requests and replies take.
     pub fn memory(&self) -> usize {
-        let writing = if self.write.elapsed().is_some() { WRITE_BYTES } else { 0 };
-        let received = if self.uploads(Uploading::Unread).get() > 0 { self.received.get() } else { 0 };
+        let writing = if self.is_backed_up() { WRITE_BYTES } else { 0 };
+        let received = self.received.get().min(self.uploads(Uploading::Unread).get() as usize * UPLOAD_WINDOW);
         self.requests.get() * REQUEST_BYTES + self.held.get() + self.unread.get() + writing + received
     }
 
@@ -184,7 +179,7 @@ impl Activity {
 
     pub fn tick(&self, limits: &Limits, draining: bool) {
         let (idle, head) = (self.idle.tick(), self.head.tick());
-        let stalled = self.arrears.get().max(self.write.tick()).max(self.window.tick());
+        let stalled = self.arrears.get().max(self.write.tick());
         if self.awaits_upload() {
             self.arrears.update(|arrears| arrears + PULSE);
         }

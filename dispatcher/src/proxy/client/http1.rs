@@ -6,7 +6,6 @@ use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
 
 use http::{Method, StatusCode, Version};
 use httparse::Status;
@@ -14,8 +13,8 @@ use tokio::io::AsyncWriteExt;
 
 use super::activity::Order;
 use super::service::Call;
-use super::{Client, Stream, splice};
-use crate::limits::MAX_FIELDS;
+use super::{Client, Stream, splice, tunnel};
+use crate::limits::{LINGER, MAX_FIELDS};
 use crate::proxy::failure::Failure;
 use crate::proxy::head::Parsed;
 use crate::proxy::http1::{self, Encoder, Framing, HeadError};
@@ -23,7 +22,6 @@ use crate::proxy::reply::Delivery;
 use crate::proxy::upload::{Inflow, Upload};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
-const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(PartialEq)]
 pub enum Ending {
@@ -33,20 +31,20 @@ pub enum Ending {
 }
 
 pub async fn speak(client: &Rc<Client>, stream: &mut Stream) -> io::Result<Ending> {
-    let mut understood = true;
+    let (mut understood, mut is_first) = (true, true);
     while !stream.closing {
         let call = match next_call(client, stream).await {
             Ok(Some(call)) => call,
-            Ok(None) => return Ok(Ending::Http2),
+            Ok(None) if is_first => return Ok(Ending::Http2),
             Err(HeadError::Closed(_)) => break,
-            Err(HeadError::Malformed) => Call::unreadable(client, Failure::MalformedHead),
+            Ok(None) | Err(HeadError::Malformed) => Call::unreadable(client, Failure::MalformedHead),
             Err(HeadError::TooLarge) => Call::unreadable(client, Failure::HeadTooLarge),
         };
-        understood = call.head.is_ok();
+        (understood, is_first) = (call.head.is_ok(), false);
         let watched = stream.clone();
-        let tunnel = unless_client_leaves(client, &watched, pin!(respond(client, stream, call))).await?;
-        if let Some(delivery) = tunnel {
-            return Box::pin(run_tunnel(stream, delivery)).await.map(|()| Ending::Closed);
+        let switched = unless_client_leaves(client, &watched, pin!(respond(client, stream, call))).await?;
+        if let Some(delivery) = switched {
+            return Box::pin(tunnel::run(stream, delivery)).await.map(|()| Ending::Closed);
         }
     }
     if !understood || stream.with(|wire| !wire.has_whole_body() || (stream.closing && wire.unread() > 0)) {
@@ -141,7 +139,14 @@ async fn respond(client: &Rc<Client>, stream: &mut Stream, mut call: Call) -> io
         Box::pin(splice::run(pipe, stream, head, &mut delivery)).await?;
     } else {
         let mut encoder = Encoder::new(head, framing);
-        poll_fn(|cx| encoder.poll_send(cx, stream, &mut delivery)).await.map_err(io::Error::other)?;
+        poll_fn(|cx| match encoder.poll_send(cx, stream, &mut delivery) {
+            Poll::Ready(sent) => Poll::Ready(sent.map_err(io::Error::other)),
+            Poll::Pending => {
+                delivery.push_upload(cx)?;
+                Poll::Pending
+            }
+        })
+        .await?;
     }
     Ok(None)
 }
@@ -152,18 +157,6 @@ fn has_whole_body(client: &Client, stream: &Stream) -> bool {
         while !client.activity.has_uploads() && matches!(wire.buffered_body(), Ok(Some(_))) {}
         wire.has_whole_body()
     })
-}
-
-async fn run_tunnel(stream: &mut Stream, mut delivery: Delivery) -> io::Result<()> {
-    let (link, busy) = delivery.link().ok_or(io::ErrorKind::ConnectionReset)?;
-    let early = link.wire.take_unread();
-    stream.write_all(&early).await?;
-    stream.flush().await?;
-    busy.count_bytes(early.len());
-    drop(early);
-    let (_, sent) = tokio::io::copy_bidirectional(stream, &mut link.wire.io).await?;
-    busy.count_bytes(sent as usize);
-    Ok(())
 }
 
 /// Closing with input unread would reset the connection, and the client might lose the reply that says why.

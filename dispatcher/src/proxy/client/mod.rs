@@ -8,6 +8,7 @@ mod http2;
 mod service;
 mod splice;
 mod stream;
+mod tunnel;
 
 use std::net::SocketAddr;
 use std::rc::Rc;

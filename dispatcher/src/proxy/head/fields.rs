@@ -9,6 +9,14 @@ pub fn fields_of(headers: &HeaderMap) -> Vec<Field<'_>> {
     headers.iter().map(|(name, value)| Field { name: name.as_str(), value: value.as_bytes() }).collect()
 }
 
+/// Removes what only a head may say.
+pub fn vet_trailers(trailers: &mut HeaderMap) {
+    let barred: Vec<_> = trailers.keys().filter(|name| Role::of(name.as_str()) != Role::Other).cloned().collect();
+    for name in barred {
+        trailers.remove(name);
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Connection,
@@ -129,11 +137,10 @@ impl Lines {
         Self(Vec::with_capacity(bytes))
     }
 
-    /// Trailers may not say what only a head may.
-    pub fn of_trailers(trailers: &HeaderMap) -> Self {
+    pub fn from_map(map: &HeaderMap) -> Self {
         let mut lines = Self::default();
-        for field in fields_of(trailers).iter().filter(|field| Role::of(field.name) == Role::Other) {
-            lines.add(field.name, field.value);
+        for (name, value) in map {
+            lines.add(name.as_str(), value.as_bytes());
         }
         lines
     }

@@ -7,6 +7,6 @@ mod fields;
 mod reply;
 mod request;
 
-pub use self::fields::{Lines, fields_of};
+pub use self::fields::{Lines, fields_of, vet_trailers};
 pub use self::reply::ReplyHead;
 pub use self::request::{Head, Origin, Parsed};

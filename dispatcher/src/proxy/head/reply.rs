@@ -51,7 +51,9 @@ impl ReplyHead {
             None if hop.chunked => Framing::Chunked,
             None => Framing::UntilClose,
         };
-        let persistent = hop.is_persistent(version) && framing != Framing::UntilClose && length == hop.length;
+        // The instance may send a body that it should not have announced, which would pass for its next reply.
+        let is_doubtful = length != hop.length || status == StatusCode::NO_CONTENT && (hop.chunked || length > Some(0));
+        let persistent = hop.is_persistent(version) && framing != Framing::UntilClose && !is_doubtful;
         Some(Self { status, reason: None, lines, framing, persistent })
     }
 

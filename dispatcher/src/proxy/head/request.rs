@@ -72,6 +72,10 @@ impl Head {
         if parsed.method == Method::CONNECT {
             return Err(Failure::Connect);
         }
+        // A bare word parses as an authority, which only `CONNECT` may have for its target.
+        if parsed.uri.authority().is_some() && parsed.uri.scheme().is_none() {
+            return Err(Failure::MalformedHead);
+        }
         let is_plain =
             |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':' | b'[' | b']');
         let host = parsed.host().filter(|host| host.iter().all(is_plain)).ok_or(Failure::BadHost)?.into();
@@ -108,7 +112,7 @@ impl Head {
     }
 
     fn add_fields(&mut self, fields: &[Field], hop: &Hop, origin: &Origin) {
-        let is_http11 = self.version == Version::HTTP_11;
+        let (is_http10, is_http11) = (self.version == Version::HTTP_10, self.version == Version::HTTP_11);
         let (mut cookies, mut forwarded) = (Vec::new(), Vec::new());
         for field in fields {
             match Role::of(field.name) {
@@ -121,7 +125,7 @@ impl Head {
                 Role::Forwarded => forwarded.extend(origin.trusted.then_some(field)),
                 Role::Cookie if self.version == Version::HTTP_2 => cookies.push(field.value),
                 role => {
-                    self.expects_continue |= role == Role::Expect && is_http11 && is(field.value, "100-continue");
+                    self.expects_continue |= role == Role::Expect && !is_http10 && is(field.value, "100-continue");
                     self.lines.add(field.name, field.value);
                 }
             }

@@ -87,7 +87,7 @@ impl Encoder {
                     self.out.extend_from_slice(b"\r\n");
                 }
                 if last {
-                    let trailers = frame.as_ref().and_then(Frame::trailers_ref).map(Lines::of_trailers);
+                    let trailers = frame.as_ref().and_then(Frame::trailers_ref).map(Lines::from_map);
                     for part in [&b"0\r\n"[..], trailers.as_ref().map_or(&[][..], Lines::as_bytes), b"\r\n"] {
                         self.out.extend_from_slice(part);
                     }

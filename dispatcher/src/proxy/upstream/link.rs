@@ -54,7 +54,7 @@ impl Link {
     }
 
     /// An instance that takes no more of a request may still have replied to it, so only the client's failure counts.
-    fn push(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+    pub fn push(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let Some((encoder, upload)) = &mut self.sending else { return Ok(()) };
         let Poll::Ready(sent) = encoder.poll_send(cx, &mut self.wire.io, upload) else { return Ok(()) };
         self.sending = None;
