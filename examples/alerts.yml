@@ -38,6 +38,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Node {{ $labels.node }} does not answer."
+      - alert: BourseBackupOld
+        expr: time() - bourse_cluster_machine_backup_timestamp_seconds > 2 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The machine {{ $labels.machine }} has no backup from the last two days."
       - alert: BourseConsoleBlind
         expr: time() - bourse_cluster_surveyed_timestamp_seconds > 120 or absent(bourse_cluster_surveyed_timestamp_seconds)
         for: 2m

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
-use bourse_control::{AppState, AppStatus, MemberState, NodeStatus, Status, aside};
+use bourse_control::{AppState, AppStatus, MachineState, MemberState, NodeStatus, Status, aside};
 use bourse_metrics::{Gauges, registry, reply};
+use jiff::Timestamp;
 
 use crate::Console;
 
@@ -65,5 +66,8 @@ fn write(status: &Status, gauges: &mut Gauges) -> fmt::Result {
     for (name, help, read) in NODE {
         gauges.by("node", name, help, status.nodes.iter().map(|node| (node.name.as_str(), read(node))))?;
     }
-    Ok(())
+    let backed_up = |at: Option<Timestamp>| at.map_or(0.0, |at| at.as_second() as f64);
+    let listed = status.machines.iter().filter(|machine| machine.state != MachineState::Removed);
+    let backups = listed.map(|machine| (machine.name.as_str(), backed_up(machine.backed_up_at)));
+    gauges.by("machine", "machine_backup_timestamp_seconds", "When it was last backed up, or 0", backups)
 }

@@ -321,7 +321,9 @@ impl Node {
     }
 
     fn observe(&mut self, instance: InstanceId, event: InstanceEvent) {
-        self.machines.observe(instance, &event);
+        if matches!(event, InstanceEvent::Ready { .. }) {
+            self.machines.note_ready(instance);
+        }
         if matches!(event, InstanceEvent::Ended { .. }) {
             self.release(instance);
         }
@@ -339,6 +341,7 @@ impl Node {
     fn release(&mut self, instance: InstanceId) {
         self.kept.remove(&instance);
         self.ports.release(instance);
+        self.machines.release(instance);
     }
 
     fn act(&mut self, action: Action) {
@@ -400,7 +403,14 @@ impl Node {
         self.ports.promise(&launch);
         self.machines.note_launch(&launch);
         let supplies = Supplies::reserve(&self.mesh, &self.depot, &mut launch);
-        let keeper = Keeper { launch, runtime, supplies, logs: self.logs.clone(), events: self.keepers_sender.clone() };
+        let keeper = Keeper {
+            launch,
+            runtime,
+            supplies,
+            logs: self.logs.clone(),
+            guests: self.machines.guests.clone(),
+            events: self.keepers_sender.clone(),
+        };
         match keeper.launch.output.clone() {
             Some(folder) => tokio::spawn(keeper.run_job(origin, keepers_orders, folder, self.jobs.clerk.clone())),
             None => tokio::spawn(keeper.run(origin, keepers_orders)),

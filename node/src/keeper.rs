@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use crate::health::{self, Health, Vigil};
 use crate::launches;
 use crate::logs::Logs;
-use crate::machines::Reception;
+use crate::machines::{Guests, Reception};
 use crate::runtime::{Ending, Instance, Launch, Observation, Runtime};
 use crate::supplies::Supplies;
 
@@ -51,6 +51,7 @@ pub struct Keeper {
     pub runtime: Arc<dyn Runtime>,
     pub supplies: Supplies,
     pub logs: Arc<Logs>,
+    pub guests: Guests,
     pub events: mpsc::Sender<(InstanceId, InstanceEvent)>,
 }
 
@@ -68,6 +69,10 @@ impl Keeper {
             Ok(()) => {
                 info!(%app, instance = %id, "stopped");
                 "it was stopped".to_owned()
+            }
+            Err(_) if self.guests.is_leaving(id) => {
+                info!(%app, instance = %id, "ended here, in a move");
+                "it ended in a move".to_owned()
             }
             Err(error) => {
                 if let Some(&Ending::OutOfMemory { limit }) = error.downcast_ref() {

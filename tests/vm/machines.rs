@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 use super::rig::{Turn, small_guest};
 use crate::harness::*;
 
+const EXAMPLE: &str = include_str!("../../examples/guest/machine.toml");
 /// It runs on a node of its own, and says where it was told that the machine is.
 const CLIENT: &str = r#"
 [app.client]
@@ -46,12 +47,10 @@ impl Site {
         let mut cluster = Cluster::empty().await?;
         let script = "mkdir files && echo 0 >files/journal && /sbin/mkfs.ext4 -q -d files db.raw 16M >/dev/null";
         ensure!(Command::new("sh").args(["-c", script]).current_dir(cluster.dir()).status()?.success());
-        let (kernel, initrd, published) = (guest.kernel, guest.initrd, lasting_address()?);
-        let manifest = format!(
-            "[machine.db]\nmemory = '128MiB'\ndisk = '64MiB'\nimage = 'db.raw'\nkernel = {kernel:?}\ninitrd = {initrd:?}\n\
-             port = 80\npublish = {}\n",
-            published.port()
-        );
+        std::os::unix::fs::symlink(guest.kernel, cluster.dir().join("kernel"))?;
+        std::os::unix::fs::symlink(guest.initrd, cluster.dir().join("initrd"))?;
+        let published = lasting_address()?;
+        let manifest = EXAMPLE.replace("notes", "db").replace("8432", &published.port().to_string());
         cluster.vm_node("n1", 1.0, "1GiB").await?;
         cluster.apply(&manifest, &[]).await?;
         cluster.vm_node("n2", 1.0, "1GiB").await?;

@@ -7,7 +7,7 @@ mod status;
 use bourse_market::placement::refusal;
 use bourse_protocol::{
     Amounts, App, AppName, AppSpec, Block, Change, Charter, CharterId, DiskId, DiskRecord, DiskReport, Manifest,
-    MemberId, Occupancy, Provenance,
+    MemberId, Occupancy, Program, Provenance, VmSpec,
 };
 
 pub(crate) use self::snapshots::{MACHINES, Snapshot, set_image};
@@ -49,11 +49,20 @@ impl View {
     pub(crate) fn check_machines(&self, manifest: &Manifest) -> Result<()> {
         let unplaceable = |app: &AppName, why| Err(Error::Unplaceable { app: app.clone(), why });
         for (name, spec, home) in self.new_homes(manifest.all()) {
-            if let (Some(_), Err(why)) = (&spec.machine, home) {
-                return unplaceable(name, why);
+            match (&spec.machine, &spec.program, home) {
+                (Some(_), Program::Vm(VmSpec { image: None, kernel: None, .. }), _) => {
+                    return unplaceable(name, "it has no disk yet, so it needs an `image` or a `kernel`".to_owned());
+                }
+                (Some(_), _, Err(why)) => return unplaceable(name, why),
+                _ => {}
             }
         }
         for (name, spec) in &manifest.apps {
+            let mut disks = self.disks_of(name).filter(|(node, _)| spec.machine.is_some() && self.holds(*node, name));
+            let current = self.whereabouts(name).map(|(disk, _)| disk);
+            if let Some((_, disk)) = disks.find(|(_, it)| Some(&it.id) == current.as_ref() && it.size > spec.disk()) {
+                return unplaceable(name, format!("its disk has {}MiB, and cannot shrink", disk.size.0));
+            }
             let live = self.survey.catalogue.machine(name).filter(|live| live.spec != *spec);
             let Some((live, (_, holder))) = live.zip(self.whereabouts(name)) else { continue };
             let (old, new) = (self.lot_on(holder, live).block, self.new_lot(spec));

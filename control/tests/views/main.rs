@@ -2,6 +2,7 @@
 
 mod apply;
 mod fixture;
+mod machines;
 mod previews;
 mod reserve;
 mod status;

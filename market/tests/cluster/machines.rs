@@ -208,6 +208,16 @@ fn a_node_that_stays_hot_sells_what_relieves_it_most_for_the_least_memory_and_th
 }
 
 #[test]
+fn a_hot_node_does_not_copy_machines_for_ever_if_every_move_fails() {
+    let mut rig = hot_node();
+    rig.moves.fail_at = Some(Step::EndOriginal);
+    rig.run(900.0);
+    rig.moves.fail_at = None;
+    rig.run(300.0);
+    assert_eq!((rig.moves.completed, boots(&rig)), (0, 3));
+}
+
+#[test]
 fn a_short_surge_moves_nothing() {
     let mut rig = hot_node();
     for cores in [0.8, 0.1].repeat(10) {

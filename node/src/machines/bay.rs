@@ -185,7 +185,7 @@ pub async fn accept(channel: &mut Channel) -> Result<()> {
     Ok(channel.send(&Ok::<(), String>(())).await?)
 }
 
-pub async fn refuse_if_failed(channel: &mut Channel, outcome: &Result<()>) {
+pub async fn refuse_if_failed<T: Sync>(channel: &mut Channel, outcome: &Result<T>) {
     if let Err(error) = outcome {
         _ = within(ANSWER_TIME, channel.send(&Err::<(), _>(format!("{error:#}")))).await;
     }

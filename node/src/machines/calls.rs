@@ -89,12 +89,10 @@ impl Desk {
             let copy = self.bay.disks.draft()?;
             self.bay.snapshot(disk, self.guests.using(disk), &copy).await.map(|()| copy)
         };
-        match take.await {
-            Ok(copy) => {
-                accept(&mut channel).await?;
-                Ok(bulk::send(&mut channel, &copy).await?)
-            }
-            Err(error) => Ok(refuse_if_failed(&mut channel, &Err(error)).await),
-        }
+        let copy = take.await;
+        refuse_if_failed(&mut channel, &copy).await;
+        let copy = copy?;
+        accept(&mut channel).await?;
+        Ok(bulk::send(&mut channel, &copy).await?)
     }
 }

@@ -17,17 +17,29 @@ pub struct Guests(Arc<Mutex<BTreeMap<InstanceId, Guest>>>);
 pub struct Guest {
     pub launch: Launch,
     pub ready: bool,
+    pub leaving: bool,
     /// The bytes that have been relayed to and from it.
     pub relayed: Arc<AtomicU64>,
 }
 
 impl Guests {
     pub fn add(&self, launch: &Launch) {
-        self.0.lock().insert(launch.id, Guest { launch: launch.clone(), ready: false, relayed: Arc::default() });
+        self.0
+            .lock()
+            .insert(launch.id, Guest { launch: launch.clone(), ready: false, leaving: false, relayed: Arc::default() });
     }
 
     pub fn note_ready(&self, id: InstanceId) {
         self.0.lock().entry(id).and_modify(|guest| guest.ready = true);
+    }
+
+    pub fn note_leaving(&self, id: Option<InstanceId>, leaving: bool) {
+        id.into_iter().for_each(|id| _ = self.0.lock().entry(id).and_modify(|guest| guest.leaving = leaving));
+    }
+
+    /// Whether its end would be that of a move, and no failure.
+    pub fn is_leaving(&self, id: InstanceId) -> bool {
+        self.0.lock().get(&id).is_some_and(|guest| guest.leaving)
     }
 
     pub fn remove(&self, id: InstanceId) {

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bourse_market::{InstanceEvent, MachineAction};
+use bourse_market::MachineAction;
 use bourse_mesh::Mesh;
 use bourse_protocol::{
     App, AppName, Catalogue, Deed, DiskId, DiskReport, InstanceId, Listen, MACHINE_PORT_SERVICE, MACHINES_SERVICE,
@@ -28,7 +28,7 @@ use tracing::{info, warn};
 use self::bay::Bay;
 pub use self::bay::Reception;
 use self::calls::{Admission, Desk};
-use self::guests::Guests;
+pub use self::guests::Guests;
 use self::relay::{Relays, Switchboard};
 #[cfg(feature = "vm")]
 pub use self::{
@@ -57,7 +57,7 @@ pub struct Machines {
     catalogue: Arc<Catalogue>,
     /// The copy that this node's title is to, for each machine that it has held.
     titles: BTreeMap<AppName, DiskId>,
-    guests: Guests,
+    pub guests: Guests,
     relays: Relays,
     /// The ports that each instance was told lead to machines.
     promised: BTreeMap<InstanceId, Vec<(SocketAddr, AppName)>>,
@@ -154,19 +154,17 @@ impl Machines {
         }
     }
 
-    pub fn observe(&mut self, instance: InstanceId, event: &InstanceEvent) {
-        match event {
-            InstanceEvent::Ready { .. } if self.guests.has(instance) => {
-                self.guests.note_ready(instance);
-                self.disks_changed.notify_one();
-            }
-            InstanceEvent::Ended { .. } => {
-                self.guests.remove(instance);
-                if self.promised.remove(&instance).is_some() {
-                    self.open_ports();
-                }
-            }
-            _ => {}
+    pub fn note_ready(&mut self, instance: InstanceId) {
+        if self.guests.has(instance) {
+            self.guests.note_ready(instance);
+            self.disks_changed.notify_one();
+        }
+    }
+
+    pub fn release(&mut self, instance: InstanceId) {
+        self.guests.remove(instance);
+        if self.promised.remove(&instance).is_some() {
+            self.open_ports();
         }
     }
 
@@ -193,12 +191,15 @@ impl Machines {
         let guest = passage.guest.map(|id| self.guests.launch(id).context("its guest is out of reach")).transpose();
         let node = self.mesh.roster().get(to).map_or_else(|| to.to_string(), |member| member.name.clone());
         let (events, machine, began) = (self.sender.clone(), passage.disk.machine.clone(), Instant::now());
+        let (guests, running) = (self.guests.clone(), passage.guest);
+        guests.note_leaving(running, true);
         let recall = CancellationToken::new();
         self.recalls.insert(machine.clone(), recall.clone());
         self.tasks.spawn(async move {
             info!(%machine, "moving to {node}");
             let outcome = async { bay?.send(to, passage, guest?, recall).await }.await;
             let outcome = outcome.map_err(|error| format!("cannot move it to {node}: {error:#}"));
+            guests.note_leaving(running, outcome.is_ok());
             match &outcome {
                 Ok(()) => info!(%machine, "copied to {node} in {:.1?}", began.elapsed()),
                 Err(why) => warn!(%machine, "{why}"),

@@ -153,7 +153,8 @@ fn vm(table: &Table, folder: &Path) -> Result<Program> {
 pub(super) fn guest(table: &Table, folder: &Path) -> Result<VmSpec> {
     let path = |key| table.read(key, |value| supplies::source(value, folder));
     let (image, kernel) = (path("image")?, path("kernel")?);
-    if image.is_none() && kernel.is_none() {
+    // A machine may have its disk already.
+    if image.is_none() && kernel.is_none() && !table.takes("cpus") {
         return Err(table.lacks("something to boot", "add `image = \"./disk.qcow2\"`, or `kernel` and `initrd`"));
     }
     if let (None, Some(stray)) = (&kernel, table.get("initrd").or(table.get("cmdline"))) {

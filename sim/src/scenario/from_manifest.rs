@@ -19,7 +19,8 @@ pub struct Measurements {
 impl Scenario {
     /// One node of `node_size`, which has every label that is required of it. [`Scenario::with_nodes`] gives more.
     ///
-    /// Each application follows the column of its name, in any letter case. Other columns are left out.
+    /// Each application follows the column of its name, in any letter case. Other columns are left out. A machine needs
+    /// none, and then only takes its memory and its `min_cpu`.
     pub fn from_manifest(
         specs: &BTreeMap<AppName, AppSpec>,
         measurements: impl Fn(&AppName) -> Measurements,
@@ -32,14 +33,19 @@ impl Scenario {
             app: app.clone(),
             columns: trace.columns().iter().take(QUOTED_COLUMNS).cloned().collect(),
         };
-        let column = |app: &AppName| columns.get(app.as_str()).copied().ok_or_else(|| missing(app));
-        let series: Vec<&[f64]> = specs.keys().map(column).collect::<Result<_, _>>()?;
-        let steps = 0..series.first().map_or(0, |rates| rates.len());
+        let column = |(app, spec): (&AppName, &AppSpec)| match columns.get(app.as_str()) {
+            None if spec.machine.is_some() => Ok(&[][..]),
+            found => found.copied().ok_or_else(|| missing(app)),
+        };
+        let series: Vec<&[f64]> = specs.iter().map(column).collect::<Result<_, _>>()?;
+        let steps = 0..columns.values().next().map_or(0, |rates| rates.len());
         let scenario = Self {
             step_s,
             nodes: vec![NodeModel::new("node0".into(), node_size)],
             apps: specs.iter().map(|(name, spec)| AppModel::from_spec(name, spec, measurements(name))).collect(),
-            demand: steps.map(|step| series.iter().map(|rates| Rps(rates[step])).collect()).collect(),
+            demand: steps
+                .map(|step| series.iter().map(|rates| Rps(rates.get(step).copied().unwrap_or(0.0))).collect())
+                .collect(),
             network: NetworkModel::default(),
             power: PowerModel::default(),
         };

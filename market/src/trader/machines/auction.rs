@@ -95,7 +95,10 @@ impl Trader {
         let may_move = |app: &&App| {
             let stay = &self.machines.held[&app.name];
             let rested = stay.disk.epoch == 1 || self.context.now - stay.since >= MACHINE_REST;
-            rested && !catalogue.is_frozen(app) && self.guest(&app.name).is_some_and(|guest| guest.is_healthy())
+            rested
+                && !stay.departure.is_given_up()
+                && !catalogue.is_frozen(app)
+                && self.guest(&app.name).is_some_and(|guest| guest.is_healthy())
         };
         lots(others.into_iter().filter(may_move).collect(), false)
     }

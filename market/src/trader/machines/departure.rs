@@ -36,6 +36,11 @@ impl Departure {
         self.attempt.as_ref().is_some_and(|attempt| !attempt.copied)
     }
 
+    /// Only a move that must be made is tried again after this.
+    pub fn is_given_up(&self) -> bool {
+        self.pause.taken() >= MOVE_TRIES
+    }
+
     pub fn report(&self, name: AppName, block: Block) -> MachineReport {
         MachineReport {
             name,
@@ -43,13 +48,13 @@ impl Departure {
             moving_to: self.attempt.as_ref().map(|attempt| attempt.to),
             order: self.order.as_ref().map(|order| order.at),
             setback: self.setback.clone(),
-            gave_up: self.pause.taken() >= MOVE_TRIES,
+            gave_up: self.is_given_up(),
         }
     }
 
     /// Where it has been told to go, until it gives that up.
     pub fn ordered_to(&self) -> Option<MemberId> {
-        self.order.as_ref().filter(|_| self.pause.taken() < MOVE_TRIES).map(|order| order.to)
+        self.order.as_ref().filter(|_| !self.is_given_up()).map(|order| order.to)
     }
 
     fn standing_order(&self, own: MemberId, roster: &Roster) -> Option<&MoveOrder> {

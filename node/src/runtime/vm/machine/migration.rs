@@ -21,7 +21,7 @@ use crate::runtime::vm::launcher::Launcher;
 use crate::runtime::vm::link::Connection;
 use crate::runtime::vm::store::DISK;
 use crate::runtime::vm::{Libvirt, domain};
-use crate::runtime::{Inbound, Launch, Outbound};
+use crate::runtime::{Hypervisor, Inbound, Launch, Outbound};
 
 /// For the arriving side to fetch a kernel.
 const PREPARATION: Duration = Duration::from_secs(300);
@@ -44,6 +44,7 @@ impl Libvirt {
             migrated = &mut migration => migrated,
             Err(error) = tunnel.carry_out(listeners, &wire.dial) => {
                 drop(tunnel);
+                _ = self.abort(guest).await;
                 // It may have finished just then.
                 timeout(UNWINDING, migration).await.ok().and_then(Result::ok).ok_or(error)
             }
