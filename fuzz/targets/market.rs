@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[expect(dead_code, reason = "the market's tests use the rest")]
+#[expect(dead_code, unused_imports, reason = "the market's tests use the rest")]
 #[path = "../../market/tests/cluster/rig/mod.rs"]
 mod rig;
 
