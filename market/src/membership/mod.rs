@@ -267,7 +267,7 @@ impl Membership {
         {
             // Peers would take the records of a lower boot for old ones.
             if card.boot > self.card.boot {
-                self.card.boot = card.boot + 1;
+                self.card.boot = next_boot(card.boot, self.card.boot as u16);
             }
             self.announce(card.incarnation);
         }

@@ -104,6 +104,8 @@ impl Ward {
         for (node, claimant) in &mut self.claims {
             claimant.live = context.roster.is_up(*node);
             claimant.doubted |= !claimant.live || context.boot_of(*node) > claimant.sequence.boot;
+            // A node that no longer holds it will say so, if it is briefed as if it did.
+            claimant.told.take_if(|_| !claimant.live);
             claimant.expires = claimant.expires.min(context.now + life_of(claimant.sequence, *node, context));
         }
         self.due = context.now;

@@ -32,6 +32,12 @@ impl Posted {
 
 impl Trader {
     pub(super) fn handle_notice(&mut self, from: MemberId, Notice { app, heard, brief }: Notice) {
+        let is_withdrawn = |posted: &Posted| posted.stake.is_none() && posted.sequence != heard;
+        if self.context.catalogue.apps.contains_key(&app) && self.claims.get(&app).is_none_or(is_withdrawn) {
+            // The steward still believes an earlier claim.
+            self.claims.insert(app, Posted { held: self.context.now, ..Posted::default() });
+            return self.note_change(self.context.now);
+        }
         let Some(posted) = self.claims.get_mut(&app) else { return };
         if posted.steward.is_none_or(|(steward, _)| steward != from) || heard != posted.sequence {
             return;
@@ -91,9 +97,6 @@ impl Trader {
                 *posted = Posted { steward, sequence: context.next_sequence(), stake, ..Posted::default() };
             }
             posted.held = held;
-            if roster_changed {
-                posted.resend.reset(context.now);
-            }
             if let Some((steward, _)) = steward
                 && posted.acknowledged.is_none()
                 && context.reached(posted.resend.due())

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, AppName, InstanceId, InstanceState, MemberId, Reason, Subject};
+use bourse_protocol::{App, AppName, InstanceId, InstanceState, MemberId, Moment, Reason, Subject};
 
 use super::administrator::{BLOG, DOOMED, SHOP};
 use super::schedule::Setting;
@@ -15,6 +15,8 @@ use crate::rig::{Daemon, Rig, name};
 
 /// How long the routes that a dispatcher saved may be out of date after it starts.
 const CATCHING_UP: Duration = Duration::from_secs(4);
+/// How long an order may be on its way.
+const LONGEST_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 #[expect(dead_code, reason = "the fields are for the reader of a failure")]
@@ -76,6 +78,8 @@ pub struct Checker {
     /// The instances whose node has been drained, or whose application has had a maximum.
     dispensable: BTreeSet<InstanceId>,
     floors: BTreeMap<AppName, usize>,
+    /// When a running node last took a crashed one to be up.
+    last_misled: Moment,
 }
 
 fn ensure(holds: bool, violation: impl FnOnce() -> Violation) -> Result<(), Violation> {
@@ -116,13 +120,15 @@ impl Checker {
             had_doomed: BTreeMap::new(),
             dispensable: BTreeSet::new(),
             floors: BTreeMap::new(),
+            last_misled: Moment::default(),
         }
     }
 
     /// From now on, each application must keep as many nodes serving it as it has, up to its minimum.
     ///
-    /// After a crash that is too recent to be known, a drain or a maximum may keep a dead instance and not a live one.
-    pub fn expect_no_dip(&mut self, rig: &Rig, recent_crash: bool) {
+    /// Until a crash is known, a drain or a maximum may keep a dead instance and not a live one.
+    pub fn expect_no_dip(&mut self, rig: &Rig) {
+        let recent_crash = rig.now < self.last_misled + LONGEST_DELAY;
         let has_drain = rig.mesh.peers.iter().any(|peer| !peer.ledger.catalogue().drains.is_empty());
         for app in [SHOP, BLOG].map(name).into_iter().filter(|_| self.setting.roomy) {
             if !(recent_crash && (has_drain || is_capped(rig, &app))) {
@@ -137,6 +143,11 @@ impl Checker {
     /// To be called at every tick.
     pub fn watch(&mut self, rig: &Rig) -> Result<(), Violation> {
         for (node, machine) in rig.nodes.iter().enumerate() {
+            let believes =
+                |at| rig.daemon(at) != Daemon::Gone && rig.mesh.peers[at].membership.roster().is_up(rig.id(node));
+            if !machine.up && (0..rig.nodes.len()).any(believes) {
+                self.last_misled = rig.now;
+            }
             for (id, guest) in &machine.guests {
                 if is_drained(rig, node) || is_capped(rig, &guest.app.name) {
                     self.dispensable.insert(*id);

@@ -18,7 +18,6 @@ use self::schedule::{Schedule, Setting};
 use crate::rig::{Daemon, Rig};
 
 const EVENTS: usize = 16;
-const NOTICED_WITHIN: Duration = Duration::from_secs(5);
 const ONE_VIEW_WITHIN: Duration = Duration::from_secs(10);
 /// An instance that was added for a surge is kept for a minute after it.
 const CONVERGES_WITHIN: Duration = Duration::from_secs(120);
@@ -60,7 +59,7 @@ impl Trial {
         }
 
         schedule.calm(&mut self.rig);
-        self.checker.expect_no_dip(&self.rig, self.rig.now < schedule.last_crash + NOTICED_WITHIN);
+        self.checker.expect_no_dip(&self.rig);
         self.reach(ONE_VIEW_WITHIN, checker::one_view)?;
         schedule.put_right(&mut self.rig);
         self.reach(CONVERGES_WITHIN, checker::converged)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use bourse_protocol::{Change, Moment, Priority, PublicKey};
+use bourse_protocol::{Change, Priority, PublicKey};
 use jiff::SignedDuration;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -45,7 +45,6 @@ enum Event {
 
 pub struct Schedule {
     pub story: String,
-    pub last_crash: Moment,
     setting: Setting,
     rng: Xoshiro256PlusPlus,
     version: usize,
@@ -56,15 +55,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(setting: Setting, rng: Xoshiro256PlusPlus) -> Self {
-        Self {
-            story: String::new(),
-            last_crash: Moment::default(),
-            setting,
-            rng,
-            version: 0,
-            snapshots: BTreeMap::new(),
-            lost_a_disk: false,
-        }
+        Self { story: String::new(), setting, rng, version: 0, snapshots: BTreeMap::new(), lost_a_disk: false }
     }
 
     /// Makes one thing happen, and returns the time until the next.
@@ -74,7 +65,7 @@ impl Schedule {
         self.snapshots.entry(disk.key.public()).or_insert_with(|| disk.clone());
         self.perform(rig, member, event);
         let longest = if self.rng.random() { 1_000 } else { 6_000 };
-        Duration::from_millis(self.rng.random_range(0..longest))
+        Duration::from_millis(self.rng.random_range(0..longest).max(1))
     }
 
     pub fn calm(&mut self, rig: &mut Rig) {
@@ -162,7 +153,6 @@ impl Schedule {
             }
             Event::Crash { keeps_disk } => {
                 rig.crash(member);
-                self.last_crash = rig.now;
                 // One disk is spared, since nothing is promised if all are lost.
                 if !keeps_disk && member > 0 {
                     rig.wipe(member);
@@ -178,7 +168,6 @@ impl Schedule {
             // Its deeds stay as they are: nothing is promised of a singleton if those are rolled back.
             Event::RollBack => {
                 rig.crash(member);
-                self.last_crash = rig.now;
                 rig.roll_back(member, self.snapshots[&rig.mesh.peers[member].disk.key.public()].clone());
                 self.lost_a_disk = true;
             }
