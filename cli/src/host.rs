@@ -1,9 +1,10 @@
 //! What this server knows of its place in a cluster: the folder of its keys, and the addresses that its daemons default to.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use bourse_mesh::{Error, JoinToken};
 use bourse_protocol::Role;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,14 @@ pub fn home() -> Result<PathBuf> {
     match service::home() {
         Some(shared) if !own.as_ref().is_some_and(|own| own.exists()) => Ok(shared.to_owned()),
         _ => own.context("this user has no config folder; set BOURSE_HOME"),
+    }
+}
+
+pub fn token() -> Result<JoinToken> {
+    let token = JoinToken::load(&home()?);
+    match (token, service::hint()) {
+        (Err(error @ Error::NoCredential { .. }), Some(hint)) => Err(error).context(hint),
+        (token, _) => Ok(token?),
     }
 }
 
@@ -55,14 +64,15 @@ impl Host {
     pub fn save(&self, home: &Path) -> Result<()> {
         Ok(bourse_mesh::disk::replace(&home.join(FILE), toml::to_string(self)?.as_bytes())?)
     }
+}
 
-    /// Each role has a fixed port, so that a firewall can name it.
-    pub fn mesh_address(&self, role: Role) -> SocketAddr {
-        let offset = match role {
-            Role::Node => 0,
-            Role::Dispatcher => 1,
-            Role::Console | Role::Unknown => 2,
-        };
-        SocketAddr::new(self.address, NODE_PORT + offset)
-    }
+/// Where a daemon listens by default. On a known host each role has a fixed port, so that a firewall can name it.
+pub fn mesh_address(host: Option<&Host>, role: Role) -> SocketAddr {
+    let port = match (role, host) {
+        (Role::Node, _) => NODE_PORT,
+        (_, None) => 0,
+        (Role::Dispatcher, _) => NODE_PORT + 1,
+        (Role::Console | Role::Unknown, _) => NODE_PORT + 2,
+    };
+    SocketAddr::new(host.map_or(Ipv4Addr::LOCALHOST.into(), |host| host.address), port)
 }

@@ -16,7 +16,6 @@ mod service;
 mod signals;
 mod verbs;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -45,7 +44,7 @@ async fn main() -> ExitCode {
     let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("BOURSE_LOG").unwrap_or_else(|_| "warn,bourse=info".into()))
         .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
+        .with_ansi(console::colors_enabled_stderr())
         .with_target(false);
     let is_daemon = matches!(cli.verb, Verb::Node(_) | Verb::Dispatcher(_) | Verb::Console(_) | Verb::Shim(_));
     if is_daemon {

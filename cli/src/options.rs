@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bourse_control::Connection;
-use bourse_mesh::{AdminKey, Client, JoinToken, MeshConfig};
+use bourse_mesh::{AdminKey, Client, MeshConfig};
 use bourse_protocol::Role;
 use jiff::{Span, SpanRelativeTo};
 use nix::ifaddrs::getifaddrs;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::host::{Host, NODE_PORT, home};
+use crate::host::{Host, NODE_PORT, home, mesh_address, token};
 
 const PEER_VARIABLE: &str = "BOURSE_PEER";
 /// Only a firewall keeps one of this machine's own addresses from answering at once.
@@ -36,8 +36,7 @@ async fn nearest_node() -> Result<String> {
     }
     Ok(match Host::load(&home()?)? {
         Some(Host { peer: Some(peer), .. }) => peer,
-        Some(host) => host.mesh_address(Role::Node).to_string(),
-        None => loopback.to_string(),
+        host => mesh_address(host.as_ref(), Role::Node).to_string(),
     })
 }
 
@@ -60,10 +59,10 @@ pub struct Membership {
 
 impl Membership {
     pub async fn config(self, role: Role) -> Result<MeshConfig> {
-        let (folder, default_port) = match role {
-            Role::Node => ("node", NODE_PORT),
-            Role::Dispatcher => ("dispatcher", 0),
-            Role::Console | Role::Unknown => ("console", 0),
+        let folder = match role {
+            Role::Node => "node",
+            Role::Dispatcher => "dispatcher",
+            Role::Console | Role::Unknown => "console",
         };
         let name = match self.name {
             Some(name) => name,
@@ -74,7 +73,7 @@ impl Membership {
             .or_else(|| Some(dirs::data_dir()?.join("bourse").join(folder)))
             .context("this user has no data folder; pass --data-dir")?;
         let host = Host::load(&home()?)?;
-        let listen = host.as_ref().map_or((Ipv4Addr::LOCALHOST, default_port).into(), |host| host.mesh_address(role));
+        let listen = mesh_address(host.as_ref(), role);
         let mut peers = self.peer;
         if peers.is_empty() && role == Role::Node {
             peers.extend(host.and_then(|host| host.peer));
@@ -91,7 +90,7 @@ impl Membership {
             listen: resolve_if_given(self.listen).await?.unwrap_or(listen),
             peers,
             data_dir: std::path::absolute(data_dir)?,
-            token: JoinToken::load(&home()?)?,
+            token: token()?,
         })
     }
 }
@@ -106,7 +105,7 @@ pub struct Contact {
 
 impl Contact {
     pub async fn connect(&self) -> Result<Client> {
-        let token = JoinToken::load(&home()?)?;
+        let token = token()?;
         let peer = match &self.peer {
             Some(peer) => peer.clone(),
             None => nearest_node().await?,
@@ -121,7 +120,7 @@ impl Contact {
 
     pub async fn administer(&self) -> Result<Connection> {
         // Without either, it is the token's message that tells a newcomer what to do.
-        JoinToken::load(&home()?)?;
+        token()?;
         Ok(Connection { key: Some(AdminKey::load(&home()?)?), client: self.connect().await? })
     }
 }

@@ -51,7 +51,7 @@ pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &Vi
             if why.last_lines.is_empty() {
                 let nodes = before.survey.roster.members().filter(|it| Some(&it.name) == why.node.as_ref());
                 let nodes = nodes.filter(|it| it.role == Role::Node).cloned().collect();
-                let lines = cluster.logs(&app, nodes, LAST_LINES).await.unwrap_or_default().into_iter();
+                let lines = cluster.logs(&app, nodes, LAST_LINES).await.unwrap_or_default().lines.into_iter();
                 why.last_lines =
                     lines.filter(|line| Some(line.instance) == why.instance).map(|line| line.text).collect();
             }

@@ -108,12 +108,12 @@ async function submit(event) {
   const body = new URLSearchParams(new FormData(form, event.submitter));
   const reply = await ask(action, ORDER_PATIENCE_MS, { method: "POST", body }).catch(() => null);
   const page = await (reply && read(reply).catch(() => null));
-  if (mine !== asked || page === undefined) return;
+  if (page === undefined) return;
   if (!page) {
     tell("The console did not answer, so this change may not have been made.");
   } else if (!reply.ok) {
     tell(`That did not work: ${(page.querySelector("main p") ?? page.body).textContent}.`);
-  } else {
+  } else if (mine === asked) {
     history.replaceState(null, "", reply.url);
     form.reset();
     show(page);

@@ -1,4 +1,4 @@
-//! The console's own key, which can change priorities, drains and freezes, and nothing else.
+//! The console's own key, which can change where and when things run, but not what runs.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use bourse_control::{AppVersion, Cluster, Event, LogLine, View, aside, drain, likely_hosts, undrain, versions};
+use bourse_control::{AppVersion, Cluster, Event, LastLines, View, aside, drain, likely_hosts, undrain, versions};
 use bourse_protocol::{Change, Drain, Goal, Priority};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -96,7 +96,7 @@ impl Watcher {
         versions(&*self.cluster, &self.view(), app).await
     }
 
-    pub async fn logs(&self, app: &str) -> bourse_control::Result<Vec<LogLine>> {
+    pub async fn logs(&self, app: &str) -> bourse_control::Result<LastLines> {
         let view = self.view();
         let app = &view.app(app)?.0.name;
         self.cluster.logs(app, likely_hosts(&view.survey, app), LOG_TAIL).await

@@ -6,11 +6,10 @@ use async_trait::async_trait;
 use bourse_mesh::{AdminKey, Client, Survey};
 use bourse_protocol::{AppName, Change, Member, Subject, Version};
 use jiff::Timestamp;
-use tokio::sync::mpsc;
 use tokio::task::JoinError;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Event, LogEvent, LogLine, Result, View, read_once};
+use crate::{Error, Event, LastLines, Result, View, last_lines};
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -25,7 +24,7 @@ pub trait Cluster: Send + Sync {
     async fn history(&self, subject: Subject) -> Result<Vec<Version>>;
 
     /// The last `tail` lines of each instance that an application has, or lately had, on `nodes`.
-    async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<Vec<LogLine>>;
+    async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<LastLines>;
 
     fn can_publish(&self) -> bool;
 
@@ -68,19 +67,8 @@ impl Cluster for Connection {
         Ok(self.client.history(subject).await?)
     }
 
-    async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<Vec<LogLine>> {
-        let (events, mut heard) = mpsc::channel(1);
-        let mut all = Vec::new();
-        let gather = async {
-            while let Some(event) = heard.recv().await {
-                if let LogEvent::Lines(lines) = event {
-                    all.extend(lines);
-                }
-            }
-        };
-        let ask = async move { read_once(&self.client, app, nodes, Some(tail), &events).await };
-        tokio::join!(ask, gather);
-        Ok(all)
+    async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<LastLines> {
+        Ok(last_lines(&self.client, app, nodes, tail).await)
     }
 
     fn can_publish(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Emptying a node.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use bourse_market::Minimum;
 use bourse_protocol::{Change, Cores, Drain, InstanceState, MemberId};
@@ -16,13 +17,19 @@ pub fn drain_misfits(view: &View, node: &NodeStatus) -> Vec<String> {
     let mut held: Vec<_> = apps.filter(|(_, status)| status.instances.iter().any(|it| it.node_id == node.id)).collect();
     held.sort_by_key(|(app, _)| Reverse(app.spec.memory));
 
-    let (mut seating, mut misfits) = (view.seating(Some(node.id)), Vec::new());
+    // Seating the whole cluster is slow, and most applications have enough other nodes already.
+    let (mut seating, mut misfits) = (None, Vec::new());
     for (machine, home) in view.evacuation(node.id).into_iter().filter(|(app, _)| app.spec.machine.is_some()) {
         misfits.extend(home.err().map(|why| format!("the machine {} cannot move: {why}", machine.name)));
     }
     for (app, status) in held.into_iter().filter(|(app, _)| app.spec.machine.is_none()) {
         let wanted = Minimum::of(app, view.status.at).instances.max(u32::from(status.demand_rps.0 > 0.0));
-        misfits.extend(view.seat(&mut seating, app, wanted));
+        let stays =
+            |it: &&InstanceStatus| it.node_id != node.id && !view.survey.catalogue.drains.contains_key(&it.node_id);
+        let elsewhere: BTreeSet<_> = status.healthy_instances().filter(stays).map(|it| it.node_id).collect();
+        if elsewhere.len() < wanted as usize {
+            misfits.extend(view.seat(seating.get_or_insert_with(|| view.seating(Some(node.id))), app, wanted));
+        }
     }
     let mut pool = Pool::of(view);
     pool.limit(Cores(view.open_cores(Some(node.id))));

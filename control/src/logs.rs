@@ -9,7 +9,7 @@ use futures::stream::{self, FuturesUnordered, StreamExt};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::Result;
 
@@ -17,6 +17,8 @@ use crate::Result;
 const BREADTH: usize = 32;
 const LOOK_FOR_NODES_EVERY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(20);
+/// For a page, which one hung node must not hold up.
+const SHORT_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct LogLine {
@@ -26,6 +28,13 @@ pub struct LogLine {
     pub ended: bool,
     /// As the application wrote it, less secrets: it may hold control characters.
     pub text: String,
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct LastLines {
+    pub lines: Vec<LogLine>,
+    /// The nodes that did not answer in time, whose lines are missing.
+    pub unheard: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -85,8 +94,35 @@ pub fn likely_hosts(survey: &Survey, app: &AppName) -> Vec<Member> {
     nodes(survey).filter(|node| small || is_involved(survey, node.id, app)).collect()
 }
 
+pub(crate) async fn last_lines(client: &Client, app: &AppName, nodes: Vec<Member>, tail: usize) -> LastLines {
+    let ask = async |node: Member| {
+        let (events, mut heard) = mpsc::channel(1);
+        let (name, mut lines) = (node.name.clone(), Some(Vec::new()));
+        let gather = async {
+            while let Some(event) = heard.recv().await {
+                match event {
+                    LogEvent::Lines(more) => lines.get_or_insert_default().extend(more),
+                    LogEvent::Unheard { .. } => lines = None,
+                }
+            }
+        };
+        let read =
+            async move { timeout(SHORT_PATIENCE, read_once(client, app, vec![node], Some(tail), &events)).await };
+        let (answer, ()) = tokio::join!(read, gather);
+        answer.ok().and(lines).ok_or(name)
+    };
+    let mut last = LastLines::default();
+    for answer in stream::iter(nodes).map(ask).buffer_unordered(BREADTH).collect::<Vec<_>>().await {
+        match answer {
+            Ok(lines) => last.lines.extend(lines),
+            Err(node) => last.unheard.push(node),
+        }
+    }
+    last
+}
+
 /// Returns the instances whose lines it passed on.
-pub(crate) async fn read_once(
+async fn read_once(
     client: &Client,
     app: &AppName,
     nodes: Vec<Member>,

@@ -64,6 +64,9 @@ impl View {
     pub(crate) fn evacuation(&self, node: MemberId) -> Vec<(&App, Award)> {
         let homed = self.singletons().filter(|(app, custody)| self.home_of(app, custody) == node);
         let apps: Vec<_> = homed.map(|(app, _)| app).collect();
+        if apps.is_empty() {
+            return Vec::new();
+        }
         let lots: Vec<_> = apps.iter().map(|app| self.lot_on(node, app)).collect();
         apps.into_iter().zip(self.award_homes(&lots, |other| other != node)).collect()
     }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bourse_mesh::{AdminKey, Error, JoinToken};
 use bourse_node::runtime::Runtime;
 use bourse_node::runtime::container::Containers;
@@ -34,14 +34,20 @@ pub fn keys(home: &Path) -> Vec<Check> {
     vec![token, key]
 }
 
-pub fn processes(home: &Path) -> Result<[Check; 2]> {
+pub fn processes(home: &Path) -> Result<Vec<Check>> {
     let scratch = tempfile::tempdir()?;
     let capacity = Resources { cpu: Cores(1.0), memory: Mib(1024) };
     let terms = Processes::new(MemberId(rand::random()), capacity, scratch.path(), &[], service::cgroup(home));
-    let terms = terms.context("cannot try the process runtime; is the `bourse-node` service running?")?.terms();
+    let terms = match terms {
+        Ok(processes) => processes.terms(),
+        Err(error) => {
+            let fix = "`bourse init` or `bourse join` starts the node; afterwards, `systemctl start bourse-node` does";
+            return Ok(vec![Check::fault("cgroups", format!("{error:#}"), fix)]);
+        }
+    };
     let delegate =
         "run the node as root, or under systemd with Delegate=yes (systemd-run --user --scope -p Delegate=yes)";
-    Ok([
+    Ok(vec![
         terms.unenforced.map_or(Check::ok("cgroups", "CPU and memory limits can be enforced"), |why| {
             Check::warning("cgroups", format!("limits would not be enforced: {why}"), delegate)
         }),

@@ -1,8 +1,9 @@
 use anyhow::{Result, ensure};
+use bourse_protocol::Role;
 use comfy_table::Color;
 
 use crate::doctor::{Check, Outcome, cluster, machine};
-use crate::host::home;
+use crate::host::{Host, home, mesh_address};
 use crate::options::Contact;
 use crate::output::{cell, print, print_json, table};
 
@@ -11,8 +12,8 @@ use crate::output::{cell, print, print_json, table};
 /// Run it as the user that runs the daemons. It fails only on a fault; a warning is something that Bourse can do without.
 #[derive(clap::Args)]
 pub struct Args {
-    /// An address that a daemon here is to listen on; may be repeated
-    #[arg(long, value_name = "ADDR", default_values = ["127.0.0.1:7400", "127.0.0.1:8080", "127.0.0.1:8081"])]
+    /// An address that a daemon here is to listen on; may be repeated [default: the daemons' defaults]
+    #[arg(long, value_name = "ADDR")]
     listen: Vec<String>,
     /// Print JSON
     #[arg(long)]
@@ -38,7 +39,8 @@ impl Args {
             "install libvirt-dev, and build with --features vm",
         ));
         let (reach, view) = cluster::reach(&self.contact).await;
-        for address in &self.listen {
+        let listen = if self.listen.is_empty() { usual_addresses()? } else { self.listen };
+        for address in &listen {
             checks.push(cluster::port(address, view.as_ref()).await);
         }
         checks.push(reach);
@@ -49,6 +51,11 @@ impl Args {
         ensure!(faults == 0, "found {}", bourse_control::words::count(faults, "fault"));
         Ok(())
     }
+}
+
+fn usual_addresses() -> Result<Vec<String>> {
+    let node = mesh_address(Host::load(&home()?)?.as_ref(), Role::Node);
+    Ok(vec![node.to_string(), "127.0.0.1:8080".to_owned(), "127.0.0.1:8081".to_owned()])
 }
 
 fn describe(checks: &[Check]) -> String {

@@ -33,7 +33,8 @@ impl Args {
 fn find<'a>(roster: &'a Roster, wanted: &str) -> Result<&'a Member> {
     let is_wanted = |member: &&Member| {
         [&member.name, given_name(&member.name, member.id), &member.address.to_string(), &member.id.to_string()]
-            .contains(&wanted)
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(wanted))
     };
     match roster.members().filter(is_wanted).collect::<Vec<_>>()[..] {
         [member] => Ok(member),

@@ -1,9 +1,10 @@
 use anyhow::Result;
 use bourse_control::{Cluster, Status};
 use bourse_protocol::{Change, Goal};
+use serde_json::json;
 
 use crate::options::Contact;
-use crate::output::{cell, paragraphs, print, table};
+use crate::output::{cell, paragraphs, print, print_json, table};
 
 /// Show or set what the cluster does with capacity that nobody needs
 ///
@@ -13,6 +14,9 @@ use crate::output::{cell, paragraphs, print, table};
 pub struct Args {
     /// balance or pack [default: show the goal, and why each node is on]
     goal: Option<Goal>,
+    /// Print JSON
+    #[arg(long, conflicts_with = "goal")]
+    json: bool,
     #[command(flatten)]
     contact: Contact,
 }
@@ -20,7 +24,9 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let Some(goal) = self.goal else {
-            return Ok(print(&describe(&self.contact.observe().await?.view().await?.status))?);
+            let status = self.contact.observe().await?.view().await?.status;
+            let document = || json!({ "goal": status.goal, "nodes": status.nodes });
+            return Ok(if self.json { print_json(&document()) } else { print(&describe(&status)) }?);
         };
         self.contact.administer().await?.publish(vec![Change::SetGoal { goal }]).await?;
         Ok(print(match goal {

@@ -1,6 +1,7 @@
-use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::net::{IpAddr, TcpListener};
 
 use anyhow::{Context, Result, ensure};
+use bourse_mesh::Error;
 
 use crate::host::{Host, home};
 use crate::output::print;
@@ -19,20 +20,23 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let home = home()?;
-        bourse_mesh::init(&home)?;
-        let host = Host::new(self.address.unwrap_or(Ipv4Addr::LOCALHOST.into()), None);
-        if self.address.is_some() {
-            host.save(&home)?;
+        let host = self.address.map(|address| Host::new(address, None));
+        match bourse_mesh::init(&home) {
+            // A cluster that began on loopback keeps its keys.
+            Err(Error::Exists(_)) if host.is_some() && Host::load(&home)?.is_none() => print("The keys are kept.")?,
+            made => {
+                made?;
+                print(&format!("Made a cluster in {}:", home.display()))?;
+                print("  join.token  lets a daemon in")?;
+                print("  admin.key   changes the cluster; keep it with the administrator")?;
+            }
         }
-        let others = self.address.map_or("copy it to each server".to_owned(), |address| {
-            format!("on each other server, give it to `bourse join {address}`")
-        });
-        print(&format!(
-            "Made a cluster in {}:\n  join.token  lets a daemon in; {others}\n  \
-             admin.key   changes the cluster; keep it with the administrator",
-            home.display()
-        ))?;
-        Ok(print(&service::start_node(&home, &host).await?)?)
+        host.iter().try_for_each(|host| host.save(&home))?;
+        print(&service::start_node(&home, host.as_ref()).await?)?;
+        Ok(print(&match self.address {
+            Some(address) => format!("On each other server, run `bourse join {address}` and give it the token."),
+            None => "Daemons listen on loopback. For other servers to join, run `bourse init --address IP`.".to_owned(),
+        })?)
     }
 }
 

@@ -45,6 +45,6 @@ impl Args {
         let host = Host::new(address, Some(self.peer));
         host.save(&home)?;
         print(&format!("The cluster accepts the token. This server is {address} to it."))?;
-        Ok(print(&service::start_node(&home, &host).await?)?)
+        Ok(print(&service::start_node(&home, Some(&host)).await?)?)
     }
 }

@@ -30,7 +30,7 @@ enum Action {
         /// Let it change priorities and nothing else
         #[arg(long)]
         priorities_only: bool,
-        /// Let it change priorities, drains and freezes and nothing else, as a console needs
+        /// Let it change where and when things run, but not what runs, as a console needs
         #[arg(long, conflicts_with = "priorities_only")]
         operations_only: bool,
         /// Where to write it [default: NAME.key]

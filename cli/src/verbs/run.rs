@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bourse_control::{Cargo, Cluster, Connection, Error, View, check_secret, largest_job_cpu};
+use bourse_control::{Cargo, Cluster, Connection, Error, View, check_secret, largest_job_cpu, parse_priority};
 use bourse_protocol::{
     AppSpec, ContainerSpec, Cores, Job, JobId, JobTerms, Mib, Priority, ProcessSpec, Program, SecretName, VmSpec,
     Worth, cbor, mount_label,
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     memory: Mib,
     /// The value of a core-second of its work, beside the applications' priorities
-    #[arg(long, default_value_t = JobTerms::PRIORITY, value_parser = priority)]
+    #[arg(long, default_value_t = JobTerms::PRIORITY, value_parser = parse_priority)]
     priority: Priority,
     /// Stop an attempt that has run for this long
     #[arg(long, value_name = "DURATION", value_parser = duration)]
@@ -182,11 +182,6 @@ fn cores(text: &str) -> Result<Cores> {
     cores
         .map(Cores)
         .with_context(|| format!("write a number of cores from {}, such as 2 or 0.5", JobTerms::LEAST_CPU.0))
-}
-
-fn priority(text: &str) -> Result<Priority> {
-    let priority = text.trim().parse().ok().filter(|priority| Priority::RANGE.contains(priority));
-    Ok(priority.map(Priority).ok_or_else(|| Error::BadPriority(text.to_owned()))?)
 }
 
 fn variable(text: &str) -> Result<(String, String)> {

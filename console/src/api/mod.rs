@@ -16,7 +16,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use bourse_control::{
-    AppStatus, AppVersion, Event, Explanation, LogLine, Shift, Status, aside, explain, parse_priority, preview_priority,
+    AppStatus, AppVersion, Event, Explanation, LastLines, Shift, Status, aside, explain, parse_priority,
+    preview_priority,
 };
 use bourse_protocol::Priority;
 use schemars::JsonSchema;
@@ -48,7 +49,7 @@ pub fn routes() -> Router<Arc<Console>> {
     api.add(Method::GET, "/apps/{name}/versions", "Its versions, the latest first", versions)
         .returns::<Vec<AppVersion>>();
     api.add(Method::GET, "/apps/{name}/logs", "The last 100 lines of each of its instances", logs)
-        .returns::<Vec<LogLine>>();
+        .returns::<LastLines>();
     orders::add_to(&mut api);
     machines::add_to(&mut api);
     power::add_to(&mut api);
@@ -165,7 +166,7 @@ async fn versions(State(console): Shared, Path(name): Path<String>) -> Reply<Vec
     Ok(Json(console.watcher.versions(&name).await?))
 }
 
-async fn logs(State(console): Shared, Path(name): Path<String>) -> Reply<Vec<LogLine>> {
+async fn logs(State(console): Shared, Path(name): Path<String>) -> Reply<LastLines> {
     Ok(Json(console.watcher.logs(&name).await?))
 }
 

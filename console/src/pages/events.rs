@@ -2,6 +2,7 @@
 
 use axum::response::Response;
 use bourse_control::Event;
+use bourse_protocol::AppName;
 use maud::{Markup, html};
 
 use super::layout::Page;
@@ -23,13 +24,14 @@ pub async fn show(page: Page) -> Response {
 }
 
 pub fn feed(page: &Page, events: &[Event]) -> Markup {
+    let is_live = |app: &&AppName| page.view.survey.catalogue.apps.contains_key(*app);
     html! {
         @if events.is_empty() { (nothing("Nothing yet. Changes, shortages and members' comings and goings appear here.")) }
         ol.feed {
             @for event in events {
                 @let tone = if event.author.is_some() { "busy" } else { tone(event.severity) };
                 li {
-                    a.marked.(tone) href=[address_of(event.app.as_ref(), event.node)] {
+                    a.marked.(tone) href=[address_of(event.app.as_ref().filter(is_live), event.node)] {
                         (event.text)
                         @if let Some(detail) = &event.detail { span.quiet { ": " (sentence(detail)) } }
                         @if event.times > 1 { " " span.tag { (event.times) " times" } }

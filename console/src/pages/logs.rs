@@ -2,7 +2,7 @@
 
 use axum::extract::Path;
 use axum::response::Response;
-use bourse_control::words;
+use bourse_control::{LastLines, words};
 use maud::html;
 
 use super::app;
@@ -14,7 +14,7 @@ const MAX_INSTANCES: usize = 20;
 pub async fn show(page: Page, Path(name): Path<String>) -> Response {
     let content = async {
         let (_, status) = page.view.app(&name)?;
-        let mut lines = page.console.watcher.logs(&name).await?;
+        let LastLines { mut lines, unheard } = page.console.watcher.logs(&name).await?;
         lines.sort_by(|a, b| (a.ended, &a.node, a.instance).cmp(&(b.ended, &b.node, b.instance)));
         let instances = lines.chunk_by(|a, b| a.instance == b.instance);
         Ok(html! {
@@ -29,7 +29,8 @@ pub async fn show(page: Page, Path(name): Path<String>) -> Response {
                 }
             }
             div data-slow {
-                @if lines.is_empty() { (nothing("No instance has written anything yet.")) }
+                @if !unheard.is_empty() { (nothing(&format!("Lines may be missing: {} did not answer.", words::list(&unheard)))) }
+                @else if lines.is_empty() { (nothing("No instance has written anything yet.")) }
                 @else { (nothing(&format!("These are the last lines. `bourse logs {}` prints all that are kept.", status.name))) }
             }
         })

@@ -8,6 +8,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::Page;
+use super::listing::{Column, is_wanted, table};
 use super::parts::{app_link, card, figure, sentence, tone};
 
 #[derive(Deserialize)]
@@ -25,28 +26,46 @@ pub async fn order_move(page: Page, Path(name): Path<String>, Form(Submitted { n
     page.then_go(order.await)
 }
 
+/// A machine, and its last backup's age in words.
+type Row<'a> = (&'a MachineStatus, String);
+
 pub fn list(page: &Page) -> Markup {
+    let columns: [Column<Row>; _] = [
+        Column::new("Name", "", |a, b| a.0.name.cmp(&b.0.name), |(machine, _)| name(machine)),
+        Column::new(
+            "State",
+            "",
+            |a, b| a.0.state.to_string().cmp(&b.0.state.to_string()),
+            |(machine, _)| state(machine),
+        ),
+        Column::new("Node", "", |a, b| a.0.place().cmp(&b.0.place()), |row| html! { (row.0.place()) }),
+        Column::new(
+            "Memory",
+            "number wide",
+            |a, b| b.0.memory_mib.cmp(&a.0.memory_mib),
+            |row| html! { (row.0.memory_mib) },
+        ),
+        Column::new(
+            "Disk used",
+            "number wide",
+            |a, b| b.0.disk_used_mib.cmp(&a.0.disk_used_mib),
+            |row| html! { (row.0.disk_use()) },
+        ),
+        Column::new("Last backup", "", |a, b| a.0.backed_up_at.cmp(&b.0.backed_up_at), |(_, age)| html! { (age) }),
+    ];
     let status = &page.view.status;
-    html! {
-        @if !status.machines.is_empty() {
-            (card("Machines", html! { div.scroll { table {
-                thead { tr {
-                    th { "Name" } th { "State" } th { "Node" } th.number.wide { "Memory" } th.number.wide { "Disk used" }
-                    th { "Last backup" }
-                } }
-                tbody { @for machine in &status.machines {
-                    tr {
-                        td { @if machine.state == MachineState::Removed { (machine.name) } @else { (app_link(&machine.name)) } }
-                        td { span.state.(tone((machine.state == MachineState::Down).then_some(Severity::Critical))) { (machine.state) } }
-                        td { (machine.place()) }
-                        td.number.wide { (machine.memory_mib) }
-                        td.number.wide { (machine.disk_use()) }
-                        td { (machine.backup_age(status.at)) }
-                    }
-                } }
-            } } }))
-        }
-    }
+    let wanted = status.machines.iter().filter(|machine| is_wanted(&page.choices, [machine.name.as_str()]));
+    let rows: Vec<Row> = wanted.map(|machine| (machine, machine.backup_age(status.at))).collect();
+    html! { @if !rows.is_empty() { (card("Machines", table(&page.choices, &columns, rows.iter().collect()))) } }
+}
+
+fn name(machine: &MachineStatus) -> Markup {
+    html! { @if machine.state == MachineState::Removed { (machine.name) } @else { (app_link(&machine.name)) } }
+}
+
+fn state(machine: &MachineStatus) -> Markup {
+    let severity = (machine.state == MachineState::Down).then_some(Severity::Critical);
+    html! { span.state.(tone(severity)) { (machine.state) } }
 }
 
 pub fn figures(page: &Page, machine: &MachineStatus) -> Markup {
