@@ -130,7 +130,8 @@ impl Writer {
     async fn check(&self) -> Result<()> {
         let before = self.written.lock().unwrap().len();
         eventually("another write", async || self.written.lock().unwrap().len() > before).await?;
-        let (written, journal) = (self.written.lock().unwrap().clone(), journal(self.address).await?);
+        let written = self.written.lock().unwrap().clone();
+        let journal = journal(self.address).await?;
         let lost: Vec<_> = written.iter().filter(|(number, _)| !journal.contains(number)).collect();
         ensure!(lost.is_empty(), "these writes were lost: {lost:?}");
         let gap = written.windows(2).map(|pair| pair[1].1 - pair[0].1).max();

@@ -58,7 +58,7 @@ pub fn title(app: &AppStatus, here: &str) -> Markup {
         div.title {
             h1 { (app.name) } (app_state(app.state))
             p {
-                @if app.hosts.is_empty() { "machine" } (words::list(&app.hosts)) " " (app.paths.join(" "))
+                @if app.hosts.is_empty() { "machine" } @else { (words::list(&app.hosts)) } " " (app.paths.join(" "))
                 " · " (app.runtime) " · revision " (words::revision(app.revision))
             }
             nav.tabs aria-label="This application" {

@@ -110,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_restart_removes_drafts_and_founding_again_harms_no_disk() {
+    fn a_restart_removes_drafts_and_founding_again_or_inheriting_harms_no_disk() {
         let root = tempfile::tempdir().unwrap();
         let open = || Disks::open(root.path(), MemberId(1)).unwrap();
         let disk = DiskId { machine: "my-db".parse().unwrap(), charter: CharterId(7, u64::MAX), epoch: 1 };
@@ -121,6 +121,10 @@ mod tests {
 
         open().found(&disk, &Provenance::Image).unwrap();
         assert_eq!((open().find(&disk).unwrap().1, draft.exists()), (4, false));
-        assert_eq!(open().list().into_iter().map(|report| report.id).collect::<Vec<_>>(), [disk]);
+        assert_eq!(open().list().into_iter().map(|report| report.id).collect::<Vec<_>>(), vec![disk.clone()]);
+
+        let heir = DiskId { charter: CharterId(8, 0), ..disk.clone() };
+        (0..2).for_each(|_| open().found(&heir, &Provenance::Inherited(disk.clone())).unwrap());
+        assert_eq!((open().find(&heir).unwrap().1, open().list().len()), (4, 1));
     }
 }
