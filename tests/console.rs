@@ -127,11 +127,13 @@ async fn every_operation_answers_as_the_openapi_description_says() -> Result<()>
         for (method, operation) in operations.as_object().unwrap() {
             let (name, query) = match path.rsplit('/').next() {
                 Some("preview") => ("shop", "?priority=3"),
+                Some("wake") => (NODE_IN_A_PATH, ""),
                 Some("drain") => (NODE_IN_A_PATH, "?force=true"),
                 _ => ("shop", ""),
             };
             let method = method.to_uppercase();
-            let args = ["--oauth2-bearer", &console.password, "--request", &method, "--json", r#"{"priority": 3}"#];
+            let json = if path.ends_with("/goal") { r#"{"goal": "pack"}"# } else { r#"{"priority": 3}"# };
+            let args = ["--oauth2-bearer", &console.password, "--request", &method, "--json", json];
             let (status, body) = console.curl(&(path.replace("{name}", name) + query), &args).await?;
             assert_eq!(status, 200, "{method} {path}: {body}");
             if let Some(name) = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].as_str()
@@ -234,7 +236,7 @@ async fn promtool_accepts_the_metrics_and_the_alert_rules_that_use_them() -> Res
 }
 
 #[tokio::test]
-async fn the_api_drains_and_freezes_and_lists_versions_and_logs() -> Result<()> {
+async fn the_api_drains_freezes_sets_the_goal_and_lists_versions_and_logs() -> Result<()> {
     let mut cluster = with_shop().await?;
     let console = Console::start(&mut cluster, &[]).await?;
     assert!(console.get("/api/v1/apps/shop/versions").await?.contains(r#""state":"live""#));
@@ -253,6 +255,14 @@ async fn the_api_drains_and_freezes_and_lists_versions_and_logs() -> Result<()> 
         let reply = console.curl(path, &["--oauth2-bearer", password, "--request", method]).await?;
         assert!(reply.0 == status && reply.1.contains(words), "{method} {path}: {reply:?}");
     }
+    for (json, status, words) in
+        [(r#"{"goal": "packed"}"#, 422, "`balance` or `pack`"), (r#"{"goal": "pack"}"#, 200, "pack")]
+    {
+        let args = ["--oauth2-bearer", &console.password, "--request", "PUT", "--json", json];
+        let reply = console.curl("/api/v1/goal", &args).await?;
+        assert!(reply.0 == status && reply.1.contains(words), "{json}: {reply:?}");
+    }
+    assert!(console.get("/nodes").await?.contains("The goal is pack"));
     Ok(())
 }
 

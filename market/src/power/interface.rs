@@ -44,6 +44,7 @@ pub enum PowerAction {
     SwitchOff,
     /// Takes the node off the list of sleepers, and abandons any bequest.
     Withdraw,
+    /// Answered by `WakeSent` or `WakeFailed`.
     /// It is repeated while the sleeper is awaited, since one that is still shutting down misses it.
     Wake { node: MemberId, sleeper: Box<Sleeper> },
 }
@@ -52,6 +53,7 @@ pub enum PowerAction {
 pub enum PowerEvent {
     Bequeathed,
     Failed { detail: String },
+    WakeSent { node: MemberId },
     WakeFailed { node: MemberId, detail: String },
 }
 

@@ -90,6 +90,7 @@ impl Power {
                 self.fail(context, PowerPhase::Idle, detail)
             }
             PowerEvent::Failed { .. } => {}
+            PowerEvent::WakeSent { node } => self.waking.note_sent(node),
             PowerEvent::WakeFailed { node, detail } => self.waking.fail(context.now, node, detail),
         }
         self.due = self.due.map(|_| context.now);

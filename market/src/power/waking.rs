@@ -18,6 +18,8 @@ struct Wake {
     state: WakeState,
     since: Moment,
     repeat: Moment,
+    /// Once one has gone out, a repeat may fail just because the host is on.
+    sent: bool,
     pause: Backoff,
     failure: Option<String>,
 }
@@ -44,8 +46,12 @@ impl Waking {
         self.0.values().any(|wake| wake.state == WakeState::UnderWay)
     }
 
+    pub fn note_sent(&mut self, node: MemberId) {
+        self.0.entry(node).and_modify(|wake| wake.sent = true);
+    }
+
     pub fn fail(&mut self, now: Moment, node: MemberId, detail: String) {
-        if let Some(wake) = self.0.get_mut(&node).filter(|wake| wake.state == WakeState::UnderWay) {
+        if let Some(wake) = self.0.get_mut(&node).filter(|wake| wake.state == WakeState::UnderWay && !wake.sent) {
             wake.fail(now, detail);
         }
     }
@@ -61,7 +67,10 @@ impl Waking {
                 && self.0.get(&node).is_none_or(|wake| wake.state == WakeState::Over);
             if is_free && called.contains(&node) && waker_of(census, node, sleeper) == Some(context.id) {
                 let (pause, failure) = self.0.remove(&node).map(|last| (last.pause, last.failure)).unwrap_or_default();
-                self.0.insert(node, Wake { state: WakeState::UnderWay, since: now, repeat: now, pause, failure });
+                self.0.insert(
+                    node,
+                    Wake { state: WakeState::UnderWay, since: now, repeat: now, sent: false, pause, failure },
+                );
             }
             let Some(wake) = self.0.get_mut(&node) else { continue };
             let (wake_time, patience) = (sleeper.wake_time.min(Sleeper::LONGEST_WAKE), patience(sleeper.wake_time));

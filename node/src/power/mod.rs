@@ -76,7 +76,9 @@ impl Power {
                 self.wakes.retain(|_, wake| !wake.is_finished());
                 self.wakes.entry(node).or_insert_with(|| {
                     self.tasks.spawn(async move {
-                        let error = wake(&options, &sleeper).await.err()?;
+                        let Err(error) = wake(&options, &sleeper).await else {
+                            return Some(PowerEvent::WakeSent { node });
+                        };
                         warn!("cannot wake {}: {error:#}", sleeper.name);
                         Some(PowerEvent::WakeFailed { node, detail: format!("{error:#}") })
                     })

@@ -68,11 +68,13 @@ impl Rig {
                 let (sleeper, works) = (place(self, node), !self.nodes[at].plug.broken_waker);
                 let plug = &mut self.nodes[sleeper].plug;
                 plug.wakes += 1;
-                if works {
-                    plug.boots_at = plug.boots_at.or((!plug.deaf).then_some(self.now + Self::WAKE_TIME));
-                    return;
+                // As with many a real command, it is an error to switch on what is on.
+                if works && plug.boots_at.is_none() {
+                    plug.boots_at = (!plug.deaf).then_some(self.now + Self::WAKE_TIME);
+                    PowerEvent::WakeSent { node }
+                } else {
+                    PowerEvent::WakeFailed { node, detail }
                 }
-                PowerEvent::WakeFailed { node, detail }
             }
         };
         self.nodes[at].trader.handle_power(self.now, event);
