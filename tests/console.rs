@@ -123,12 +123,14 @@ async fn every_operation_answers_as_the_openapi_description_says() -> Result<()>
     let description: Value = serde_json::from_str(&console.get("/api/v1/openapi.json").await?)?;
     let paths = description["paths"].as_object().unwrap();
     assert!(paths.contains_key("/api/v1/status"));
+    let job = cluster.run(&["run", "--detach", "--", "sleep", "600"]).await?;
     for (path, operations) in paths {
         for (method, operation) in operations.as_object().unwrap() {
             let (name, query) = match path.rsplit('/').next() {
                 Some("preview") => ("shop", "?priority=3"),
                 Some("wake") => (NODE_IN_A_PATH, ""),
                 Some("drain") => (NODE_IN_A_PATH, "?force=true"),
+                _ if path.contains("/jobs/") => (job.trim(), ""),
                 _ => ("shop", ""),
             };
             let method = method.to_uppercase();
@@ -276,16 +278,22 @@ async fn no_page_or_reply_shows_a_secret() -> Result<()> {
     let console = Console::start(&mut cluster, &[]).await?;
 
     let description: Value = serde_json::from_str(&console.get("/api/v1/openapi.json").await?)?;
+    let job = cluster.run(&["run", "--detach", "--memory", "32MiB", "--secret", "PASSWORD=db", "--", "env"]).await?;
+    cluster.run(&["job", "logs", "--follow", job.trim()]).await?;
     let readable = description["paths"].as_object().unwrap().iter().filter(|(_, methods)| methods["get"].is_object());
     let api = readable.map(|(path, _)| {
-        path.replace("nodes/{name}", "nodes/n1").replace("{name}", "site")
+        path.replace("nodes/{name}", "nodes/n1")
+            .replace("jobs/{name}", &format!("jobs/{}", job.trim()))
+            .replace("{name}", "site")
             + if path.ends_with("preview") { "?priority=3" } else { "" }
     });
-    let pages = "/ /apps /apps/site /apps/site/versions /apps/site/logs /nodes /nodes/n1 /market /events /metrics";
+    let pages =
+        "/ /apps /apps/site /apps/site/versions /apps/site/logs /nodes /nodes/n1 /market /events /metrics /jobs";
+    let pages = format!("{pages} /jobs/{}", job.trim());
     for path in api.chain(pages.split(' ').map(String::from)) {
         let (status, body) = console.curl(&path, &["--oauth2-bearer", &console.password]).await?;
         assert!(status == 200 && !body.contains(VALUE), "{path}: {status} {body}");
-        assert!(!path.ends_with("/logs") || body.contains("***"), "{path}: {body}");
+        assert!(!(path.ends_with("/logs") || path.contains("/jobs/")) || body.contains("***"), "{path}: {body}");
     }
     Ok(())
 }

@@ -71,3 +71,12 @@ fn files_read_the_same_in_utf_16_and_other_encodings_are_refused_by_name() -> Re
     assert!(latin_1.is_err_and(|error| error.to_string().contains("apps.toml: it is not UTF-8")));
     Ok(())
 }
+
+#[test]
+fn a_trace_of_jobs_is_played_beside_round_robin() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("jobs.csv"), "arrival_s,duration_s,cpu,memory_mib\n0,60,8,1\n0,60,8,1\n0,1,9,1")?;
+    let text = bourse(folder.path(), "simulate --jobs jobs.csv --nodes 1 --cpu 8")?;
+    assert!(text.starts_with("2 jobs ran on 1 server, and 1 fit none.") && text.contains("30.0 s"), "{text}");
+    Ok(())
+}

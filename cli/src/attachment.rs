@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bourse_control::{Connection, JobEvent, describe_outcome, exit_code, read_job};
+use bourse_control::{Connection, JobEvent, STOPPING_TIME, describe_outcome, exit_code, read_job};
 use bourse_mesh::Channel;
 use bourse_protocol::{JobId, JobOutcome, JobStage, JobSummary, MemberId, Stream};
 use futures::stream::{self, StreamExt};
@@ -18,7 +18,6 @@ use crate::signals::{self, Ending};
 /// Of a group, this many are read at a time, in order.
 const BREADTH: usize = 32;
 const QUEUED_PIECES: usize = 16;
-const STOPPING_TIME: Duration = Duration::from_secs(30);
 const MENTION_WAIT_AFTER: Duration = Duration::from_secs(2);
 /// In a group, a longer line may be broken by another job's.
 const LONGEST_LINE: usize = 1 << 20;

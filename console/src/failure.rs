@@ -25,7 +25,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::NoSuchApp { .. } | Error::NoSuchNode(_) => StatusCode::NOT_FOUND,
+            Error::NoSuchApp { .. } | Error::NoSuchNode(_) | Error::NoSuchJob(_) => StatusCode::NOT_FOUND,
             Error::ReadOnly | Error::Mesh(bourse_mesh::Error::Refused(_)) => StatusCode::FORBIDDEN,
             Error::WouldNotFit { .. }
             | Error::Unwakeable { .. }

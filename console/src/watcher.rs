@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use bourse_control::{AppVersion, Cluster, Event, LastLines, View, aside, drain, likely_hosts, undrain, versions};
+use bourse_control::{
+    AppVersion, Cluster, Event, JobStatus, JobTail, LastLines, View, aside, drain, find_job, likely_hosts, undrain,
+    versions,
+};
 use bourse_protocol::{Change, Drain, Goal, Priority};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -100,6 +103,28 @@ impl Watcher {
         let view = self.view();
         let app = &view.app(app)?.0.name;
         self.cluster.logs(app, likely_hosts(&view.survey, app), LOG_TAIL).await
+    }
+
+    pub async fn jobs(&self) -> bourse_control::Result<Vec<JobStatus>> {
+        self.cluster.jobs().await
+    }
+
+    pub async fn job(&self, id: &str) -> bourse_control::Result<JobTail> {
+        Ok(self.cluster.job_tail(self.find_job(id).await?).await)
+    }
+
+    pub async fn cancel_job(&self, id: &str) -> bourse_control::Result<JobStatus> {
+        let job = self.cluster.cancel_job(self.find_job(id).await?).await?;
+        self.refresh(false).await;
+        Ok(job)
+    }
+
+    /// The nodes are asked only for one that is not in the view.
+    async fn find_job(&self, id: &str) -> bourse_control::Result<JobStatus> {
+        match self.view().status.jobs.iter().find(|job| job.id.to_string() == id) {
+            Some(job) => Ok(job.clone()),
+            None => find_job(&self.jobs().await?, id).cloned(),
+        }
     }
 
     /// Returns once the pages show it.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::task::JoinError;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Event, LastLines, Result, View, last_lines};
+use crate::{Error, Event, JobStatus, JobTail, LastLines, Result, STOPPING_TIME, View, last_lines};
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -25,6 +25,14 @@ pub trait Cluster: Send + Sync {
 
     /// The last `tail` lines of each instance that an application has, or lately had, on `nodes`.
     async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<LastLines>;
+
+    /// Every job that any node knows of, oldest first.
+    async fn jobs(&self) -> Result<Vec<JobStatus>>;
+
+    async fn job_tail(&self, job: JobStatus) -> JobTail;
+
+    /// Returns how it stands once it has ended.
+    async fn cancel_job(&self, job: JobStatus) -> Result<JobStatus>;
 
     fn can_publish(&self) -> bool;
 
@@ -69,6 +77,18 @@ impl Cluster for Connection {
 
     async fn logs(&self, app: &AppName, nodes: Vec<Member>, tail: usize) -> Result<LastLines> {
         Ok(last_lines(&self.client, app, nodes, tail).await)
+    }
+
+    async fn jobs(&self) -> Result<Vec<JobStatus>> {
+        self.list_jobs().await
+    }
+
+    async fn job_tail(&self, job: JobStatus) -> JobTail {
+        self.tail_of(job).await
+    }
+
+    async fn cancel_job(&self, job: JobStatus) -> Result<JobStatus> {
+        Ok(self.cancel_jobs(&[job.id].into(), STOPPING_TIME).await?.pop().unwrap_or(job))
     }
 
     fn can_publish(&self) -> bool {

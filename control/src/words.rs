@@ -54,6 +54,14 @@ pub fn list<T: AsRef<str>>(names: &[T]) -> String {
     }
 }
 
+pub fn span(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => format!("{seconds:.1} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
 pub fn age(seconds: i64) -> String {
     match seconds {
         ..1 => "just now".to_owned(),

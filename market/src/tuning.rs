@@ -267,6 +267,8 @@ pub const REFUSALS_KEPT: usize = 32;
 
 /// The time over which a resource's use is averaged, and held against its SLA.
 pub const SLA_WINDOW: Duration = secs(300);
+/// How long a job's busiest window takes to fade.
+pub const JOB_PEAK_MEMORY: Duration = secs(86_400);
 /// How many jobs of a class the next one's needs are guessed from.
 pub const JOBS_REMEMBERED: f64 = 4.0;
 /// A job that this many later ones have overtaken goes to the priority queue.
@@ -275,6 +277,8 @@ pub const OVERTAKINGS: u32 = 32;
 pub const JOB_REVIEW: Duration = ms(250);
 /// Jobs leave this multiple of the CPU that more valuable requests need.
 pub const REQUEST_HEADROOM: f64 = 1.2;
+/// Jobs leave this part of a node's memory free or to spares, since a running job gives none back to a surge.
+pub const SURGE_MEMORY: f64 = 0.2;
 /// Requests that need less than this part of a node keep no job from starting.
 pub const JOB_SLACK: f64 = 0.1;
 /// A job that has waited this long is offered to nodes that could start it, until it has moved this often.

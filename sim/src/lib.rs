@@ -5,6 +5,7 @@
 
 mod agenda;
 mod back_test;
+mod batch;
 mod bound;
 mod fleet;
 mod outcome;
@@ -19,6 +20,7 @@ mod world;
 
 pub use agenda::*;
 pub use back_test::*;
+pub use batch::*;
 pub use fleet::*;
 pub use outcome::*;
 pub use policy::*;

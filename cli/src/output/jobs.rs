@@ -10,14 +10,9 @@ const LONGEST_COMMAND: usize = 50;
 
 pub fn list(jobs: &[JobStatus], now: Timestamp) -> Option<String> {
     let row = |job: &JobStatus| {
-        let what = match &job.name {
-            Some(name) => name.to_string(),
-            None if job.count > 1 => format!("[{}] {}", job.index, job.command),
-            None => job.command.clone(),
-        };
         [
             cell(job.id),
-            cell(console::truncate_str(&what, LONGEST_COMMAND, "…")),
+            cell(console::truncate_str(&job.title(), LONGEST_COMMAND, "…")),
             cell(&job.node),
             cell(words::age(now.duration_since(job.submitted).as_secs())),
             cell(job.run_time(now).unwrap_or_default()),

@@ -1,5 +1,5 @@
 use anyhow::{Result, ensure};
-use bourse_control::{JobState, find_job};
+use bourse_control::{Cluster, JobState, find_job};
 use jiff::Timestamp;
 
 use crate::attachment::Attachment;

@@ -1,5 +1,6 @@
 //! `/api/v1`.
 
+mod jobs;
 mod machines;
 mod operation;
 mod orders;
@@ -53,6 +54,7 @@ pub fn routes() -> Router<Arc<Console>> {
     orders::add_to(&mut api);
     machines::add_to(&mut api);
     power::add_to(&mut api);
+    jobs::add_to(&mut api);
     api.add(Method::GET, "/events", "What was changed and what happened, the latest first", events)
         .returns::<Vec<Event>>();
     api.add(Method::GET, "/history", "Figures over time", history).query::<Wanted>().returns::<Series>();

@@ -17,8 +17,14 @@ use crate::access::Role;
 use crate::failure::Failure;
 use crate::history::{Resolution, Series, Topic};
 
-const SECTIONS: [(&str, &str); 5] =
-    [("/", "Overview"), ("/apps", "Applications"), ("/nodes", "Nodes"), ("/market", "Market"), ("/events", "Events")];
+const SECTIONS: [(&str, &str); 6] = [
+    ("/", "Overview"),
+    ("/apps", "Applications"),
+    ("/jobs", "Jobs"),
+    ("/nodes", "Nodes"),
+    ("/market", "Market"),
+    ("/events", "Events"),
+];
 /// A view older than this is marked with its age.
 const STALE_SECONDS: i64 = 5;
 

@@ -8,6 +8,7 @@ mod events;
 mod freeze;
 mod holdings;
 mod instances;
+mod jobs;
 mod layout;
 mod listing;
 mod login;
@@ -43,6 +44,9 @@ pub fn private() -> Router<Arc<Console>> {
         .route("/apps/{name}/versions", get(versions::show))
         .route("/apps/{name}/logs", get(logs::show))
         .route("/apps/{name}/move", post(machines::order_move))
+        .route("/jobs", get(jobs::show))
+        .route("/jobs/{id}", get(jobs::show_one))
+        .route("/jobs/{id}/cancel", post(jobs::cancel))
         .route("/nodes", get(nodes::show))
         .route("/nodes/{name}", get(node::show))
         .route("/nodes/{name}/drain", post(drain::set))

@@ -11,9 +11,11 @@ use bourse_protocol::{
 use futures::stream::{self, StreamExt};
 use tokio::time::{Instant, sleep};
 
-use super::{JobState, JobStatus};
+use super::{JobState, JobStatus, JobTail};
 use crate::{Connection, Error, Result, words};
 
+/// Enough for a job that ignores the request to stop, and is killed.
+pub const STOPPING_TIME: Duration = Duration::from_secs(30);
 /// The most nodes that are asked at once.
 const BREADTH: usize = 32;
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
@@ -56,7 +58,7 @@ impl Connection {
             return Err(failure);
         }
         let taken = orders.iter().filter(|order| calls.contains_key(&order.node)).map(|order| order.job.id);
-        self.cancel_jobs(&taken.collect(), PATIENCE).await?;
+        self.cancel_jobs(&taken.collect(), STOPPING_TIME).await?;
         Err(Error::JobLost(format!("{failure}; the rest of the group was cancelled, and may have begun")))
     }
 
@@ -76,10 +78,18 @@ impl Connection {
         }
     }
 
-    /// Every job that any node knows of, oldest first.
-    pub async fn jobs(&self) -> Result<Vec<JobStatus>> {
+    pub(crate) async fn list_jobs(&self) -> Result<Vec<JobStatus>> {
         let (roster, summaries, heard) = list(&self.client).await?;
         Ok(JobStatus::merge(&summaries, &roster, |node| heard.contains(&node)))
+    }
+
+    /// Without the output, if its node does not answer.
+    pub(crate) async fn tail_of(&self, job: JobStatus) -> JobTail {
+        let [stdout, stderr] = match ask(&self.client, job.node_id, &JobRequest::Tail(job.id)).await {
+            Ok((JobReply::Tail(tails), _)) => tails,
+            _ => Default::default(),
+        };
+        JobTail { job, stdout, stderr }
     }
 
     /// Returns how they stand once none is queued or running, wherever they move meanwhile.
@@ -88,7 +98,7 @@ impl Connection {
         let (request, began) =
             (JobRequest::Cancel(key.sign(&Cancellation(jobs.iter().copied().collect()))), Instant::now());
         loop {
-            let mut standing = self.jobs().await?;
+            let mut standing = self.list_jobs().await?;
             standing.retain(|job| jobs.contains(&job.id));
             let unfinished = standing.iter().filter(|job| matches!(job.state, JobState::Queued | JobState::Running));
             let holders: BTreeSet<_> = unfinished.clone().map(|job| job.node_id).collect();

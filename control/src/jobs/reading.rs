@@ -110,7 +110,7 @@ impl Reader<'_> {
                     (JobEvent::Standing(summary), (stage.is_over() || !self.follow).then(|| stage.clone()))
                 }
                 JobReply::Refused(why) => return Err(MeshError::Refused(why)),
-                JobReply::Done | JobReply::List(_) => continue,
+                JobReply::Done | JobReply::List(_) | JobReply::Tail(_) => continue,
             };
             _ = self.events.send((self.job, event)).await;
             self.heard = Instant::now();

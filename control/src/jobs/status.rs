@@ -118,6 +118,15 @@ impl JobStatus {
         })
     }
 
+    /// Its schedule's name, or else its command.
+    pub fn title(&self) -> String {
+        match &self.name {
+            Some(name) => name.to_string(),
+            None if self.count > 1 => format!("[{}] {}", self.index, self.command),
+            None => self.command.clone(),
+        }
+    }
+
     /// Its state, with the cause if that does not tell it.
     pub fn standing(&self) -> String {
         match (&self.outcome, self.state) {
@@ -130,13 +139,16 @@ impl JobStatus {
     /// How long its latest attempt ran, or has run.
     pub fn run_time(&self, now: Timestamp) -> Option<String> {
         let end = self.ended.or((self.state == JobState::Running).then_some(now))?;
-        let seconds = end.duration_since(self.started?).as_secs_f64().max(0.0);
-        Some(match seconds {
-            ..120.0 => format!("{seconds:.1} s"),
-            ..7200.0 => format!("{:.0} min", seconds / 60.0),
-            _ => format!("{:.1} h", seconds / 3600.0),
-        })
+        Some(words::span(end.duration_since(self.started?).as_secs_f64().max(0.0)))
     }
+}
+
+/// A job, and the last 64 KiB that its latest attempt wrote to each stream, as text.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct JobTail {
+    pub job: JobStatus,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 /// Finds a job by its id, by the start of its id, or as the latest run of a schedule.

@@ -75,6 +75,11 @@ impl Ledger {
         in_force.any(|change| matches!(change, Change::SetKey(named) if named.power == Power::Revoked))
     }
 
+    /// Whether `key` may say where and whether things run, as a console's may.
+    pub fn may_operate(&self, key: PublicKey) -> bool {
+        self.is_admin(key) || self.named_key(key).is_some_and(|named| named.power == Power::Operations)
+    }
+
     pub(super) fn author(&self, key: PublicKey) -> &str {
         self.named_key(key).map_or(if key == self.root { ROOT_KEY_NAME } else { NODES_NAME }, |named| &named.name)
     }

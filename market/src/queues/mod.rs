@@ -25,6 +25,8 @@ use crate::tuning::OVERTAKINGS;
 pub struct Room {
     /// To book.
     pub whole: Amounts,
+    /// More memory, which a job may have only if it fits no other way, and then alone.
+    pub reserve: f64,
     /// To use, on average over the window.
     pub sla: Amounts,
 }
@@ -148,7 +150,7 @@ impl<K: Copy + Ord> Queues<K> {
         QueueBid {
             whole: room.whole,
             free: room.whole - self.booked(),
-            pressure: self.used().part_of(&room.sla),
+            pressure: self.running.values().map(|job| job.usage.need()).sum::<Amounts>().part_of(&room.sla),
             lengths: lengths.into_iter().collect(),
             backlog: self.waiting().map(|job| job.size).sum(),
         }
@@ -165,8 +167,10 @@ impl<K: Copy + Ord> Queues<K> {
     /// CPU and expected use are cut to what there is, so that a job can always start alone if its memory fits.
     fn claim(&self, job: &Waiting<K>, room: &Room) -> Claim {
         let need = self.needs.of(&job.size);
+        let fits = job.size.memory <= room.whole.memory + room.reserve;
+        let memory = if fits { job.size.memory.min(room.whole.memory) } else { job.size.memory };
         Claim {
-            booked: Amounts { cpu: job.size.cpu.min(room.whole.cpu), ..job.size },
+            booked: Amounts { cpu: job.size.cpu.min(room.whole.cpu), memory, ..job.size },
             used: Amounts::from_fn(|it| need[it].min(room.sla[it])),
         }
     }
@@ -175,7 +179,7 @@ impl<K: Copy + Ord> Queues<K> {
     fn left(&self, room: &Room, reserved: Option<(u64, Claim)>) -> Claim {
         let after = |counts: &dyn Fn(&Running) -> bool| {
             let taken = self.running.values().filter(|job| counts(job));
-            let taken = taken.map(|job| Claim { booked: job.size, used: job.usage.mean });
+            let taken = taken.map(|job| Claim { booked: job.size, used: job.usage.need() });
             taken.fold(Claim { booked: room.whole, used: room.sla }, |left, job| left.less(&job))
         };
         let free = after(&|_| true);

@@ -10,7 +10,7 @@ fn size(cpu: f64, memory: f64) -> Amounts {
 
 fn room(cpu: f64, memory: f64) -> Room {
     let node = Occupancy::empty(Amounts { disk_io: 100.0, ..size(cpu, memory) });
-    Room { whole: size(cpu, memory), sla: sla(&node) }
+    Room { whole: size(cpu, memory), reserve: 0.0, sla: sla(&node) }
 }
 
 fn queues(jobs: &[(f64, f64)]) -> Queues<usize> {
@@ -45,6 +45,13 @@ fn a_large_job_is_not_starved_by_an_endless_stream_of_small_ones() {
         running.contains(&8)
     });
     assert!(turn.is_some_and(|turn| turn <= OVERTAKINGS as usize + 8), "{turn:?}");
+}
+
+#[test]
+fn the_reserve_goes_only_to_a_job_that_needs_it_and_runs_alone() {
+    let room = Room { reserve: 30.0, ..room(4.0, 100.0) };
+    assert_eq!(queues(&[(1.0, 60.0); 2]).start(&room), [0]);
+    assert_eq!(queues(&[(1.0, 120.0), (1.0, 120.0), (1.0, 140.0)]).start(&room), [0]);
 }
 
 #[test]

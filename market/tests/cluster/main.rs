@@ -4,6 +4,7 @@ mod chaos;
 mod faults;
 mod garbled;
 mod guarantees;
+mod jobs;
 mod learning;
 mod leaving;
 mod lifecycle;

@@ -148,7 +148,10 @@ impl Transcript {
         let stream = match kind {
             "out" => &mut self.streams[0],
             "err" => &mut self.streams[1],
-            _ => return Ok(self.code = Some(number.parse()?)),
+            _ => {
+                self.code = Some(number.parse()?);
+                return Ok(());
+            }
         };
         let (next, mut recorder) = stream.take().context("output came after its end")?;
         ensure!(number.parse() == Ok(next), "some lines are missing");

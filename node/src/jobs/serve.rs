@@ -22,6 +22,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Output is looked for less often, the longer that there has been none.
 const POLL: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
 const PIECE: u64 = 256 << 10;
+const TAIL: u64 = 64 << 10;
 const NOT_ADMIN: &str = "only an administrator's key may do that, and this is not one";
 
 #[derive(Clone)]
@@ -50,6 +51,7 @@ impl Counter {
                         archive.held.values().chain(archive.witnessed.values()).map(JobRecord::summary).collect(),
                     )
                 }
+                JobRequest::Tail(job) => self.tail(job).await,
                 JobRequest::Read { job, from, follow } => self.read(&mut channel, job, from, follow).await?,
             };
             channel.send(&reply).await?;
@@ -80,11 +82,24 @@ impl Counter {
     }
 
     fn cancel(&self, signed: &Signed<Cancellation>) -> JobReply {
-        let Some(Cancellation(jobs)) = signed.open().filter(|_| self.is_admin(signed.signer())) else {
+        let Some(Cancellation(jobs)) =
+            signed.open().filter(|_| self.mesh.consult(|it| it.may_operate(signed.signer())))
+        else {
             return JobReply::Refused(NOT_ADMIN.to_owned());
         };
         let _ = self.errands.send(Errand::Cancel(jobs));
         JobReply::Done
+    }
+
+    async fn tail(&self, job: JobId) -> JobReply {
+        let attempt = self.archive.borrow().held.get(&job).map_or(1, |record| record.progress.attempt);
+        let tail = async |stream| {
+            let (mut file, mut bytes) = (File::open(self.outputs.folder(job, attempt).file(stream)).await?, Vec::new());
+            file.seek(SeekFrom::Start(file.metadata().await?.len().saturating_sub(TAIL))).await?;
+            file.take(TAIL).read_to_end(&mut bytes).await?;
+            io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        JobReply::Tail([tail(Stream::Stdout).await, tail(Stream::Stderr).await].map(Result::unwrap_or_default))
     }
 
     /// Returns the last reply.

@@ -14,6 +14,8 @@ pub enum JobRequest {
     Cancel(Signed<Cancellation>),
     /// Every job that the node holds, remembers or is witness to.
     List,
+    /// The end of each stream of its latest attempt.
+    Tail(JobId),
     /// A job's output, and then how it stands. To `follow` is to go on until the node has done with it.
     Read {
         job: JobId,
@@ -33,6 +35,8 @@ pub enum JobReply {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+    /// For each [`Stream`].
+    Tail([String; 2]),
     /// An attempt's output was removed to make room.
     Expired,
     /// All the output so far has been sent. While following, it is repeated to show that the node is alive.

@@ -1,6 +1,7 @@
 //! The benchmark behind `docs/benchmarks/market.md`. It prints that page's tables, in Markdown.
 
 mod decision;
+mod jobs;
 mod power;
 mod scenarios;
 mod tuning;
@@ -53,6 +54,10 @@ enum Benchmark {
     },
     /// Powered node-hours and value lost under the goal `pack`, on days of a trace
     Power(power::Args),
+    /// Waits and SLA conflicts on a trace of jobs, against round robin
+    Jobs(jobs::Queues),
+    /// The value lost in the replays when jobs fill the cluster
+    Fill(Replays),
     /// The forecast's error on each trace
     Forecast {
         #[arg(required = true)]
@@ -74,6 +79,8 @@ struct Replays {
     traces: Vec<PathBuf>,
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..=1000))]
     seeds: u64,
+    #[arg(long, default_value_t = 1)]
+    first_seed: u64,
     #[arg(long, value_delimiter = ',', default_value = "0.8,0.95")]
     peak_load: Vec<f64>,
     #[arg(long, value_delimiter = ',', default_value = "2,30")]
@@ -96,7 +103,8 @@ impl Replays {
         let mut cases = Vec::new();
         for &peak_load in &self.peak_load {
             for &start_s in &self.start_s {
-                let scenarios = (1..=self.seeds).map(|seed| Replay { peak_load, start_s }.scenario(&traces, seed));
+                let scenarios = (self.first_seed..self.first_seed + self.seeds)
+                    .map(|seed| Replay { peak_load, start_s }.scenario(&traces, seed));
                 cases.push(Case {
                     name: format!("{peak_load}, {start_s} s"),
                     scenarios: scenarios.collect::<Result<_>>()?,
@@ -245,6 +253,8 @@ fn main() -> Result<()> {
         Benchmark::Servers { replays, policies } => compare(&replays, &policies, servers),
         Benchmark::Chart { replays, policies } => chart(&replays, &policies),
         Benchmark::Power(args) => args.run(),
+        Benchmark::Jobs(queues) => queues.run(),
+        Benchmark::Fill(replays) => jobs::fill(&replays.cases()?),
         Benchmark::Forecast { traces } => forecast(&traces),
     }
 }

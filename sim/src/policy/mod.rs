@@ -1,6 +1,7 @@
 //! The ways of running a cluster that can be simulated.
 
 mod choice;
+mod filler;
 mod first_fit;
 mod fixed;
 mod market;

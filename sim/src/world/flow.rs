@@ -11,6 +11,7 @@ use std::time::Duration;
 use bourse_protocol::{Cores, Moment, Rps};
 
 use super::fair::{Claim, ROUNDING, divide, spread};
+use super::jobs::NOBODY;
 use super::meter::Meter;
 use super::{Instance, Phase, World};
 use crate::{AppIndex, NodeIndex};
@@ -222,7 +223,9 @@ impl World<'_> {
             let wanted = model.cores(Rps(load(&instance.flow).min(ceiling)));
             Claim { owner: slot, weight: instance.cpu_weight.max(1).into(), amount: wanted.0 }
         }));
+        claims.extend(self.job_claims(node));
         divide(self.node_models[node].power().0, claims);
+        claims.retain(|claim| claim.owner != NOBODY);
         for claim in claims {
             claim.amount = self.app_models[self.instances[claim.owner].app].rate(Cores(claim.amount)).0;
         }

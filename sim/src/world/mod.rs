@@ -2,6 +2,7 @@
 
 mod fair;
 mod flow;
+mod jobs;
 mod meter;
 mod power;
 mod readings;
@@ -9,7 +10,7 @@ mod readings;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bourse_protocol::{AppName, InstanceId, Mib, Moment, Route, Rps};
+use bourse_protocol::{AppName, Grant, InstanceId, Mib, Moment, Route, Rps};
 use foldhash::HashMap;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -55,6 +56,8 @@ pub enum Violation {
     Overfilled { node: String, app: AppName, needed: Mib, free: Mib },
     #[error("the policy started {app} on {node}, which lacks a label that it requires")]
     Excluded { node: String, app: AppName },
+    #[error("the policy overfilled {node} with a job")]
+    JobOverfilled { node: String },
     #[error("the policy started instance {0} twice")]
     StartedTwice(InstanceId),
     #[error("the policy had an instance on {0} while that was off")]
@@ -80,10 +83,12 @@ struct Instance {
     latency_reader: Reader,
 }
 
+#[derive(Default)]
 struct NodeState {
     free: Mib,
     instances: Vec<usize>,
     switch: Switch,
+    jobs: BTreeMap<InstanceId, Grant>,
 }
 
 #[derive(Default)]
@@ -118,8 +123,7 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     pub(crate) fn new(scenario: &'a Scenario, retries: bool, seed: u64) -> Self {
         let Scenario { nodes, apps, .. } = scenario;
-        let empty =
-            |node: &NodeModel| NodeState { free: node.memory_mib, instances: Vec::new(), switch: Switch::default() };
+        let empty = |node: &NodeModel| NodeState { free: node.memory_mib, ..NodeState::default() };
         Self {
             node_models: nodes,
             app_models: apps,

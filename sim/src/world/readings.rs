@@ -100,7 +100,7 @@ impl World<'_> {
     }
 
     /// The seconds of its node's CPU that an instance takes for so many requests.
-    fn cpu_for(&self, instance: &Instance, requests: f64) -> f64 {
+    pub(super) fn cpu_for(&self, instance: &Instance, requests: f64) -> f64 {
         self.app_models[instance.app].cores(Rps(requests)).0 / self.node_models[instance.node].speed
     }
 }

@@ -1,6 +1,7 @@
 //! The simulator, through its public interface.
 
 mod baselines;
+mod jobs;
 mod power;
 mod scenarios;
 mod what_if;

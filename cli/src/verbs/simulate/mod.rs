@@ -1,3 +1,4 @@
+mod jobs;
 mod source;
 
 use std::fs::File;
@@ -47,6 +48,9 @@ pub struct Args {
     /// Write an HTML page with charts to this file
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// With --jobs, the use that they follow, as CSV: seconds,vm,cpu,memory,disk_io,network
+    #[arg(long, value_name = "FILE", requires = "jobs")]
+    usage: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -74,6 +78,9 @@ fn goal(text: &str) -> Result<f64> {
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        if let Some((trace, size)) = self.source.jobs() {
+            return self.play_jobs(trace, size);
+        }
         let given = self.scenario().context(Refusal("cannot simulate".to_owned()))?;
         // Opened first, so that a bad path does not cost a long run.
         let mut plans = self.plans.as_deref().map(|path| self.create(path)).transpose()?;

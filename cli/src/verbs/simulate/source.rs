@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use bourse_protocol::{AppName, Cores, Manifest, Mib, Resources};
+use bourse_protocol::{Amounts, AppName, Cores, Manifest, Mib, Resources};
 use bourse_sim::{Measurements, Scenario, Trace};
 
 use crate::input::{parse_file, read_manifest};
@@ -14,16 +14,19 @@ const ASSUMED_START_S: f64 = 2.0;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// A scenario in JSON or, with --trace, a manifest
+    /// A scenario in JSON; with --trace, a manifest; with --jobs, CSV: arrival_s,duration_s,cpu,memory_mib
     scenario: PathBuf,
+    /// Play a trace of jobs on --nodes servers, beside round robin
+    #[arg(long, group = "servers", conflicts_with_all = ["policy", "size", "plans", "report"])]
+    jobs: bool,
     /// Requests for each second, as CSV: the time, then a column named for each application
-    #[arg(long, value_name = "FILE", help_heading = "From a manifest")]
+    #[arg(long, value_name = "FILE", group = "servers", help_heading = "From a manifest")]
     trace: Option<PathBuf>,
     /// The cores of each server
-    #[arg(long, default_value_t = 8.0, requires = "trace", help_heading = "From a manifest")]
+    #[arg(long, default_value_t = 8.0, requires = "servers", help_heading = "From a manifest")]
     cpu: f64,
     /// The memory of each server
-    #[arg(long, default_value = "32GiB", requires = "trace", help_heading = "From a manifest")]
+    #[arg(long, default_value = "32GiB", requires = "servers", help_heading = "From a manifest")]
     memory: Mib,
     /// The CPU time of a request, for one application or all; may be repeated [default: 10]
     #[arg(long, value_name = "[APP=]MS", requires = "trace", help_heading = "From a manifest")]
@@ -58,6 +61,12 @@ fn setting_for(settings: &[Setting], app: &AppName) -> Option<f64> {
 impl Source {
     pub fn is_manifest(&self) -> bool {
         self.trace.is_some()
+    }
+
+    /// The trace of jobs, if that is what it is, and the size of a server.
+    pub fn jobs(&self) -> Option<(&Path, Amounts)> {
+        let size = Amounts { cpu: self.cpu, memory: self.memory.0 as f64, ..Amounts::default() };
+        self.jobs.then_some((&self.scenario, size))
     }
 
     pub fn title(&self) -> String {

@@ -138,7 +138,8 @@ impl Trader {
         records.sort_by_key(|record| (record.progress.ended, record.job.submitted, record.job.index));
         for record in records {
             let order = Some(record.progress.order());
-            let mut held = Held { written: order, stored: order, ..Held::new(record, now) };
+            let notes = Notes::restored(now, &record);
+            let mut held = Held { written: order, stored: order, notes, ..Held::new(record, now) };
             self.resume_run(&mut held);
             match held.stage().is_over() && !held.record.may_be_retried() {
                 true => self.jobs.past.push_back(held.record),

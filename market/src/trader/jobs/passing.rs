@@ -72,7 +72,8 @@ impl Trader {
 
     pub(super) fn is_movable(&self, held: &Held) -> bool {
         let waits = *held.stage() == JobStage::Queued && !self.jobs.queues.is_running(held.record.job.id);
-        waits && held.record.papers.is_some() && held.record.progress.hops + 2 < Papers::MOST_HOPS
+        let known = !held.notes.is_doubted(self.context.now);
+        waits && known && held.record.papers.is_some() && held.record.progress.hops + 2 < Papers::MOST_HOPS
     }
 
     /// Several of those that must go or else, in turn, one that waits.

@@ -90,7 +90,9 @@ impl Trader {
             let Some(held) = self.jobs.live.get_mut(&job.id) else { continue };
             match size {
                 None => held.leave_queues(&mut self.jobs.queues),
-                Some(size) if !held.queued && self.context.reached(held.due) => {
+                Some(size)
+                    if !held.queued && !held.notes.is_doubted(self.context.now) && self.context.reached(held.due) =>
+                {
                     self.jobs.queues.push(job.id, size, job.priority());
                     held.queued = true;
                 }

@@ -9,7 +9,7 @@ use crate::trader::book::Claimant;
 use crate::trader::instance::Instance;
 use crate::trader::position::Position;
 use crate::trader::sizing::{CPU_TOLERANCE, cpu_weight};
-use crate::tuning::{JOB_REVIEW, JOB_SLACK, LEAST_CPU_GRANT, REQUEST_HEADROOM};
+use crate::tuning::{JOB_REVIEW, JOB_SLACK, LEAST_CPU_GRANT, REQUEST_HEADROOM, SURGE_MEMORY};
 use crate::{Action, Trader};
 
 /// An application that has yet to come is expected to have the default.
@@ -73,10 +73,14 @@ impl Trader {
 
         let capacity = self.config.capacity;
         let cpu = (self.cpu_left_at(priority) + JOB_SLACK * capacity.cpu.0).min(capacity.cpu.0);
-        let whole = Amounts { cpu, memory: capacity.memory.saturating_sub(kept).0 as f64, ..Amounts::default() };
+        let memory = capacity.memory.saturating_sub(kept).0 as f64;
+        let defers = priority < USUAL_PRIORITY && !self.context.catalogue.apps.is_empty();
+        // Some is always left outside the reserve, or every job would be cut to nothing and fit.
+        let reserve = if defers { (SURGE_MEMORY * capacity.memory.0 as f64).min(memory - 1.0).max(0.0) } else { 0.0 };
+        let whole = Amounts { cpu, memory: memory - reserve, ..Amounts::default() };
         let mut node = self.host;
-        (node.capacity.cpu, node.capacity.memory) = (whole.cpu, whole.memory);
-        Room { whole, sla: sla(&node) }
+        (node.capacity.cpu, node.capacity.memory) = (cpu, memory);
+        Room { whole, reserve, sla: sla(&node) }
     }
 
     /// Unloads what is worth least, until the books add up again.

@@ -9,7 +9,7 @@ use bourse_protocol::{JobId, JobMessage, JobOutcome, JobRecord, JobStage, Member
 use super::{Held, JobWrite, is_lost, say};
 use crate::Trader;
 use crate::pacing::Backoff;
-use crate::tuning::{MOST_JOBS, NOTE_LIFE, NOTE_REFRESH, RESEND_PAUSE};
+use crate::tuning::{LOST_AFTER, MOST_JOBS, NOTE_LIFE, NOTE_REFRESH, RESEND_PAUSE};
 
 const ROUND: Duration = Duration::from_secs(1);
 const MOST_WITNESSED: usize = 8 * MOST_JOBS;
@@ -21,6 +21,19 @@ pub struct Notes {
     answered: Option<(u32, u64)>,
     pause: Backoff,
     refresh: Moment,
+    /// After a restart the witness may have retried the job, so this long is spent waiting to hear from it.
+    doubted_until: Moment,
+}
+
+impl Notes {
+    pub fn restored(now: Moment, record: &JobRecord) -> Self {
+        let doubted = record.may_be_retried() && record.progress.witness.is_some();
+        Self { doubted_until: if doubted { now + LOST_AFTER } else { now }, ..Self::default() }
+    }
+
+    pub fn is_doubted(&self, now: Moment) -> bool {
+        self.answered.is_none() && now < self.doubted_until
+    }
 }
 
 /// The jobs that this node is witness to.
@@ -59,7 +72,7 @@ impl Trader {
         let (context, Some(key)) = (&mut self.context, &self.jobs.key) else { return };
         for held in self.jobs.live.values_mut() {
             let progress = &mut held.record.progress;
-            if !progress.witness.is_some_and(|witness| context.roster.is_up(witness)) {
+            if !progress.witness.is_some_and(|it| context.roster.is_up(it) || held.notes.is_doubted(context.now)) {
                 let witness = context.sample_nodes(2).into_iter().find(|node| *node != context.id);
                 progress.version += u64::from(std::mem::replace(&mut progress.witness, witness) != witness);
             }
@@ -99,7 +112,6 @@ impl Trader {
             return;
         }
         if let Some(own) = self.jobs.record(job).map(|own| &own.progress).filter(|own| own.hops > order.0)
-            && own.attempt > record.progress.attempt
             && !record.progress.stage.is_over()
         {
             let hops = own.hops;

@@ -11,6 +11,7 @@ use bourse_protocol::{
 };
 use rand::{Rng, RngExt};
 
+use super::jobs::Desk;
 use super::{Clock, Daemon, Plug, Workload};
 
 pub struct Machine {
@@ -34,6 +35,7 @@ pub struct Machine {
     /// The catalogue that it is stuck with, while it hears of no changes.
     pub stale: Option<Arc<Catalogue>>,
     pub plug: Plug,
+    pub desk: Desk,
     pub starts: u32,
     pub stops: u32,
 }
@@ -91,6 +93,7 @@ impl Machine {
             errands: Vec::new(),
             stale: None,
             plug: Plug::default(),
+            desk: Desk::default(),
             starts: 0,
             stops: 0,
         }
@@ -105,6 +108,7 @@ impl Machine {
     pub fn kill(&mut self) {
         (self.up, self.daemon) = (false, Daemon::Gone);
         self.guests.clear();
+        self.desk.kill();
     }
 
     pub fn restart(&mut self, now: Moment) {
@@ -116,6 +120,7 @@ impl Machine {
         self.trader = Trader::new(now, self.config.clone());
         self.trader.equip(self.plug.equipment.clone());
         self.guests.retain(|_, guest| guest.stopping.is_none());
+        self.desk.restore(now, &mut self.trader);
         self.deeds.iter().for_each(|(app, deed)| self.trader.handle_stored(now, app.clone(), *deed));
         for (id, guest) in &mut self.guests {
             guest.announced = false;
@@ -144,6 +149,7 @@ impl Machine {
             }
             true
         });
+        self.desk.advance(now, &mut self.trader, self.disk_full);
         if self.trader.poll_timeout() <= now {
             self.trader.handle_timeout(now);
         }
@@ -151,6 +157,7 @@ impl Machine {
 
     pub fn perform(&mut self, now: Moment, action: Action) {
         match action {
+            _ if self.desk.perform(now, &action) => {}
             Action::Start { instance, app, grant } => {
                 self.starts += 1;
                 let is_ready =

@@ -2,6 +2,7 @@
 
 mod clock;
 pub mod garbling;
+mod jobs;
 mod machine;
 mod mesh;
 pub mod moves;
@@ -25,6 +26,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 pub use self::clock::Clock;
+pub use self::jobs::job;
 pub use self::machine::Machine;
 pub use self::network::Network;
 pub use self::peer::Disk;

@@ -13,6 +13,7 @@ use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
+use super::filler::{self, Filler};
 use crate::{Agenda, NodeIndex, Notice, Transition, Violation, World, catalogue_of};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,11 +23,13 @@ pub struct MarketSettings {
     forecast: bool,
     /// Whether a request that an instance has no CPU for is tried once on another, which no real dispatcher does.
     retries: bool,
+    /// Whether every node always has jobs waiting.
+    jobs: bool,
 }
 
 impl Default for MarketSettings {
     fn default() -> Self {
-        Self { forecast: true, retries: false }
+        Self { forecast: true, retries: false, jobs: false }
     }
 }
 
@@ -60,6 +63,7 @@ struct Node {
     trader: Trader,
     /// The earliest alarm that is on the agenda.
     alarm: Option<Moment>,
+    filler: Option<Filler>,
 }
 
 enum Event {
@@ -67,6 +71,7 @@ enum Event {
     Alarm(NodeIndex),
     Count,
     Power(NodeIndex, power::Change),
+    Jobs(NodeIndex),
 }
 
 impl Policy for Market {
@@ -107,7 +112,7 @@ impl Node {
         if !settings.forecast {
             trader.disable_forecast();
         }
-        Self { id, boot, trader, alarm: None }
+        Self { id, boot, trader, alarm: None, filler: settings.jobs.then(|| Filler::new(id)) }
     }
 
     fn reboot(&mut self, world: &mut World, index: NodeIndex, settings: &MarketSettings) {
@@ -131,6 +136,9 @@ impl Cluster {
             events: Agenda::default(),
         };
         cluster.announce(world);
+        for index in (0..cluster.nodes.len()).filter(|_| settings.jobs) {
+            cluster.events.push(now + filler::BEGIN, Event::Jobs(index));
+        }
         // Demand steps at round times, which must not be the moments at which the dispatcher counts.
         cluster.events.push(now + Router::PERIOD.mul_f64(world.rng().random()), Event::Count);
         cluster
@@ -182,6 +190,13 @@ impl Cluster {
                 }
                 return self.drive_node(world, index);
             }
+            Event::Jobs(index) => {
+                let Node { id, trader, filler, .. } = &mut self.nodes[index];
+                self.events.push(now + filler::PERIOD, Event::Jobs(index));
+                let Some(filler) = filler.as_mut().filter(|_| world.is_up(index)) else { return Ok(()) };
+                filler.tend(world, (index, *id), trader);
+                return self.drive_node(world, index);
+            }
             Event::Count => {
                 self.router.handle_traffic(now, world.take_traffic());
                 self.events.push(now + Router::PERIOD, Event::Count);
@@ -206,6 +221,12 @@ impl Cluster {
     fn drive_node(&mut self, world: &mut World, index: NodeIndex) -> Result<(), Violation> {
         while let Some(action) = self.nodes[index].trader.poll_action() {
             match action {
+                Action::Start { instance, app, grant } if app.spec.job.is_some() => {
+                    self.nodes[index].filler.iter_mut().try_for_each(|it| it.start(world, instance, index, grant))?;
+                }
+                Action::Resize { instance, grant } if self.nodes[index].filler.iter().any(|it| it.runs(instance)) => {
+                    world.run_job(instance, index, grant)?;
+                }
                 Action::Send { to, message } => self.send(world, self.nodes[index].id, to, message),
                 Action::Start { instance, app, grant } => {
                     if let Some(app) = world.app_index(&app.name) {
@@ -221,6 +242,7 @@ impl Cluster {
             }
         }
         let node = &mut self.nodes[index];
+        Filler::store(world.now(), &mut node.trader);
         let due = node.trader.poll_timeout().max(world.now());
         if node.alarm.is_none_or(|alarm| due < alarm) {
             node.alarm = Some(due);
