@@ -21,8 +21,8 @@ fn seed() {
 }
 
 libfuzzer_sys::fuzz_target!(init: seed(), |bytes: &[u8]| {
-    if let Ok(message) = cbor::decode::<Message>(bytes) {
-        cbor::decode::<Message>(&cbor::encode(&message)).expect("what was read can be passed on");
+    if let Ok(message) = Message::decode(bytes) {
+        Message::decode(&cbor::encode(&message)).expect("what was read can be passed on");
     }
     _ = cbor::decode::<Card>(bytes);
     _ = cbor::decode::<Report>(bytes);

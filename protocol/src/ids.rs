@@ -12,9 +12,13 @@ use smol_str::SmolStr;
 /// Serialises a type as its `Display` text, and checks it with `FromStr` on the way back in.
 macro_rules! serde_as_text {
     ($name:ty) => {
+        serde_as_text!($name, |value, serializer| serializer.collect_str(value));
+    };
+    ($name:ty, |$value:ident, $serializer:ident| $write:expr) => {
         impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+            fn serialize<S: Serializer>(&self, $serializer: S) -> Result<S::Ok, S::Error> {
+                let $value = self;
+                $write
             }
         }
 
@@ -163,7 +167,7 @@ impl FromStr for AppName {
     }
 }
 
-serde_as_text!(AppName);
+serde_as_text!(AppName, |name, serializer| serializer.serialize_str(name.as_str()));
 
 /// Orders the records of one writer, across its restarts and without a clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

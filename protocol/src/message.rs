@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cbor::{self, Undecodable};
 use crate::{
     AcmeMessage, Award, Bid, Claim, Demand, Holdings, JobMessage, MachineMessage, Notice, Offer, Pulse, Receipt,
     Tender, TitleMessage,
@@ -36,4 +37,18 @@ pub enum Message {
     Acme(AcmeMessage),
     #[serde(other)]
     Unknown,
+}
+
+impl Message {
+    /// As `cbor::decode`, but quicker for the two kinds that grow with the cluster.
+    ///
+    /// Serde copies all of a tagged enum before it looks at the tag. We write the tag first, so such a message can be
+    /// read straight into its structure, to which the tag is just an unknown field.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Undecodable> {
+        match cbor::first_field(bytes) {
+            Some(("message", "holdings")) => cbor::decode(bytes).map(Self::Holdings),
+            Some(("message", "demand")) => cbor::decode(bytes).map(Self::Demand),
+            _ => cbor::decode(bytes),
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{MemberId, cbor};
+use bourse_protocol::{MemberId, Message, cbor};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 use tracing::warn;
@@ -67,7 +67,7 @@ impl Daemon {
     async fn take_in(self: &Arc<Self>, from: MemberId, lane: Lane, frame: &[u8]) -> Result<(), cbor::Undecodable> {
         match lane {
             Lane::Gossip => self.hear(from, cbor::decode(frame)?),
-            Lane::Messages => self.emit(Event::Message { from, message: cbor::decode(frame)? }).await,
+            Lane::Messages => self.emit(Event::Message { from, message: Message::decode(frame)? }).await,
         }
         Ok(())
     }

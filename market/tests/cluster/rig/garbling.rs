@@ -22,7 +22,7 @@ pub fn walk(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
 pub fn rewrite(message: &Message, mut visit: impl FnMut(&mut Value)) -> Option<Message> {
     let mut value = cbor::decode(&cbor::encode(message)).unwrap();
     walk(&mut value, &mut visit);
-    cbor::decode(&cbor::encode(&value)).ok()
+    Message::decode(&cbor::encode(&value)).ok()
 }
 
 /// Each byte of `script`, over and over, says what becomes of one number or list. Most bytes leave it alone.
