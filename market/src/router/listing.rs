@@ -62,6 +62,12 @@ impl Holder {
         }
     }
 
+    pub fn follow(&mut self, holding: &Holding) {
+        let mut endpoints = std::mem::take(&mut self.holding.endpoints);
+        endpoints.clone_from(&holding.endpoints);
+        self.holding = Holding { app: holding.app.clone(), endpoints, ..*holding };
+    }
+
     fn healthy(&self) -> usize {
         self.holding.endpoints.iter().filter(|endpoint| !is_draining(endpoint)).count()
     }
@@ -97,7 +103,7 @@ impl Listing {
         let (count, total) = (self.holders.iter().filter(|(node, holder)| serves(node, holder)))
             .fold((0.0, 0.0), |(count, total), (_, holder)| (count + 1.0, total + holder.holding.weight));
 
-        let mut targets = Vec::new();
+        let mut targets = Vec::with_capacity(self.route.targets.len());
         let mut expecting = false;
         for (node, holder) in &mut self.holders {
             let (serving, live) = (serves(node, holder), roster.is_up(*node));
@@ -121,7 +127,8 @@ impl Listing {
                 });
             }
         }
-        self.hosts = targets.iter().map(|target| (target.instance, target.node)).collect();
+        self.hosts.clear();
+        self.hosts.extend(targets.iter().map(|target| (target.instance, target.node)));
         self.hosts.sort_unstable();
         self.routed_weight.0 = total;
         if any_live || self.rate == 0.0 {

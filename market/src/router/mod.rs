@@ -200,24 +200,33 @@ impl Router {
 
     fn replace_holdings(&mut self, now: Moment, node: MemberId, mut holdings: Vec<Holding>) {
         holdings.sort_by(|a, b| a.app.cmp(&b.app));
+        holdings.dedup_by(|a, b| a.app == b.app);
+        let mut before = std::mem::take(&mut self.links.entry(node).or_default().holdings).into_iter().peekable();
+        for new in &holdings {
+            while let Some(dropped) = before.next_if(|old| old.app < new.app) {
+                self.set_holding(now, node, &dropped.app, None);
+            }
+            if before.next_if(|old| old.app == new.app).is_none_or(|old| old != *new) {
+                self.set_holding(now, node, &new.app, Some(new));
+            }
+        }
+        before.for_each(|dropped| self.set_holding(now, node, &dropped.app, None));
+
         let link = self.links.entry(node).or_default();
         let endpoints = holdings.iter().flat_map(|holding| &holding.endpoints);
         link.draining = endpoints.filter(|endpoint| is_draining(endpoint)).map(|endpoint| endpoint.instance).collect();
-        let before = std::mem::replace(&mut link.holdings, holdings);
+        link.holdings = holdings;
+    }
 
-        let find = |holdings: &[Holding], app: &AppName| holdings.binary_search_by(|held| held.app.cmp(app)).ok();
-        let dropped = before.iter().filter(|old| find(&link.holdings, &old.app).is_none()).map(|old| (&old.app, None));
-        let changed = link.holdings.iter().filter(|new| find(&before, &new.app).is_none_or(|at| before[at] != **new));
-        for (app, holding) in dropped.chain(changed.map(|new| (&new.app, Some(new.clone())))) {
-            let Some(listing) = self.listings.get_mut(app) else { continue };
-            match (holding, listing.holders.get_mut(&node)) {
-                (Some(holding), Some(holder)) => holder.holding = holding,
-                (Some(holding), None) => drop(listing.holders.insert(node, Holder::new(holding))),
-                (None, _) => drop(listing.holders.remove(&node)),
-            }
-            if listing.reroute(now, &self.roster) {
-                self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
-            }
+    fn set_holding(&mut self, now: Moment, node: MemberId, app: &AppName, holding: Option<&Holding>) {
+        let Some(listing) = self.listings.get_mut(app) else { return };
+        match (holding, listing.holders.get_mut(&node)) {
+            (Some(holding), Some(holder)) => holder.follow(holding),
+            (Some(holding), None) => drop(listing.holders.insert(node, Holder::new(holding.clone()))),
+            (None, _) => drop(listing.holders.remove(&node)),
+        }
+        if listing.reroute(now, &self.roster) {
+            self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
         }
     }
 

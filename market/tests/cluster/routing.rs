@@ -13,6 +13,7 @@ struct Bench {
     router: Router,
     now: Moment,
     node: MemberId,
+    messages: u64,
 }
 
 impl Bench {
@@ -37,7 +38,7 @@ impl Bench {
         let member =
             Member { id: node, name: "n1".into(), role: Role::Node, address: endpoint(0).address, boot: 1, up: true };
         router.handle_roster(now, Arc::new([member].into_iter().collect()));
-        Self { router, now, node }
+        Self { router, now, node, messages: 0 }
     }
 
     fn hear(&mut self, held: impl IntoIterator<Item = (String, u16)>) {
@@ -49,7 +50,8 @@ impl Bench {
             endpoints: vec![endpoint(port)],
         };
         let holdings = held.into_iter().map(holding).collect();
-        let message = Message::Holdings(Holdings { sequence: Sequence { boot: 1, count: 1 }, holdings });
+        self.messages += 1;
+        let message = Message::Holdings(Holdings { sequence: Sequence { boot: 1, count: self.messages }, holdings });
         self.router.handle_message(self.now, self.node, message);
     }
 
@@ -104,6 +106,22 @@ fn a_saved_route_is_used_only_if_no_node_says_better() {
         bench.hear([("blog".into(), 1)]);
         assert!(bench.ports_within(long).is_empty());
     }
+}
+
+#[test]
+fn new_holdings_set_only_the_routes_that_they_change() {
+    let mut bench = Bench::new(["a", "b", "c", "d", "e"].map(|name| (name.into(), None)));
+    bench.count(0.0, 0.0);
+    let mut changes = |held: &[(&str, u16)]| {
+        bench.hear(held.iter().map(|&(name, port)| (name.into(), port)));
+        let routes = std::iter::from_fn(|| bench.router.poll_action()).map(|action| {
+            let RouterAction::SetRoute(route) = action else { panic!("{action:?}") };
+            format!("{}{:?}", route.app.name, route.targets.iter().map(|it| it.address.port()).collect::<Vec<_>>())
+        });
+        routes.collect::<Vec<_>>()
+    };
+    assert_eq!(changes(&[("e", 5), ("a", 1), ("c", 3), ("c", 3), ("d", 4)]), ["a[1]", "c[3]", "d[4]", "e[5]"]);
+    assert_eq!(changes(&[("b", 2), ("c", 3), ("d", 6)]), ["a[]", "b[2]", "d[6]", "e[]"]);
 }
 
 #[test]
