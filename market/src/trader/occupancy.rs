@@ -21,11 +21,12 @@ impl Trader {
             let measured: f64 = position.instances.iter().map(|instance| instance.cpu_used).sum();
             measured.max(position.line().usable() / self.speed)
         };
-        let (disk_booked, disk_used) = self.disk_space();
+        let (disk, disk_booked, disk_used) = self.disk_space();
         Occupancy {
             capacity: Amounts {
                 cpu: self.config.capacity.cpu.0,
                 memory: self.config.capacity.memory.0 as f64,
+                disk,
                 ..self.host.capacity
             },
             booked: Amounts {

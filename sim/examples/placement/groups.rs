@@ -26,10 +26,13 @@ type Placer = fn(&[Block], &[Occupancy]) -> Vec<Option<usize>>;
 
 pub fn run(workloads: &[Workload], seeds: RangeInclusive<u64>, scale: usize) -> Result<()> {
     let groups: Vec<_> = seeds.map(|seed| draw(workloads, seed, scale)).collect();
-    let placers: [(&str, Placer); 3] = [
+    let placers: [(&str, Placer); 4] = [
         ("Swarm's `spread`", swarm),
         ("Best bid, largest first", |blocks, nodes| award_greedily(blocks, nodes, |_, _| true, Goal::Balance)),
         ("Group search", |blocks, nodes| award(blocks, nodes, |_, _| true, Goal::Balance)),
+        ("The same, told only CPU and memory", |blocks, nodes| {
+            award(&unmeasured(blocks), nodes, |_, _| true, Goal::Balance)
+        }),
     ];
     println!("| Placement | Weighted spread | Lots left out | Longest time |\n|---|---|---|---|");
     for (name, placer) in placers {
@@ -66,6 +69,11 @@ fn draw(workloads: &[Workload], seed: u64, scale: usize) -> (Vec<Block>, Vec<Occ
         (nodes.iter().map(|node| node.capacity).sum(), uses.iter().copied().sum());
     let sized = |part: Amounts, it: Resource| (part[it] * capacity[it] * DEMAND).min(SMALLEST[it] / 2.0);
     (uses.iter().map(|used| block(Amounts::from_fn(|it| sized(used.part_of(&total), it)))).collect(), nodes)
+}
+
+/// As lots are before they have ever run.
+fn unmeasured(blocks: &[Block]) -> Vec<Block> {
+    blocks.iter().map(|block| Block { used: Amounts { disk_io: 0.0, network: 0.0, ..block.used }, ..*block }).collect()
 }
 
 /// Each lot in turn goes where the least part of CPU and memory would be taken.

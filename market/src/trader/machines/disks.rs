@@ -13,8 +13,8 @@ impl Trader {
         self.machines.disks = disks;
     }
 
-    /// The MiB that are booked, which is all that every disk may grow to, and those that are used.
-    pub(in crate::trader) fn disk_space(&self) -> (f64, f64) {
+    /// The MiB that are for machines, those that are booked, which is all that every disk may grow to, and those in use.
+    pub(in crate::trader) fn disk_space(&self) -> (f64, f64, f64) {
         let disks = &self.machines.disks;
         let allocated: Mib = disks.iter().map(|disk| disk.allocated).sum();
         let made: Mib = disks.iter().map(|disk| disk.size.max(disk.allocated)).sum();
@@ -23,8 +23,9 @@ impl Trader {
             position.app.spec.disk().saturating_sub(own.map(|disk| disk.size).max().unwrap_or_default())
         });
         let (allocated, promised) = (allocated.0 as f64, (made + to_come.sum()).0 as f64);
-        // The host's own figures count whatever has been written.
-        ((self.host.booked.disk - allocated).max(0.0) + promised, self.host.used.disk.max(allocated))
+        // The host's own figures count whatever has been written. Others' files are not for sale, and are no load.
+        let others = (self.host.booked.disk - allocated).max(0.0);
+        (self.host.capacity.disk - others, promised, allocated)
     }
 
     pub(super) fn delete_disks(&mut self) {
