@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::UdpSocket;
+use std::process::Stdio;
 
 use crate::harness::*;
 
@@ -94,7 +95,7 @@ async fn a_power_off_that_fails_is_shown_and_a_host_with_a_dispatcher_never_trie
         .until("the failure", |status| {
             says(status, "n3 failed to rest: the power-off command failed (exit status: 7): not allowed")
                 && says(status, "n1 never switches off, as its host also runs the dispatcher d1")
-                && status.json["nodes"][2]["power"] == "idle"
+                && status.json["nodes"][2]["power"] == "switching_off"
         })
         .await
         .map(drop)
@@ -121,5 +122,29 @@ async fn jobs_that_have_no_room_call_an_idle_node_back_and_keep_it_trading() -> 
     for job in jobs.split_whitespace() {
         cluster.run(&["job", "cancel", job]).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_that_only_a_sleeper_has_room_for_wakes_it_and_runs_there() -> Result<()> {
+    let mut cluster = Cluster::empty().await?;
+    for (name, number) in [("n1", 1), ("n2", 2)] {
+        let waker = ["--listen", &own_host(number)?, "--wake-command", r#"touch "$BOURSE_NODE.woken""#];
+        cluster.node_with(name, 1.0, "256MiB", &waker).await?;
+    }
+    let sleeper = ["--listen", &own_host(3)?, "--power-off", "kill $PPID", "--wake-time", "1s"];
+    cluster.node_with("n3", 1.0, "1GiB", &sleeper).await?;
+    cluster.run(&["goal", "pack"]).await?;
+    has_slept(&mut cluster).await?;
+    // So that it cannot rest again before the job has reached it.
+    cluster.run(&["freeze"]).await?;
+
+    let mut run = tokio::process::Command::from(cluster.command(&[]));
+    run.args(["run", "--memory", "600MiB", "--", "echo", "done"]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let run = run.kill_on_drop(true).spawn()?;
+    eventually("the wake", async || cluster.dir().join("n3.woken").exists()).await?;
+    cluster.daemon("n3").restart()?;
+    let output = run.wait_with_output().await?;
+    assert!(output.status.success() && output.stdout == b"done\n", "{output:?}");
     Ok(())
 }

@@ -56,7 +56,7 @@ pub(crate) fn sleepers(survey: &Survey) -> Vec<(Member, NodeReport)> {
 }
 
 fn can_wake(survey: &Survey, sleeper: &Sleeper) -> bool {
-    node_reports(survey).any(|(_, report)| report.power.means.reach(sleeper.mac))
+    node_reports(survey).any(|(_, report)| report.power.means.reach(sleeper.card))
 }
 
 fn node_reports(survey: &Survey) -> impl Iterator<Item = (MemberId, &NodeReport)> {
@@ -144,4 +144,4 @@ impl View {
     }
 }
 
-const NO_WAKER: &str = "no node that is up has a --wake-command, or --wake-on-lan for its --mac";
+const NO_WAKER: &str = "no node that is up has a --wake-command, or --wake-on-lan for the network of its --mac";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bourse_protocol::{Amounts, Cores, Cost};
+use bourse_protocol::{Amounts, Cores, Cost, FEWEST_COPIES};
 
 const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -216,7 +216,7 @@ pub const CALM: u32 = 5;
 /// That wait doubles, up to this many times, whenever work lacks room soon after a node has rested.
 pub const MOST_STRIKES: u32 = 5;
 /// They hold the catalogue and the shipped files, and either can wake the rest if the other dies.
-pub const FEWEST_AWAKE: usize = 2;
+pub const FEWEST_AWAKE: usize = FEWEST_COPIES;
 /// One node empties at a time, and one more for each so many that trade.
 pub const REST_BATCHES: usize = 8;
 /// Every node hears from every other, so a cluster with more nodes awake than this does not pack.
@@ -238,6 +238,8 @@ pub const ROOM_WAIT: Duration = secs(2);
 pub const EMPTYING_TIME: Duration = secs(900);
 /// What a host is given to go off or to come back, beyond twice its wake time.
 pub const POWER_PATIENCE: Duration = secs(30);
+/// A power-off command that seems to have failed may yet take effect, so for this long the node takes no work.
+pub const LATE_SHUTDOWN: Duration = secs(600);
 /// The pause after a failure doubles from the first to the second.
 pub const WAKE_PAUSE: (Duration, Duration) = (secs(30), secs(1800));
 pub const REST_PAUSE: (Duration, Duration) = (secs(600), secs(6 * 3600));

@@ -429,7 +429,7 @@ fn a_node_lists_only_itself_as_a_sleeper_and_an_eviction_strikes_it_off() {
         boot: 1,
         profile: Profile::default(),
         occupancy: Occupancy::default(),
-        mac: None,
+        card: None,
         wake_time: std::time::Duration::from_secs(60),
         wanted: false,
     };

@@ -78,6 +78,9 @@ pub struct Claim {
     pub app: AppName,
     /// `None` once the node has let the application go.
     pub stake: Option<Stake>,
+    /// The revision that has lately failed on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failing: Option<Revision>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

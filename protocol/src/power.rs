@@ -1,7 +1,7 @@
 //! Nodes that rest under the goal `pack`, and how they are called back. None of this ever holds a command.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub struct Sleeper {
     pub profile: Profile,
     /// Its bid for machines, were it awake.
     pub occupancy: Occupancy,
-    pub mac: Option<Mac>,
+    pub card: Option<Card>,
     /// From a wake until it trades.
     pub wake_time: Duration,
     /// An administrator has asked for it to be woken.
@@ -87,16 +87,49 @@ impl fmt::Display for Mac {
     }
 }
 
+/// A range of IPv4 addresses, which may be of just one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Network {
+    first: u32,
+    last: u32,
+}
+
+impl Network {
+    pub fn new(address: Ipv4Addr, mask: Ipv4Addr) -> Self {
+        Self { first: (address & mask).into(), last: (address | !mask).into() }
+    }
+
+    pub fn includes(self, other: Self) -> bool {
+        self.first <= other.first && other.last <= self.last
+    }
+}
+
+impl From<Ipv4Addr> for Network {
+    fn from(address: Ipv4Addr) -> Self {
+        Self { first: address.into(), last: address.into() }
+    }
+}
+
+/// The network card by which Wake-on-LAN wakes a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub mac: Mac,
+    /// The one whose broadcasts it hears, if that is known.
+    pub network: Option<Network>,
+}
+
 /// How a node can wake others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WakeMeans {
     pub command: bool,
-    pub lan: bool,
+    /// Where it sends Wake-on-LAN.
+    pub lan: Option<Network>,
 }
 
 impl WakeMeans {
-    pub fn reach(self, mac: Option<Mac>) -> bool {
-        self.command || self.lan && mac.is_some()
+    pub fn reach(self, card: Option<Card>) -> bool {
+        let network = card.and_then(|card| card.network);
+        self.command || network.zip(self.lan).is_some_and(|(network, broadcast)| network.includes(broadcast))
     }
 }
 
@@ -130,6 +163,8 @@ pub struct Pulse {
     pub need: Cores,
     /// The memory that no other application's last instance could have.
     pub committed: Mib,
+    /// While it rests, its bid for machines were it called.
+    pub occupancy: Option<Occupancy>,
     pub stance: Stance,
 }
 
@@ -231,17 +266,18 @@ mod tests {
 
     #[test]
     fn a_sleeper_whose_name_could_be_a_command_or_an_option_cannot_be_read() {
+        let network = Some(Network::new([10, 0, 0, 7].into(), [255, 255, 255, 0].into()));
         let sleeper = Sleeper {
             name: HostName("rack-2.n_7".to_owned()),
             address: "10.0.0.7:7400".parse().unwrap(),
             boot: 3,
             profile: Profile::default(),
             occupancy: Occupancy::default(),
-            mac: "52-54-00-AB-cd-07".parse().ok(),
+            card: Some(Card { mac: "52-54-00-AB-cd-07".parse().unwrap(), network }),
             wake_time: Duration::from_secs(90),
             wanted: false,
         };
-        assert_eq!(sleeper.mac.unwrap().to_string(), "52:54:00:ab:cd:07");
+        assert_eq!(sleeper.card.unwrap().mac.to_string(), "52:54:00:ab:cd:07");
         let change = |name: &str| {
             let sleeper = Some(Box::new(Sleeper { name: HostName(name.to_owned()), ..sleeper.clone() }));
             Change::SetSleep { node: MemberId(7), sleeper }

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::MemberId;
 
+/// How many nodes that are up must have the catalogue and each shipped file, so that losing one loses nothing.
+pub const FEWEST_COPIES: usize = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {

@@ -3,16 +3,13 @@
 use std::path::Path;
 
 use bourse_mesh::{AdminKey, Client};
-use bourse_protocol::{ContentId, MemberId, Roster, Signed};
+use bourse_protocol::{ContentId, FEWEST_COPIES, MemberId, Roster, Signed};
 use parking_lot::Mutex;
 
 use crate::copies::{CANDIDATES, COPIES, blame, ranking, spread};
 use crate::shelf::Shelf;
 use crate::wire::{Meter, Permit, Request, SERVICE, Wire};
 use crate::{Error, Parcel, Result, transfer};
-
-/// As with a change to the catalogue, losing one node must lose nothing.
-const FEWEST_COPIES: usize = 2;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug)]

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bourse_protocol::{Goal, MemberId, Moment, PowerPhase, Profile, WakeState};
 
-use super::Situation;
 use super::census::{Census, spread};
+use super::interface::Recruit;
+use super::{Situation, is_too_large};
 use crate::context::Context;
 use crate::tuning::{FEWEST_AWAKE, MOST_STRIKES, ROOM_WAIT, UNPLACED_TIME};
 
@@ -28,10 +29,10 @@ pub struct Calling {
 struct Muster<'a> {
     present: Vec<&'a Profile>,
     /// Those of the present that are still on their way.
-    coming: Vec<&'a Profile>,
+    coming: Vec<Recruit<'a>>,
     supply: f64,
     /// The quickest to come first.
-    reserve: Vec<(MemberId, &'a Profile, f64)>,
+    reserve: Vec<(MemberId, Recruit<'a>)>,
     calls: Vec<MemberId>,
 }
 
@@ -43,38 +44,43 @@ impl<'a> Muster<'a> {
         let mut reserve = Vec::new();
         for (node, pulse) in census.all().filter(|(_, pulse)| pulse.supply.0 > 0.0) {
             if !matches!(pulse.stance.phase, PowerPhase::Trading | PowerPhase::SwitchingOff) {
-                reserve.push(((pulse.stance.phase, 0), (node, &*pulse.profile, pulse.supply.0)));
+                let recruit =
+                    Recruit { profile: &pulse.profile, occupancy: pulse.occupancy.as_ref(), cores: pulse.supply.0 };
+                reserve.push(((pulse.stance.phase, 0), (node, recruit)));
             }
         }
+        // Only a sleeper's own word vouches for its size, and to count on too much would keep the others asleep.
+        let largest = census.all().map(|(_, pulse)| pulse.profile.capacity.cpu.0).fold(0.0, f64::max);
         for (node, sleeper) in context.catalogue.asleep(&context.roster) {
-            let (profile, cores) = (&sleeper.profile, sleeper.profile.capacity.cpu.0);
+            let cores = largest.min(sleeper.profile.capacity.cpu.0.max(0.0));
+            let recruit = Recruit { profile: &sleeper.profile, occupancy: Some(&sleeper.occupancy), cores };
             if context.catalogue.drains.contains_key(&node) || census.has_attempt(node, WakeState::Pausing) {
                 continue;
             }
             if census.has_attempt(node, WakeState::UnderWay) {
-                muster.expect(profile, cores);
-            } else if census.all().any(|(_, pulse)| pulse.stance.means.reach(sleeper.mac)) {
+                muster.expect(recruit);
+            } else if census.all().any(|(_, pulse)| pulse.stance.means.reach(sleeper.card)) {
                 let failures = census.attempts_on(node).fold(0, |sum: u32, it| sum.saturating_add(it.failures));
-                reserve.push(((PowerPhase::SwitchingOff, failures), (node, profile, cores)));
+                reserve.push(((PowerPhase::SwitchingOff, failures), (node, recruit)));
             }
         }
-        reserve.sort_by_key(|(slowness, (node, ..))| (*slowness, *node));
+        reserve.sort_by_key(|(slowness, (node, _))| (*slowness, *node));
         muster.reserve = reserve.into_iter().map(|(_, node)| node).collect();
         muster
     }
 
-    fn expect(&mut self, profile: &'a Profile, cores: f64) {
-        self.present.push(profile);
-        self.coming.push(profile);
-        self.supply += cores;
+    fn expect(&mut self, recruit: Recruit<'a>) {
+        self.present.push(recruit.profile);
+        self.coming.push(recruit);
+        self.supply += recruit.cores;
     }
 
     /// Calls the first node that would help, if there is one.
-    fn call(&mut self, helps: impl Fn(&Self, &Profile) -> bool) -> bool {
-        let Some(at) = self.reserve.iter().position(|(_, profile, _)| helps(self, profile)) else { return false };
-        let (node, profile, cores) = self.reserve.remove(at);
+    fn call(&mut self, helps: impl Fn(&Self, &Recruit) -> bool) -> bool {
+        let Some(at) = self.reserve.iter().position(|(_, recruit)| helps(self, recruit)) else { return false };
+        let (node, recruit) = self.reserve.remove(at);
         self.calls.push(node);
-        self.expect(profile, cores);
+        self.expect(recruit);
         true
     }
 }
@@ -98,8 +104,8 @@ impl Calling {
         let catalogue = &context.catalogue;
         if now - wanting >= ROOM_WAIT {
             for want in &situation.wants {
-                if !muster.coming.iter().any(|profile| want.suits(profile, catalogue)) {
-                    muster.call(|_, profile| want.suits(profile, catalogue));
+                if !muster.coming.iter().any(|recruit| want.suits(recruit, catalogue)) {
+                    muster.call(|_, recruit| want.suits(recruit, catalogue));
                 }
             }
         }
@@ -112,16 +118,15 @@ impl Calling {
                 let with = |muster: &Muster, more: Option<&Profile>| {
                     spread(context, app, *wanted, muster.present.iter().copied().chain(more))
                 };
-                while muster.call(|muster, profile| with(muster, Some(profile)) > with(muster, None)) {}
+                while muster.call(|muster, recruit| with(muster, Some(recruit.profile)) > with(muster, None)) {}
             }
         }
         let expects_help = !muster.coming.is_empty() && !situation.wants.is_empty();
 
         self.calls = muster.calls;
+        let wants_all = catalogue.goal == Goal::Balance || is_too_large(context);
         let is_summoned = |node: MemberId, wanted| {
-            wanted
-                || situation.awaited.contains(&node)
-                || catalogue.goal == Goal::Balance && !catalogue.drains.contains_key(&node)
+            wanted || situation.awaited.contains(&node) || wants_all && !catalogue.drains.contains_key(&node)
         };
         let summoned = catalogue.asleep(&context.roster).filter(|(node, sleeper)| is_summoned(*node, sleeper.wanted));
         self.calls.extend(summoned.map(|(node, _)| node));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bourse_protocol::{App, MemberId, Moment, PowerPhase, Profile, Pulse, WakeAttempt, WakeState, ZONE_LABEL};
 
+use super::is_too_large;
 use crate::context::Context;
 use crate::footprint_on;
 use crate::tuning::ADOPTION_GRACE;
@@ -19,6 +20,10 @@ pub struct Census {
 impl Census {
     pub fn handle_roster(&mut self, context: &Context) {
         self.pulses.retain(|node, pulse| context.roster.is_up(*node) && context.boot_of(*node) <= pulse.sequence.boot);
+        if is_too_large(context) {
+            // No newer ones will come.
+            self.pulses.retain(|node, _| *node == context.id);
+        }
         let ring = context.roster.nodes().iter().fold(0, |sum, node| sum ^ node.0 as u64);
         if ring != self.ring.0 {
             self.ring = (ring, context.now);

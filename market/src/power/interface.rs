@@ -4,15 +4,18 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, Catalogue, Cores, Job, Mac, MemberId, Mib, Occupancy, Profile, Sleeper, Stay, WakeMeans};
+use bourse_protocol::{
+    App, Block, Card, Catalogue, Cores, Job, MemberId, Mib, Occupancy, Profile, Sleeper, Stay, WakeMeans,
+};
 
 use crate::footprint_on;
+use crate::placement::is_worth_moving;
 
 /// What the operator has set up on one node.
 #[derive(Clone, Debug)]
 pub struct Equipment {
     pub switches_off: bool,
-    pub mac: Option<Mac>,
+    pub card: Option<Card>,
     /// From a wake until it trades. It also paces its resting.
     pub wake_time: Duration,
     pub means: WakeMeans,
@@ -28,7 +31,7 @@ impl Default for Equipment {
     fn default() -> Self {
         Self {
             switches_off: false,
-            mac: None,
+            card: None,
             wake_time: Self::WAKE_TIME,
             means: WakeMeans::default(),
             host: Vec::new(),
@@ -82,14 +85,30 @@ pub(crate) struct Situation {
 pub(crate) enum Want {
     App(Arc<App>),
     Job(Arc<Job>),
+    /// A hot node would part with any one of these machines.
+    Relief {
+        seller: Box<Occupancy>,
+        machines: Vec<(Arc<App>, Block)>,
+    },
+}
+
+/// A node that rests or sleeps, as it would be if it traded.
+#[derive(Clone, Copy)]
+pub(crate) struct Recruit<'a> {
+    pub profile: &'a Profile,
+    pub occupancy: Option<&'a Occupancy>,
+    pub cores: f64,
 }
 
 impl Want {
-    pub fn suits(&self, profile: &Profile, catalogue: &Catalogue) -> bool {
-        let spec = match self {
-            Self::App(app) => &app.spec,
-            Self::Job(job) => &job.spec,
-        };
-        footprint_on(profile, spec, catalogue).is_some()
+    pub fn suits(&self, node: &Recruit, catalogue: &Catalogue) -> bool {
+        let could_run = |spec| footprint_on(node.profile, spec, catalogue).is_some();
+        match self {
+            Self::App(app) => could_run(&app.spec),
+            Self::Job(job) => could_run(&job.spec),
+            Self::Relief { seller, machines } => machines.iter().any(|(app, block)| {
+                could_run(&app.spec) && node.occupancy.is_some_and(|buyer| is_worth_moving(block, seller, buyer))
+            }),
+        }
     }
 }

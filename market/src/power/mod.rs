@@ -34,6 +34,8 @@ pub(crate) struct Power {
     /// When the phase began, or the cluster began to pack.
     since: Moment,
     bequeathed: bool,
+    /// It is idle after a power-off command, and stays listed in case that still takes effect.
+    may_go_off: bool,
     /// Since when it has been waiting for its turn to empty.
     willing: Option<Moment>,
     census: Census,
@@ -86,7 +88,8 @@ impl Power {
     pub fn handle_event(&mut self, context: &mut Context, event: PowerEvent) {
         match event {
             PowerEvent::Bequeathed => self.bequeathed = self.phase == PowerPhase::Bequeathing,
-            PowerEvent::Failed { detail } if self.phase > PowerPhase::Idle => {
+            PowerEvent::Failed { detail } if self.is_switching_off() => self.fail_to_switch_off(context, detail),
+            PowerEvent::Failed { detail } if self.phase == PowerPhase::Bequeathing => {
                 self.fail(context, PowerPhase::Idle, detail)
             }
             PowerEvent::Failed { .. } => {}
@@ -101,7 +104,7 @@ impl Power {
         // A pulse may have come late, from a node that has gone.
         self.census.handle_roster(context);
         let (lead, calm) = (self.lead(context), self.calm());
-        self.need.follow(context.now, self.census.demand(context), self.largest_node(), lead, calm);
+        self.need.follow(context, self.census.demand(context), self.largest_node(), lead, calm);
         self.calling.review(context, &self.census, situation, calm);
         self.waking.review(context, &self.census, &self.calling.calls);
         self.review_phase(context, situation);
@@ -164,18 +167,30 @@ impl Power {
             demand: situation.demand,
             need: Cores(self.need.lately()),
             committed: situation.committed,
+            occupancy: self.is_resting().then_some(situation.occupancy),
             stance,
         });
         let (roster, own) = (context.roster.clone(), context.id);
-        let peers = roster.nodes().iter().filter(|node| **node != own && roster.nodes().len() <= MOST_PACKED);
-        peers.for_each(|peer| context.send(*peer, Message::Pulse(pulse.clone())));
-        self.next_pulse = context.now + PULSE_PERIOD.max(PULSE_SPACING * roster.nodes().len() as u32);
+        if !is_too_large(context) {
+            let peers = roster.nodes().iter().filter(|node| **node != own);
+            peers.for_each(|peer| context.send(*peer, Message::Pulse(pulse.clone())));
+        }
+        self.next_pulse = context.now + pulse_period(context);
         self.census.hear(own, pulse);
     }
 }
 
 fn is_called_for(context: &Context) -> bool {
     context.catalogue.goal == Goal::Pack || !context.catalogue.sleepers.is_empty()
+}
+
+/// Whether too many nodes are up for each to hear from every other.
+fn is_too_large(context: &Context) -> bool {
+    context.roster.nodes().len() > MOST_PACKED
+}
+
+fn pulse_period(context: &Context) -> Duration {
+    PULSE_PERIOD.max(PULSE_SPACING * context.roster.nodes().len() as u32)
 }
 
 fn act(context: &mut Context, action: PowerAction) {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bourse_protocol::Moment;
 
+use super::pulse_period;
 use crate::Forecaster;
-use crate::tuning::{DIP_POINTS, MISSES_KEPT, POWER_FORECAST_PERIOD, PULSE_PERIOD, STEEPEST_RISE};
+use crate::context::Context;
+use crate::tuning::{DIP_POINTS, MISSES_KEPT, POWER_FORECAST_PERIOD, STEEPEST_RISE};
 use crate::valuation::break_even;
 
 #[derive(Default)]
@@ -26,13 +28,15 @@ pub struct Need {
 
 impl Need {
     /// `demand` is unknown for a moment after nodes come or go.
-    pub fn follow(&mut self, now: Moment, demand: Option<f64>, node_cores: f64, lead: Duration, calm: Duration) {
+    pub fn follow(&mut self, context: &Context, demand: Option<f64>, node_cores: f64, lead: Duration, calm: Duration) {
         let Some(demand) = demand else { return };
+        let now = context.now;
         if now >= self.next_point {
             let period = POWER_FORECAST_PERIOD.min(lead);
             self.next_point = now + period;
             // Demand takes a pulse to be heard of, and so does the need that follows from it.
-            self.foresee(demand, 1 + (lead + 2 * PULSE_PERIOD).div_duration_f64(period) as usize, node_cores);
+            let horizon = lead + 2 * pulse_period(context);
+            self.foresee(demand, 1 + horizon.div_duration_f64(period) as usize, node_cores);
         }
         let need = self.foreseen.max(demand);
         while self.peaks.pop_back_if(|(_, peak)| *peak <= need).is_some() {}

@@ -7,11 +7,10 @@ use bourse_protocol::{App, Goal, HostName, Member, Mib, PowerPhase, Pulse, Role,
 
 use super::census::spread;
 use super::waking::patience;
-use super::{Power, PowerAction, Situation, act};
+use super::{Power, PowerAction, Situation, act, is_too_large, pulse_period};
 use crate::context::Context;
 use crate::tuning::{
-    EMPTYING_TIME, FEWEST_AWAKE, MOST_PACKED, POWER_TICK, PULSE_PERIOD, RESEND_PAUSE, REST_BATCHES, REST_MARGIN,
-    REST_PAUSE,
+    EMPTYING_TIME, FEWEST_AWAKE, LATE_SHUTDOWN, POWER_TICK, RESEND_PAUSE, REST_BATCHES, REST_MARGIN, REST_PAUSE,
 };
 use crate::{Minimum, footprint_on};
 
@@ -20,7 +19,9 @@ impl Power {
     pub(super) fn review_phase(&mut self, context: &mut Context, situation: &Situation) {
         let (now, packs) = (context.now, context.catalogue.goal == Goal::Pack);
         let bound = self.why_bound(context, situation);
-        let is_wanted = !packs || bound.is_some() || self.census.is_called(context.id);
+        let listing = context.catalogue.sleepers.get(&context.id);
+        let (is_listed, is_summoned) = (listing.is_some(), listing.is_some_and(|own| own.wanted));
+        let is_wanted = !packs || bound.is_some() || is_summoned || self.census.is_called(context.id);
         let frozen = context.catalogue.frozen.then_some(Stay::Frozen);
         self.stays = None;
         match self.phase {
@@ -31,8 +32,13 @@ impl Power {
                     self.enter(context, PowerPhase::Emptying);
                 }
             }
+            PowerPhase::SwitchingOff if self.has_outlived_command() => {
+                if now - self.since >= LATE_SHUTDOWN {
+                    self.enter(context, PowerPhase::Idle);
+                }
+            }
             PowerPhase::SwitchingOff if now - self.since >= patience(self.equipment.wake_time) => {
-                self.fail(context, PowerPhase::Idle, "it still runs after its power-off command".to_owned());
+                self.fail_to_switch_off(context, "it still runs after its power-off command".to_owned());
             }
             PowerPhase::SwitchingOff => {}
             _ if is_wanted => self.enter(context, PowerPhase::Trading),
@@ -52,15 +58,14 @@ impl Power {
                         act(context, PowerAction::SwitchOff);
                     }
                     // By then every peer knows that it rests, and any that objects has called.
-                    PowerPhase::Idle if self.stays.is_none() && now - self.since >= PULSE_PERIOD => {
+                    PowerPhase::Idle if self.stays.is_none() && now - self.since >= pulse_period(context) => {
                         self.bequeath(context, situation);
                     }
                     _ => {}
                 }
             }
         }
-        let is_listed = context.catalogue.sleepers.contains_key(&context.id);
-        if is_listed && self.phase <= PowerPhase::Idle && now >= self.withdrawal.due() {
+        if is_listed && !self.must_be_listed() && now >= self.withdrawal.due() {
             self.withdrawal.pause(now, RESEND_PAUSE);
             act(context, PowerAction::Withdraw);
         }
@@ -72,6 +77,24 @@ impl Power {
         self.enter(context, back_to);
         self.failure = Some(detail);
         self.pause.pause(context.now, REST_PAUSE);
+    }
+
+    /// The host may be going down all the same, so the node stays listed and takes no work.
+    pub(super) fn fail_to_switch_off(&mut self, context: &mut Context, detail: String) {
+        if self.has_outlived_command() {
+            self.failure = Some(detail);
+        } else {
+            self.fail(context, PowerPhase::SwitchingOff, detail);
+        }
+    }
+
+    /// No command is run during a pause, so one that ends after the phase began is for this command's failure.
+    fn has_outlived_command(&self) -> bool {
+        self.pause.due() > self.since
+    }
+
+    fn must_be_listed(&self) -> bool {
+        self.phase > PowerPhase::Idle || self.may_go_off
     }
 
     pub(super) fn why_never_off(&self, context: &Context) -> Option<Stay> {
@@ -94,13 +117,15 @@ impl Power {
     }
 
     fn enter(&mut self, context: &mut Context, phase: PowerPhase) {
-        if self.phase > PowerPhase::Idle && phase <= PowerPhase::Idle {
-            act(context, PowerAction::Withdraw);
-        }
+        let was_listed = self.must_be_listed();
+        self.may_go_off = (self.phase, phase) == (PowerPhase::SwitchingOff, PowerPhase::Idle);
         if (self.phase, phase) == (PowerPhase::Emptying, PowerPhase::Idle) {
             self.failure = None;
         }
         (self.phase, self.since, self.bequeathed) = (phase, context.now, false);
+        if was_listed && !self.must_be_listed() {
+            act(context, PowerAction::Withdraw);
+        }
     }
 
     fn bequeath(&mut self, context: &mut Context, situation: &Situation) {
@@ -115,7 +140,7 @@ impl Power {
             boot: own.boot,
             profile: (*situation.profile).clone(),
             occupancy: situation.occupancy,
-            mac: self.equipment.mac,
+            card: self.equipment.card,
             wake_time: self.equipment.wake_time,
             wanted: false,
         });
@@ -149,7 +174,7 @@ impl Power {
         let others_switch_off =
             !context.catalogue.sleepers.is_empty() || self.census.all().any(|(_, pulse)| pulse.stance.switches_off);
         let drained = (situation.supply.0 == 0.0).then_some(Stay::Drained);
-        let too_many = (context.roster.nodes().len() > MOST_PACKED).then_some(Stay::TooMany);
+        let too_many = is_too_large(context).then_some(Stay::TooMany);
         drained
             .or(too_many)
             .or_else(|| self.why_never_off(context).filter(|_| others_switch_off))
@@ -187,13 +212,13 @@ impl Power {
     /// Every sleeper keeps two nodes that could wake it, so that the death of one strands none.
     fn why_waker(&self, context: &Context) -> Option<Stay> {
         let is_covered =
-            |mac| self.others(context).filter(|pulse| pulse.stance.means.reach(mac)).nth(FEWEST_AWAKE - 1).is_some();
+            |card| self.others(context).filter(|pulse| pulse.stance.means.reach(card)).nth(FEWEST_AWAKE - 1).is_some();
         let mut sleepers = context.catalogue.sleepers.iter().filter(|(node, _)| **node != context.id);
-        if self.why_never_off(context).is_none() && !is_covered(self.equipment.mac) {
+        if self.why_never_off(context).is_none() && !is_covered(self.equipment.card) {
             return Some(Stay::Unwakeable);
         }
         let relied_on =
-            sleepers.any(|(_, sleeper)| self.equipment.means.reach(sleeper.mac) && !is_covered(sleeper.mac));
+            sleepers.any(|(_, sleeper)| self.equipment.means.reach(sleeper.card) && !is_covered(sleeper.card));
         (relied_on || self.waking.is_under_way()).then_some(Stay::Waker)
     }
 

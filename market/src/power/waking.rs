@@ -97,6 +97,6 @@ pub fn patience(wake_time: Duration) -> Duration {
 /// Of the nodes that have the means, the one that has failed at it least often.
 fn waker_of(census: &Census, node: MemberId, sleeper: &Sleeper) -> Option<MemberId> {
     let failures = |pulse: &Pulse| pulse.stance.wakes.iter().find(|it| it.node == node).map_or(0, |it| it.failures);
-    let able = census.all().filter(|(_, pulse)| pulse.stance.means.reach(sleeper.mac));
+    let able = census.all().filter(|(_, pulse)| pulse.stance.means.reach(sleeper.card));
     able.min_by_key(|(waker, pulse)| (pulse.stance.phase, failures(pulse), *waker)).map(|(waker, _)| waker)
 }

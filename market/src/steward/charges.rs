@@ -37,6 +37,13 @@ impl Charge<'_> {
         load_of(demand, self.ward.cost).min(most)
     }
 
+    /// Whether it has lately failed on more nodes than it serves on without failing.
+    pub fn is_crashing(&self) -> bool {
+        let (failing, sound): (Vec<_>, Vec<_>) =
+            self.ward.claims.values().partition(|claimant| claimant.failing == Some(self.app.revision));
+        failing.len() > sound.iter().filter_map(|claimant| claimant.stake.as_ref()?.serving).count()
+    }
+
     pub fn lacks_a_node(&self, minimum: Minimum) -> bool {
         let fit = self.ward.holders().filter(|(_, stake)| !stake.unfit).count() as u32;
         !self.app.spec.singleton && fit < minimum.instances.max(u32::from(self.ward.demand.0 > 0.0))

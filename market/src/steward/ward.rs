@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, AppName, Brief, Claim, Cores, Cost, MemberId, Moment, Quote, Rps, Sequence, Stake};
+use bourse_protocol::{
+    App, AppName, Brief, Claim, Cores, Cost, MemberId, Moment, Quote, Revision, Rps, Sequence, Stake,
+};
 
 use super::outlook::Outlook;
 use super::rollout::Rollout;
@@ -39,6 +41,7 @@ pub struct Ward {
 pub struct Claimant {
     pub sequence: Sequence,
     pub stake: Option<Stake>,
+    pub failing: Option<Revision>,
     /// What it was last told; `None` if it is owed a notice.
     pub told: Option<Brief>,
     pub told_at: Moment,
@@ -133,6 +136,7 @@ impl Ward {
             doubted: context.boot_of(from) > claim.sequence.boot,
             expires: context.now + life_of(claim.sequence, from, context),
             stake: claim.stake,
+            failing: claim.failing,
         };
         self.tendering.heard_from(from, claimant.stake.as_ref());
         self.claims.insert(from, claimant);

@@ -101,7 +101,9 @@ impl Trader {
                 && posted.acknowledged.is_none()
                 && context.reached(posted.resend.due())
             {
-                let claim = Claim { sequence: posted.sequence, app: name.clone(), stake: posted.stake.clone() };
+                let failing = self.failures.get(name).map(|failures| failures.revision);
+                let claim =
+                    Claim { sequence: posted.sequence, app: name.clone(), stake: posted.stake.clone(), failing };
                 context.send(steward, Message::Claim(Box::new(claim)));
                 posted.resend.pause(context.now, RESEND_PAUSE);
                 context.wake_at(posted.resend.due());

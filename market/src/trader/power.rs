@@ -32,6 +32,7 @@ impl Trader {
         if self.power.review(&mut self.context, &situation) {
             self.selling.hurry(now);
             self.steward.hurry(now);
+            self.machines.hurry(now);
             self.note_change(now);
         }
     }
@@ -45,7 +46,7 @@ impl Trader {
             demand += Cores(charge.load(self.dispatchers.demand(&charge.app.name), largest).max(minimum.cpu.0));
             spreads.extend((minimum.instances > 1).then(|| (charge.app.clone(), minimum.instances)));
             // An application that fails wherever it starts is not short of nodes.
-            if charge.lacks_a_node(Minimum::of(charge.app, wall)) && !self.failures.contains_key(&charge.app.name) {
+            if charge.lacks_a_node(Minimum::of(charge.app, wall)) && !charge.is_crashing() {
                 wants.push(Want::App(charge.app.clone()));
             }
         }
@@ -57,7 +58,9 @@ impl Trader {
         let instances = self.held().filter(|position| position.app.spec.machine.is_none());
         let baseline =
             instances.map(|it| it.meter.idle()).sum::<f64>() + self.services.cpu_used() + self.machine_load();
-        wants.extend(self.waiting_jobs().chain(self.stranded_machines().cloned().map(Want::App)));
+        wants.extend(
+            self.waiting_jobs().chain(self.stranded_machines().cloned().map(Want::App)).chain(self.want_of_relief()),
+        );
         Situation {
             profile: Arc::new(self.profile()),
             supply: Cores(if self.is_drained() { 0.0 } else { self.capacity() }),

@@ -1,11 +1,13 @@
 //! The goal `pack`. The rig itself checks that a node which switches off is empty, and has two heirs.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
+use bourse_market::{Equipment, steward_of};
 use bourse_protocol::{
-    Charter, CharterId, Cores, Custody, Goal, Mac, PowerPhase, PowerReport, Reservation, Revision, Stay, WakeMeans,
-    ZONE_LABEL,
+    Card, Charter, CharterId, Cores, Custody, Goal, Mac, Member, MemberId, Network, PowerPhase, PowerReport,
+    Reservation, Revision, Stay, WakeMeans, ZONE_LABEL,
 };
 use jiff::Timestamp;
 
@@ -41,6 +43,18 @@ fn power(rig: &Rig) -> Vec<PowerReport> {
 
 fn switchings(rig: &Rig) -> u32 {
     rig.nodes.iter().map(|node| node.plug.switchings).sum()
+}
+
+fn wakes(rig: &Rig) -> u32 {
+    rig.nodes.iter().map(|node| node.plug.wakes).sum()
+}
+
+/// Wake-on-LAN alone, on the network 10.0.`subnet`.0/24.
+fn on_lan(equipment: &mut Equipment, subnet: u8) {
+    let broadcast = Ipv4Addr::new(10, 0, subnet, 255);
+    let network = Some(Network::new(broadcast, Ipv4Addr::new(255, 255, 255, 0)));
+    equipment.means = WakeMeans { command: false, lan: Some(broadcast.into()) };
+    equipment.card = Some(Card { mac: Mac([2; 6]), network });
 }
 
 fn label(rig: &mut Rig, node: usize, key: &str, value: &str) {
@@ -185,7 +199,46 @@ fn what_no_node_could_cure_wakes_none() {
     rig.apply(app("crashing", 1.0, 100)).broken = Some(Revision(1));
     rig.apply(app("huge", 1.0, 5000));
     rig.run(300.0);
-    assert_eq!(rig.nodes.iter().map(|node| node.plug.wakes).sum::<u32>(), 0);
+    assert_eq!(wakes(&rig), 0);
+}
+
+#[test]
+fn an_application_that_crashes_where_its_steward_cannot_see_wakes_none() {
+    let mut rig = cluster(1);
+    let steward = by_id(&rig)[0];
+    (0..NODES).filter(|node| *node != steward).for_each(|node| label(&mut rig, node, "gpu", "yes"));
+    pack(&mut rig, 2);
+    let is_its_ward = |app: &String| steward_of(&name(app), &rig.roster()) == Some(rig.nodes[steward].config.id);
+    let called = (0..).map(|number| format!("model{number}")).find(is_its_ward).unwrap();
+    let mut model = app(&called, 1.0, 100);
+    model.spec.requires.insert("gpu".into(), "yes".into());
+    rig.apply(model).broken = Some(Revision(1));
+    rig.run(300.0);
+    assert!(rig.nodes[steward].up && !rig.obstacles(&called).is_empty());
+    assert_eq!(wakes(&rig), 0);
+}
+
+#[test]
+fn a_sleeper_that_claims_to_be_huge_does_not_keep_the_others_asleep() {
+    let mut rig = packed(1);
+    let boaster = by_id(&rig)[2];
+    rig.nodes[boaster].plug.deaf = true;
+    let sleeper = Arc::make_mut(&mut rig.catalogue).sleepers.get_mut(&rig.nodes[boaster].config.id).unwrap();
+    (sleeper.profile.capacity.cpu, sleeper.wake_time) = (Cores(1e9), Duration::from_secs(3600));
+    rig.announce();
+    rig.load("shop", 3.5);
+    rig.within(25.0, |rig| rig.awake().len() > 2);
+}
+
+#[test]
+fn a_cluster_that_grows_too_large_to_pack_wakes_every_sleeper() {
+    let mut rig = packed(1);
+    // Not the one that would do the waking, if the other's last pulse were still believed.
+    let (roster, second) = (rig.roster(), by_id(&rig)[1]);
+    let own = roster.get(rig.nodes[second].config.id).unwrap();
+    let newcomers = (0..256).map(|id| Member { id: MemberId(id), ..own.clone() });
+    rig.nodes[second].trader.handle_roster(rig.now, Arc::new(roster.members().cloned().chain(newcomers).collect()));
+    rig.within(2.0, |rig| rig.nodes.iter().all(|node| node.up || node.plug.wakes > 0));
 }
 
 #[test]
@@ -214,13 +267,25 @@ fn a_node_sleeps_only_while_two_others_could_wake_it() {
     let mut rig = cluster(1);
     let order = by_id(&rig);
     rig.equip(|node, equipment| {
-        equipment.means = WakeMeans { command: false, lan: order[4..].contains(&node) };
-        equipment.mac = (node != order[0]).then_some(Mac([2; 6]));
+        on_lan(equipment, 1);
+        equipment.means.lan.take_if(|_| order[..4].contains(&node));
+        equipment.card.take_if(|_| node == order[0]);
     });
     pack(&mut rig, 3);
     rig.run(200.0);
     assert!([order[0], order[4], order[5]].iter().all(|node| rig.nodes[*node].up));
     assert!(power(&rig).iter().all(|power| power.stays.is_some()));
+}
+
+#[test]
+fn wake_on_lan_keeps_two_wakers_on_each_network() {
+    let mut rig = cluster(1);
+    let order = by_id(&rig);
+    rig.equip(|node, equipment| on_lan(equipment, order[3..].contains(&node).into()));
+    pack(&mut rig, 4);
+    rig.run(200.0);
+    let awake = |nodes: &[usize]| nodes.iter().filter(|node| rig.nodes[**node].up).count();
+    assert_eq!((awake(&order[..3]), awake(&order[3..])), (2, 2));
 }
 
 #[test]
@@ -256,7 +321,24 @@ fn a_failed_power_off_is_shown_and_tried_ever_more_seldom() {
     rig.run(1500.0);
     let report = rig.nodes[broken].trader.report(rig.now).power;
     assert_eq!((report.failure.as_deref(), rig.nodes[broken].plug.switchings), (Some("exit status 1"), 2));
-    assert!(!rig.catalogue.sleepers.contains_key(&rig.nodes[broken].config.id));
+
+    let is_listed = |rig: &Rig| rig.catalogue.sleepers.contains_key(&rig.nodes[broken].config.id);
+    assert!(report.phase == PowerPhase::Idle && is_listed(&rig));
+    rig.load("shop", 2.5);
+    rig.within(10.0, |rig| rig.holders("shop").contains(&broken) && !is_listed(rig));
+}
+
+#[test]
+fn a_host_that_goes_off_late_has_taken_no_work_and_is_woken() {
+    let mut rig = cluster(1);
+    let late = by_id(&rig)[NODES - 1];
+    rig.nodes[late].plug.broken_switch = true;
+    pack(&mut rig, 3);
+    rig.load("shop", 5.5);
+    rig.run(300.0);
+    assert!(rig.awake().len() == NODES && rig.nodes[late].guests.is_empty());
+    rig.kill(late);
+    rig.within(30.0, |rig| rig.holders("shop").contains(&late));
 }
 
 #[test]

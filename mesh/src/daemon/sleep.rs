@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use bourse_protocol::{Member, MemberId, Sleeper};
+use bourse_protocol::{FEWEST_COPIES, Member, MemberId, Sleeper};
 use jiff::Timestamp;
 use tracing::debug;
 
 use super::Daemon;
 use crate::Error;
 use crate::request::Batch;
-
-/// How many nodes that stay must have the catalogue on disk before one goes.
-const HEIRS: usize = 2;
 
 impl Daemon {
     /// `None` takes it off the list.
@@ -27,7 +24,7 @@ impl Daemon {
         let mut copies = 0;
         for &heir in heirs {
             copies += usize::from(self.push_all(heir).await.inspect_err(|error| debug!("{heir}: {error}")).is_ok());
-            if copies == HEIRS {
+            if copies == FEWEST_COPIES {
                 return Ok(());
             }
         }

@@ -1,12 +1,13 @@
 //! The flags of `bourse node` that let it switch off and wake others. Commands come from here and nowhere else.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bourse_market::Equipment;
-use bourse_protocol::{HostName, Mac, Member, Sleeper, WakeMeans};
-use nix::ifaddrs::getifaddrs;
+use bourse_protocol::{Card, HostName, Mac, Member, Sleeper, WakeMeans};
+
+use super::interfaces::Interfaces;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Power, under the goal `pack`")]
@@ -24,9 +25,9 @@ pub struct PowerOptions {
     /// A shell command that wakes another node, which it finds in $BOURSE_NODE, $BOURSE_NODE_HOST and $BOURSE_NODE_MAC
     #[arg(long, value_name = "COMMAND", value_parser = command)]
     pub(super) wake_command: Option<String>,
-    /// Wake nodes that have a --mac by sending to this broadcast address, such as 192.168.1.255:9
-    #[arg(long, value_name = "ADDR")]
-    pub(super) wake_on_lan: Option<SocketAddr>,
+    /// Wake nodes that have a --mac on the network with this broadcast address, such as 192.168.1.255:9
+    #[arg(long, value_name = "ADDR", value_parser = broadcast)]
+    pub(super) wake_on_lan: Option<SocketAddrV4>,
 }
 
 impl PowerOptions {
@@ -37,21 +38,19 @@ impl PowerOptions {
         Ok(())
     }
 
+    pub(super) fn means(&self) -> WakeMeans {
+        WakeMeans { command: self.wake_command.is_some(), lan: self.wake_on_lan.map(|to| (*to.ip()).into()) }
+    }
+
     pub fn equipment(&self, member: &Member) -> Result<Equipment> {
-        let mut host = vec![member.address.ip()];
-        if self.power_off.is_some() {
-            let addresses = getifaddrs().context("cannot list this host's addresses")?.filter_map(|it| it.address);
-            host.extend(addresses.filter_map(|address| {
-                let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
-                v4.or_else(|| address.as_sockaddr_in6().map(|it| it.ip().into()))
-            }));
-        }
+        let own = member.address.ip();
+        let interfaces = if self.power_off.is_some() { Interfaces::list()? } else { Interfaces::default() };
         Ok(Equipment {
             switches_off: self.power_off.is_some(),
-            mac: self.mac,
+            card: self.mac.map(|mac| Card { mac, network: interfaces.network_of(mac, own) }),
             wake_time: self.wake_time.unwrap_or(Equipment::WAKE_TIME),
-            means: WakeMeans { command: self.wake_command.is_some(), lan: self.wake_on_lan.is_some() },
-            host,
+            means: self.means(),
+            host: interfaces.addresses().chain([own]).collect(),
         })
     }
 }
@@ -59,6 +58,14 @@ impl PowerOptions {
 fn command(text: &str) -> Result<String> {
     ensure!(!text.trim().is_empty(), "it is empty; leave the flag out instead");
     Ok(text.to_owned())
+}
+
+/// An address that names no one network would not tell which sleepers it reaches.
+fn broadcast(text: &str) -> Result<SocketAddrV4> {
+    let names_a_network =
+        |to: &SocketAddrV4| !(to.ip().is_broadcast() || to.ip().is_multicast() || to.ip().is_unspecified());
+    let address = text.parse().ok().filter(names_a_network);
+    address.context("write the IPv4 broadcast address of one network and a port, such as 192.168.1.255:9")
 }
 
 fn wake_time(text: &str) -> Result<Duration> {

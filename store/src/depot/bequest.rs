@@ -1,14 +1,11 @@
 //! Leaving copies with nodes that stay, before this one is switched off.
 
-use bourse_protocol::{MemberId, Roster};
+use bourse_protocol::{FEWEST_COPIES, MemberId, Roster};
 
 use super::Depot;
 use crate::copies::spread;
 use crate::wire::Request;
 use crate::{Error, Result};
-
-/// So that a parcel survives the loss of one more node.
-const FEWEST_COPIES: usize = 2;
 
 impl Depot {
     /// Returns once enough of `heirs` have each parcel that is here and that the catalogue names.

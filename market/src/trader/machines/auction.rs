@@ -16,6 +16,8 @@ pub struct Auction {
     closes: Option<Moment>,
     bids: BTreeMap<MemberId, (Vec<AppName>, Occupancy)>,
     pause: Backoff,
+    /// The machines that would have relieved the node, had any bidder been fit for one.
+    unsold: Vec<AppName>,
 }
 
 impl Auction {
@@ -27,14 +29,32 @@ impl Auction {
     pub fn cool(&mut self) {
         (self.heat, self.pause) = (0.0, Backoff::default());
     }
+
+    pub fn hurry(&mut self, now: Moment) {
+        self.pause.reset(now);
+        self.unsold.clear();
+    }
+
+    pub fn unsold(&self) -> impl Iterator<Item = &AppName> {
+        self.unsold.iter().filter(|_| self.heat >= STAYS_HOT.0)
+    }
 }
 
 /// The machines that a node would part with.
 struct Lots {
     names: Vec<AppName>,
     blocks: Vec<Block>,
-    /// Whether they must all go. If not, the node is hot, and one will do.
-    urgent: bool,
+    motive: Motive,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Motive {
+    /// They must all go.
+    Need,
+    /// The node would rest, which is not worth making another hot. They go one at a time, so that each bid counts the last.
+    Rest,
+    /// One will do.
+    Heat,
 }
 
 impl Trader {
@@ -63,6 +83,7 @@ impl Trader {
         self.machines.auction.closes = None;
         if lots.names.is_empty() {
             self.machines.auction.pause = Backoff::default();
+            self.machines.auction.unsold.clear();
         } else if closes.is_some() {
             self.award_machines(&lots);
             self.machines.auction.pause.pause(self.context.now, MOVE_PAUSE);
@@ -84,13 +105,16 @@ impl Trader {
         let is_leaving = |app: &App| self.machines.is_in_transit(&app.name) || self.destination(app).is_some();
         let (urgent, others): (Vec<_>, Vec<_>) =
             held().filter(|app| app.spec.pin().is_none() && !is_leaving(app)).partition(|app| self.must_leave(app));
-        let lots = |apps: Vec<&App>, urgent| Lots {
+        let lots = |apps: Vec<&App>, motive| Lots {
             names: apps.iter().map(|app| app.name.clone()).collect(),
             blocks: apps.iter().map(|app| self.block(app)).collect(),
-            urgent,
+            motive,
         };
+        if self.power.is_resting() && !self.is_drained() {
+            return lots(if held().any(is_leaving) { Vec::new() } else { urgent }, Motive::Rest);
+        }
         if !urgent.is_empty() || self.machines.auction.heat < STAYS_HOT.0 || held().any(is_leaving) {
-            return lots(urgent, true);
+            return lots(urgent, Motive::Need);
         }
         let may_move = |app: &&App| {
             let stay = &self.machines.held[&app.name];
@@ -100,7 +124,7 @@ impl Trader {
                 && !catalogue.is_frozen(app)
                 && self.guest(&app.name).is_some_and(|guest| guest.is_healthy())
         };
-        lots(others.into_iter().filter(may_move).collect(), false)
+        lots(others.into_iter().filter(may_move).collect(), Motive::Heat)
     }
 
     pub(super) fn must_leave(&self, app: &App) -> bool {
@@ -111,20 +135,27 @@ impl Trader {
         !self.closing && (self.is_vacating() || self.config.footprint(app).is_none() || has_no_room)
     }
 
-    fn award_machines(&mut self, Lots { names, blocks, urgent }: &Lots) {
+    fn award_machines(&mut self, Lots { names, blocks, motive }: &Lots) {
         let bids: Vec<_> = std::mem::take(&mut self.machines.auction.bids).into_iter().collect();
         let occupancies: Vec<_> = bids.iter().map(|(_, (_, occupancy))| *occupancy).collect();
         let may_take = |lot: usize, bid: usize| bids[bid].1.0.contains(&names[lot]);
         let (own, goal) = (self.occupancy(), self.context.catalogue.goal);
-        let awards: Vec<_> = if *urgent {
+        let awards: Vec<_> = if *motive == Motive::Need {
             award(blocks, &occupancies, may_take, goal).into_iter().enumerate().collect()
         } else {
+            let is_fit = |block, buyer: &Occupancy| match motive {
+                Motive::Rest => !buyer.with(block).is_hot(),
+                _ => is_worth_moving(block, &own, buyer),
+            };
             let winner = |lot: usize| {
-                let helps = |_, bid| may_take(lot, bid) && is_worth_moving(&blocks[lot], &own, &occupancies[bid]);
+                let helps = |_, bid| may_take(lot, bid) && is_fit(&blocks[lot], &occupancies[bid]);
                 Some((lot, Some(award(&blocks[lot..=lot], &occupancies, helps, goal)[0]?)))
             };
-            relief(&own, blocks).into_iter().find_map(winner).into_iter().collect()
+            let order = if *motive == Motive::Heat { relief(&own, blocks) } else { largest_first(blocks) };
+            order.into_iter().find_map(winner).into_iter().collect()
         };
+        let in_vain = *motive == Motive::Heat && awards.is_empty();
+        self.machines.auction.unsold = if in_vain { names.clone() } else { Vec::new() };
         for (lot, bid) in awards {
             let Some(stay) = self.machines.held.get_mut(&names[lot]) else { continue };
             stay.departure.buyer = bid.map(|bid| bids[bid].0);
@@ -133,4 +164,10 @@ impl Trader {
             }
         }
     }
+}
+
+fn largest_first(blocks: &[Block]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..blocks.len()).collect();
+    order.sort_by(|a, b| blocks[*b].booked.memory.total_cmp(&blocks[*a].booked.memory));
+    order
 }

@@ -2,9 +2,18 @@
 
 use std::sync::Arc;
 
-use bourse_protocol::{App, AppName, MemberId};
+use bourse_protocol::{App, AppName, MemberId, Moment};
 
+use super::Machines;
 use crate::Trader;
+use crate::power::Want;
+
+impl Machines {
+    /// Other nodes are trading now, so what found no buyer may find one.
+    pub fn hurry(&mut self, now: Moment) {
+        self.auction.hurry(now);
+    }
+}
 
 impl Trader {
     pub(in crate::trader) fn has_machines(&self) -> bool {
@@ -29,6 +38,13 @@ impl Trader {
         let apps = unsold.filter_map(|(name, _)| self.context.catalogue.apps.get(name));
         apps.filter(|app| !self.power.is_resting() && self.must_leave(app) && app.spec.pin().is_none())
             .filter(|app| self.machines.held[&app.name].departure.setback.is_some() && self.destination(app).is_none())
+    }
+
+    /// What it has offered in vain because it stays hot.
+    pub(in crate::trader) fn want_of_relief(&self) -> Option<Want> {
+        let unsold = self.machines.auction.unsold().filter_map(|name| self.context.catalogue.apps.get(name));
+        let machines: Vec<_> = unsold.map(|app| (app.clone(), self.block(app))).collect();
+        (!machines.is_empty()).then(|| Want::Relief { seller: Box::new(self.occupancy()), machines })
     }
 
     /// The nodes that its machines are pinned or ordered to.

@@ -29,7 +29,7 @@ impl Rig {
     /// Lets every node switch off and wake the others, unless `change` says otherwise.
     pub fn equip(&mut self, change: impl Fn(usize, &mut Equipment)) {
         for (at, node) in self.nodes.iter_mut().enumerate() {
-            let means = WakeMeans { command: true, lan: false };
+            let means = WakeMeans { command: true, lan: None };
             node.plug.equipment =
                 Equipment { switches_off: true, wake_time: Self::WAKE_TIME, means, ..Equipment::default() };
             change(at, &mut node.plug.equipment);

@@ -24,7 +24,7 @@ pub fn equipment(model: PowerModel) -> Equipment {
     Equipment {
         switches_off: true,
         wake_time: Duration::from_secs_f64(model.wake_s),
-        means: WakeMeans { command: true, lan: false },
+        means: WakeMeans { command: true, lan: None },
         ..Equipment::default()
     }
 }
