@@ -62,6 +62,28 @@ fn checksum(format: u32, body: &[u8]) -> Digest {
     Digest::of(&[&format.to_be_bytes(), body])
 }
 
+/// Encodes `value` with its format and a checksum.
+pub fn seal(value: &impl Serialize) -> Vec<u8> {
+    let body = cbor::encode(value);
+    cbor::encode(&Envelope { format: FORMAT, checksum: checksum(FORMAT, &body), body })
+}
+
+/// The encoding of what was sealed in `bytes`, which were read from `path`. `None` if they are damaged.
+pub fn unseal(path: &Path, bytes: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    match cbor::decode::<Envelope>(bytes).ok().filter(|it| it.checksum == checksum(it.format, &it.body)) {
+        Some(Envelope { format, .. }) if format > FORMAT => Err(Error::NewerFormat { path: path.to_owned(), format }),
+        intact => Ok(intact.map(|envelope| envelope.body)),
+    }
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    match fs::read(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).map_err(Error::file(path)),
+    }
+}
+
 /// The mesh's folder in a daemon's data folder, locked against a second daemon.
 pub struct Store {
     folder: PathBuf,
@@ -88,15 +110,8 @@ impl Store {
     /// `None` if there is no such file, or if it is damaged and has been moved aside.
     pub fn load<T: Stored>(&self) -> Result<Option<T>, Error> {
         let path = self.folder.join(T::FILE);
-        let bytes = match fs::read(&path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(Error::file(&path))?,
-        };
-        let intact = cbor::decode::<Envelope>(&bytes).ok().filter(|it| it.checksum == checksum(it.format, &it.body));
-        let value = match intact {
-            Some(Envelope { format, .. }) if format > FORMAT => return Err(Error::NewerFormat { path, format }),
-            intact => intact.and_then(|envelope| cbor::decode(&envelope.body).ok()),
-        };
+        let Some(bytes) = read(&path)? else { return Ok(None) };
+        let value = unseal(&path, &bytes)?.and_then(|body| cbor::decode(&body).ok());
         if value.is_none() {
             let aside = path.with_extension(format!("damaged-{:?}", Digest::of(&[&bytes])));
             fs::rename(&path, &aside).map_err(Error::file(&path))?;
@@ -106,9 +121,7 @@ impl Store {
     }
 
     pub fn save<T: Stored>(&self, value: &T) -> Result<(), Error> {
-        let body = cbor::encode(value);
-        let envelope = Envelope { format: FORMAT, checksum: checksum(FORMAT, &body), body };
-        replace(&self.folder.join(T::FILE), &cbor::encode(&envelope))
+        replace(&self.folder.join(T::FILE), &seal(value))
     }
 
     /// Lets another daemon in without waiting for this one's last handle to be dropped.

@@ -46,7 +46,7 @@ pub struct Gate {
 impl Gate {
     pub fn new(secrets: impl IntoIterator<Item = Secret>) -> Self {
         let mut gate = Self::default();
-        secrets.into_iter().for_each(|secret| _ = gate.hold(secret));
+        secrets.into_iter().for_each(|secret| gate.hold(secret));
         gate
     }
 
@@ -61,16 +61,18 @@ impl Gate {
         (&before.retired, before.current) != (&self.retired, self.current)
     }
 
-    /// Keeps `secret` if it is the token that the latest eviction named, and returns whether that was news.
-    pub fn adopt(&mut self, secret: Secret) -> bool {
-        self.current == Some(secret.fingerprint()) && self.hold(secret)
+    /// Keeps `secret` if it is the token that the latest eviction named.
+    pub fn adopt(&mut self, secret: Secret) {
+        if self.current == Some(secret.fingerprint()) {
+            self.hold(secret);
+        }
     }
 
-    fn hold(&mut self, secret: Secret) -> bool {
-        let new = !self.secrets.contains(&secret);
-        self.secrets.extend(new.then_some(secret));
+    fn hold(&mut self, secret: Secret) {
+        if !self.secrets.contains(&secret) {
+            self.secrets.push(secret);
+        }
         self.secrets.drain(..self.secrets.len().saturating_sub(MAX_TOKENS));
-        new
     }
 
     pub fn secrets(&self) -> &[Secret] {

@@ -16,6 +16,7 @@ mod namesakes;
 mod net;
 mod request;
 mod stand_in;
+pub mod versioned;
 
 pub use bourse_market::ledger::{ROOT_KEY_NAME, revision};
 

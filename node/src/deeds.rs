@@ -1,21 +1,13 @@
 //! This node's part in each singleton's title, on disk.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use bourse_mesh::versioned;
 use bourse_protocol::{AppName, Deed};
-use serde::{Deserialize, Serialize};
 
 const FILE: &str = "deeds.json";
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Stored<T> {
-    version: u32,
-    deeds: T,
-}
 
 pub struct Deeds {
     path: PathBuf,
@@ -26,19 +18,11 @@ impl Deeds {
     /// Unlike other files, a damaged one cannot be rebuilt: a node that forgot a handover could run a second copy.
     pub fn open(data_dir: &Path) -> Result<Self> {
         let path = data_dir.join(FILE);
-        let read = || -> Result<_> {
-            let stored: Stored<serde_json::Value> = match std::fs::read(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
-                bytes => serde_json::from_slice(&bytes?)?,
-            };
-            ensure!(stored.version == VERSION, "it has format {}, and this Bourse reads {VERSION}", stored.version);
-            Ok(serde_json::from_value(stored.deeds)?)
-        };
-        let each = read().with_context(|| {
+        let each = versioned::load(&path).with_context(|| {
             let fix = "if it is damaged, start the node on a new data folder, and `bourse release` its singletons";
-            format!("cannot read {}, which says what singletons this node may run ({fix})", path.display())
+            format!("cannot read {FILE}, which says what singletons this node may run ({fix})")
         })?;
-        Ok(Self { path, each })
+        Ok(Self { path, each: each.unwrap_or_default() })
     }
 
     pub fn all(&self) -> BTreeMap<AppName, Deed> {
@@ -48,7 +32,6 @@ impl Deeds {
     /// Returns once it would survive a power cut.
     pub fn store(&mut self, app: AppName, deed: Deed) -> Result<()> {
         self.each.insert(app, deed);
-        let text = serde_json::to_vec(&Stored { version: VERSION, deeds: &self.each })?;
-        Ok(bourse_mesh::disk::replace(&self.path, &text)?)
+        Ok(versioned::save(&self.path, &self.each)?)
     }
 }

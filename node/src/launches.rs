@@ -4,21 +4,14 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use bourse_mesh::versioned;
 use bourse_protocol::InstanceId;
-use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::runtime::Launch;
 
 const RECORD: &str = "launch.json";
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Stored<T> {
-    version: u32,
-    launch: T,
-}
 
 /// A folder for each instance.
 pub struct Launches {
@@ -62,16 +55,9 @@ impl Launches {
 /// A power cut leaves the record whole or absent. One that was cut short would keep its folder from being cleared.
 pub fn save(launch: &Launch) -> Result<()> {
     fs::create_dir(&launch.dir).with_context(|| format!("cannot make {}", launch.dir.display()))?;
-    let text = serde_json::to_vec(&Stored { version: VERSION, launch })?;
-    Ok(bourse_mesh::disk::replace(&launch.dir.join(RECORD), &text)?)
+    Ok(versioned::save(&launch.dir.join(RECORD), launch)?)
 }
 
 pub fn load(dir: &Path) -> Result<Launch> {
-    let path = dir.join(RECORD);
-    let read = || -> Result<Launch> {
-        let stored: Stored<serde_json::Value> = serde_json::from_slice(&fs::read(&path)?)?;
-        ensure!(stored.version == VERSION, "it has format {}, and this Bourse reads {VERSION}", stored.version);
-        Ok(serde_json::from_value(stored.launch)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    versioned::load(&dir.join(RECORD))?.with_context(|| format!("{} has no {RECORD}", dir.display()))
 }

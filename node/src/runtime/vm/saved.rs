@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use bourse_mesh::versioned;
 use bourse_protocol::InstanceId;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -43,7 +44,7 @@ pub fn save(domain: &Domain, folder: &Path, particulars: &[String], entry: &Path
             fs::rename(folder.join(name), entry.join(name))?;
         }
     }
-    Ok(fs::write(entry.join(ORIGINAL), serde_json::to_vec(&original)?)?)
+    Ok(versioned::save(&entry.join(ORIGINAL), &original)?)
 }
 
 /// Starts a clone of the guest in `entry`, with its files in `folder`.
@@ -54,7 +55,7 @@ pub fn resume(
     folder: &Path,
     particulars: &[String],
 ) -> Result<()> {
-    let original: Original = serde_json::from_slice(&fs::read(entry.join(ORIGINAL))?)?;
+    let original: Original = versioned::load(&entry.join(ORIGINAL))?.context("the saved guest is incomplete")?;
     if entry.join(DISK).exists() {
         copy_privately(&entry.join(DISK), &folder.join(DISK))?;
     }
