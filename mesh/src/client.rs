@@ -90,8 +90,8 @@ impl Client {
         Ok(Survey { roster: Arc::new(told_apart(members)), catalogue, reports: open(reports, nonce).await })
     }
 
-    /// Makes all the changes or none, and returns how many members have stored them durably: two, unless no second
-    /// member answered in time, which it warns of.
+    /// Makes all the changes or none, and returns how many hosts have stored them durably: two, unless no second
+    /// host answered in time, which it warns of.
     pub async fn publish(&self, key: &AdminKey, changes: Vec<Change>) -> Result<usize, Error> {
         self.publish_with(key, changes, None).await
     }
@@ -120,10 +120,14 @@ impl Client {
         Ok(secrets)
     }
 
-    /// As [`Ledger::changes`], and so with the values of secrets.
+    /// As [`Ledger::changes`], and so with the values of secrets. It fails rather than leave anything out.
     pub async fn changes(&self) -> Result<Vec<Change>, Error> {
+        let in_full = |ledger: &Ledger| match ledger.unreadable() {
+            Some(subject) => Err(Error::NewerChange(subject)),
+            None => Ok(ledger.changes()),
+        };
         let mut ledger = match &self.0 {
-            Way::Local(mesh) => return Ok(mesh.consult(Ledger::changes)),
+            Way::Local(mesh) => return mesh.consult(in_full),
             Way::Remote(remote) => Ledger::new(remote.token.root),
         };
         loop {
@@ -131,7 +135,7 @@ impl Client {
                 return Err(irrelevant());
             };
             if ledger.merge(page.records).fresh.is_empty() {
-                return Ok(ledger.changes());
+                return in_full(&ledger);
             }
         }
     }
@@ -197,7 +201,7 @@ impl Client {
             return Err(irrelevant());
         };
         if copies < 2 {
-            warn!("there is only one copy of this change, as no second member has stored it");
+            warn!("there is only one copy of this change, as no member on a second host has stored it");
         }
         Ok(copies)
     }

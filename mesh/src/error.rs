@@ -4,6 +4,8 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use bourse_protocol::Subject;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: {cause}", path.display())]
@@ -20,6 +22,8 @@ pub enum Error {
     OtherCluster(PathBuf),
     #[error("{} is in format {format}, which only a newer Bourse can read", path.display())]
     NewerFormat { path: PathBuf, format: u32 },
+    #[error("the catalogue's {:?} was written by a newer Bourse, and this one cannot read all of it; upgrade this command", .0.to_string())]
+    NewerChange(Subject),
     #[error("`{0}` is not a usable name; give it 1 to 64 characters, none of them a control character")]
     BadName(String),
     #[error("`{0}` is not an address; write it as host:port, such as 127.0.0.1:7400")]

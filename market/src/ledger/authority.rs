@@ -9,11 +9,14 @@ pub const ROOT_KEY_NAME: &str = "root";
 /// What it calls the nodes, which sign verdicts.
 const NODES_NAME: &str = "the cluster";
 const MAX_MEMBER_BYTES: usize = 16 << 10;
+const MAX_SLEEP_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("the change is larger than {} MiB; make it in parts", MAX_RECORD_BYTES >> 20)]
     TooLarge,
+    #[error("a sleeper's labels and runtimes take more than {} KiB", MAX_SLEEP_BYTES >> 10)]
+    SleeperTooLarge,
     #[error("the change is damaged or forged")]
     Forged,
     #[error("this admin key is not one of the cluster's")]
@@ -43,7 +46,11 @@ impl Ledger {
             // It takes the join token to hand in a record, and that is enough to judge a trial or list oneself as a sleeper.
             let record =
                 (signed.size() <= MAX_MEMBER_BYTES).then(|| signed.open()).flatten().ok_or(Refusal::UnknownKey)?;
-            return if record.is_own_sleep(signed.signer()) { Ok(record) } else { self.admit_verdict(record) };
+            return match record.is_own_sleep(signed.signer()) {
+                true if signed.size() > MAX_SLEEP_BYTES => Err(Refusal::SleeperTooLarge),
+                true => Ok(record),
+                false => self.admit_verdict(record),
+            };
         };
         let record = open()?;
         let mut subjects = record.edits.iter().map(|edit| &edit.subject);

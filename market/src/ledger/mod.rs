@@ -4,6 +4,7 @@
 
 mod authority;
 mod contents;
+mod copy;
 mod disks;
 mod presumed;
 mod record;
@@ -17,21 +18,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, Goal, MoveOrder,
-    Power, PublicKey, Signed, Subject, Verdict, Version,
+    App, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, MoveOrder, Power,
+    PublicKey, Signed, Subject, Verdict, Version,
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
 pub use self::contents::contents_in;
 pub use self::presumed::Presumed;
+use self::record::MILLENNIUM_MS;
 pub use self::record::{Basis, Draft, Edit, Record};
-pub use self::revision::revision;
+pub use self::revision::{is_read_in_part, revision};
 use self::secrets::discreet;
 pub use self::secrets::users_of;
+pub use self::sleepers::MAX_SLEEPERS;
 use self::sleepers::list_sleeper;
 use self::topic::{InForce, Stamp, Topic};
 
-/// How many versions of each subject are kept.
+/// How many versions of each subject are kept, unless it is a node's sleep.
 pub const HISTORY: usize = 16;
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
@@ -40,6 +43,9 @@ pub struct Ledger {
     topics: BTreeMap<Subject, Topic>,
     listed: BTreeMap<Digest, Listed>,
     evictions: BTreeMap<Stamp, Eviction>,
+    /// Each sleep subject, after its latest version.
+    sleeps: BTreeSet<(Stamp, Subject)>,
+    refilling: bool,
     serial: u64,
     checksum: u64,
     catalogue: Arc<Catalogue>,
@@ -66,6 +72,8 @@ impl Ledger {
             topics: BTreeMap::new(),
             listed: BTreeMap::new(),
             evictions: BTreeMap::new(),
+            sleeps: BTreeSet::new(),
+            refilling: false,
             serial: 0,
             checksum: 0,
             catalogue: Arc::default(),
@@ -115,31 +123,26 @@ impl Ledger {
     }
 
     pub fn basis(&self, subjects: Vec<Subject>) -> Basis {
-        let latest = subjects.into_iter().filter_map(|subject| {
-            let latest = self.topics.get(&subject)?.history.first()?;
-            Some((subject, latest.record))
-        });
-        Basis { serial: self.serial, latest: latest.collect() }
+        // A sleeper numbers its own records, so it is believed only as far as leaves plenty of numbers.
+        const CREDIBLE: u64 = MILLENNIUM_MS / 2;
+        let mut basis = Basis { serial: self.serial, latest: BTreeMap::new() };
+        for subject in subjects {
+            let Some(latest) = self.latest(&subject) else { continue };
+            basis.serial = basis.serial.max(latest.serial.min(CREDIBLE));
+            basis.latest.insert(subject, latest.record);
+        }
+        basis
     }
 
-    /// The changes that would give an empty ledger what this one has, but for its keys, members, trials and history.
-    pub fn changes(&self) -> Vec<Change> {
-        let sets_something = |change: &&Change| match change {
-            Change::Apply { .. } | Change::Remove { .. } | Change::SetFallback { .. } | Change::Judge(_) => false,
-            Change::SetKey(_) | Change::Evict(_) | Change::SetDrain { .. } | Change::Confirm(_) => false,
-            Change::MoveMachine(_) | Change::DeleteDisks { .. } | Change::NoteBackup { .. } => false,
-            Change::SetCharter { charter, .. } => charter.disk.is_none(),
-            Change::SetSleep { .. } => false,
-            Change::SetFrozen { frozen, .. } => *frozen,
-            Change::SetGoal { goal } => *goal != Goal::default(),
-            Change::SetPriority { priority, .. } => priority.is_some(),
-            Change::SetReservations { reservations, .. } => !reservations.is_empty(),
-            Change::SetSecret { value, .. } => value.is_some(),
-            _ => true,
-        };
-        let apply = |app: &App| Change::Apply { app: app.name.clone(), spec: Box::new(app.spec.clone()) };
-        let others = self.topics.keys().filter_map(|subject| self.in_force(subject)).filter(sets_something).cloned();
-        self.catalogue.all().map(|app| apply(app.proven())).chain(others).collect()
+    /// Whether its records were lost or have yet to arrive, so that what it lacks may still exist.
+    pub fn is_refilling(&self) -> bool {
+        self.refilling
+    }
+
+    /// Makes a new catalogue, since this is news to a member that has [`Presumed`] anything.
+    pub fn set_refilling(&mut self, refilling: bool) {
+        self.refilling = refilling;
+        Arc::make_mut(&mut self.catalogue);
     }
 
     /// Oldest first.
@@ -196,6 +199,10 @@ impl Ledger {
         Some(&self.current(subject)?.change)
     }
 
+    fn latest(&self, subject: &Subject) -> Option<Stamp> {
+        self.topics.get(subject)?.history.first().copied()
+    }
+
     fn current(&self, subject: &Subject) -> Option<&InForce> {
         self.topics.get(subject)?.in_force.as_ref()
     }
@@ -203,10 +210,13 @@ impl Ledger {
     /// Returns whether the ledger kept any of the record, and adds the applications that it may have changed.
     fn insert(&mut self, signed: &Signed<Record>, record: Record, touched: &mut BTreeSet<AppName>) -> bool {
         let stamp = Stamp { serial: record.serial, record: signed.digest() };
-        let (mut kept, mut revokes) = (false, false);
+        let (mut kept, mut revokes, mut evicted) = (false, false, Vec::new());
         let by_administrator = !record.is_verdict() && !record.is_own_sleep(signed.signer());
         for edit in record.edits {
-            let topic = self.topics.entry(edit.subject.clone()).or_default();
+            if edit.subject.is_sleep() && !self.make_room_for_sleep(&edit.subject, stamp) {
+                continue;
+            }
+            let topic = self.topics.entry(edit.subject.clone()).or_insert_with_key(Topic::new);
             if let Some(change) = topic.yields_to(stamp).then(|| edit.read()).flatten() {
                 match &change {
                     Change::Apply { app, .. }
@@ -231,13 +241,10 @@ impl Ledger {
                     }
                     Change::SetSecret { name, .. } => touched.extend(users_of(&self.catalogue, name)),
                     Change::SetKey(named) => revokes |= named.power == Power::Revoked,
-                    Change::SetSleep { node, sleeper } => {
-                        let evicted = self.evictions.values().any(|eviction| eviction.member == *node);
-                        list_sleeper(&mut self.catalogue, *node, sleeper.as_deref().filter(|_| !evicted));
-                    }
+                    Change::SetSleep { node, sleeper } => list_sleeper(&mut self.catalogue, *node, sleeper.as_deref()),
                     Change::Evict(eviction) => {
                         self.evictions.insert(stamp, eviction.clone());
-                        list_sleeper(&mut self.catalogue, eviction.member, None);
+                        evicted.push(eviction.member);
                     }
                     Change::Unknown => {}
                 }
@@ -254,6 +261,7 @@ impl Ledger {
                 kept = true;
             }
         }
+        evicted.into_iter().for_each(|member| self.forget_sleep(&Subject::sleep(member)));
         if by_administrator {
             self.serial = self.serial.max(record.serial);
         }
@@ -293,6 +301,7 @@ impl Ledger {
             let Catalogue { apps, services, jobs, .. } = Catalogue::clone(&self.catalogue);
             *self = Self {
                 catalogue: Arc::new(Catalogue { apps, services, jobs, ..Catalogue::default() }),
+                refilling: self.refilling,
                 ..Self::new(self.root)
             };
             self.merge(valid);

@@ -8,7 +8,8 @@ use super::Ledger;
 
 /// The applications that a daemon found running, or routed to, when it started.
 ///
-/// A removal is recorded for good. So a ledger with no word of one of these has lost it, unless a revocation undid it.
+/// A removal is recorded for good. So a ledger with no word of one of these has lost it, unless a revocation undid it,
+/// which can be told only once the ledger is whole.
 #[derive(Default)]
 pub struct Presumed(Vec<Arc<App>>);
 
@@ -21,7 +22,7 @@ impl Presumed {
     /// The catalogue of `ledger`, with those that it has yet to hear of.
     pub fn complete(&mut self, ledger: &Ledger) -> Arc<Catalogue> {
         self.0.retain(|app| ledger.current(&Subject::manifest(&app.name)).is_none());
-        if !self.0.is_empty() && ledger.has_revoked_a_key() {
+        if !self.0.is_empty() && !ledger.is_refilling() && ledger.has_revoked_a_key() {
             self.0.clear();
         }
         let mut catalogue = ledger.catalogue().clone();

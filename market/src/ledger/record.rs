@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::revision::{is_read_in_part, revision};
 
+/// How far a serial may be ahead of its author's clock. A member that lied could otherwise use up all the numbers.
+pub(super) const MILLENNIUM_MS: u64 = 1000 * 365 * 86_400 * 1000;
+
 /// Changes that are made together or not at all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -56,6 +59,10 @@ impl Edit {
         }
         (change.subject().as_ref() == Some(&self.subject)).then_some(change)
     }
+
+    pub(super) fn is_read_in_full(&self) -> bool {
+        self.read().is_some_and(|change| !is_read_in_part(&self.change, &change))
+    }
 }
 
 fn manifest_in(change: &Change) -> Option<&AppSpec> {
@@ -94,8 +101,6 @@ impl Draft {
     }
 
     pub fn record(self, basis: &Basis, at: Timestamp) -> Record {
-        // A member that lied about its serial could otherwise use up all the numbers.
-        const MILLENNIUM_MS: u64 = 1000 * 365 * 86_400 * 1000;
         let clock = u64::try_from(at.as_millisecond()).unwrap_or(0);
         let edit = |(subject, change)| Edit {
             supersedes: basis.latest.get(&subject).copied(),

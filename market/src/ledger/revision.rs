@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bourse_protocol::{AppSpec, Change, Digest, Program, Revision, VmSpec, cbor};
+use bourse_protocol::{AppSpec, Digest, Program, Revision, VmSpec, cbor};
 use cbor4ii::core::Value;
 use serde::Serialize;
 
@@ -37,8 +37,12 @@ pub(super) fn with_secrets(revision: Revision, versions: impl Iterator<Item = u6
 }
 
 /// Whether anything that is set in the encoding `written` did not make it into `read`.
-pub(super) fn is_read_in_part(written: &[u8], read: &Change) -> bool {
-    let (Ok(mut written), Ok(read)) = (cbor::decode(written), cbor::decode(&cbor::encode(read))) else { return true };
+pub fn is_read_in_part(written: &[u8], read: &impl Serialize) -> bool {
+    let read = cbor::encode(read);
+    if read == written {
+        return false;
+    }
+    let (Ok(mut written), Ok(read)) = (cbor::decode(written), cbor::decode(&read)) else { return true };
     drop_unset(&mut written);
     !is_within(&written, &read)
 }

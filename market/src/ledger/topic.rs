@@ -1,6 +1,6 @@
 //! The versions of one subject.
 
-use bourse_protocol::{Change, Digest, Revision, Signed};
+use bourse_protocol::{Change, Digest, Revision, Signed, Subject};
 
 use super::{HISTORY, Record};
 
@@ -19,8 +19,9 @@ pub(super) struct InForce {
     pub record: Signed<Record>,
 }
 
-#[derive(Default)]
 pub(super) struct Topic {
+    /// How many versions are kept.
+    depth: usize,
     /// The latest versions, newest first. Every member lists the same ones, whether or not it can read them.
     pub history: Vec<Stamp>,
     /// The latest that this member can read.
@@ -28,14 +29,18 @@ pub(super) struct Topic {
 }
 
 impl Topic {
+    pub fn new(subject: &Subject) -> Self {
+        Self { depth: if subject.is_sleep() { 1 } else { HISTORY }, history: Vec::new(), in_force: None }
+    }
+
     pub fn has_room_for(&self, stamp: Stamp) -> bool {
-        !self.history.contains(&stamp) && self.history.get(HISTORY - 1).is_none_or(|oldest| *oldest < stamp)
+        !self.history.contains(&stamp) && self.history.get(self.depth - 1).is_none_or(|oldest| *oldest < stamp)
     }
 
     /// Returns the version that had to make way.
     pub fn list(&mut self, stamp: Stamp) -> Option<Stamp> {
         self.history.insert(self.history.partition_point(|newer| *newer > stamp), stamp);
-        (self.history.len() > HISTORY).then(|| self.history.pop())?
+        (self.history.len() > self.depth).then(|| self.history.pop())?
     }
 
     pub fn yields_to(&self, stamp: Stamp) -> bool {

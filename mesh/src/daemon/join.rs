@@ -157,6 +157,12 @@ impl Daemon {
         remembered
     }
 
+    pub(super) fn has_met_nobody(&self) -> bool {
+        let remembers_none =
+            || self.store.load::<Remembered>().is_ok_and(|it| it.unwrap_or_default().addresses.is_empty());
+        self.addresses().len() <= 1 && remembers_none()
+    }
+
     fn addresses(&self) -> Vec<SocketAddr> {
         self.roster.borrow().members().map(|member| member.address).collect()
     }

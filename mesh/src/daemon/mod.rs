@@ -6,6 +6,7 @@ mod identity;
 mod join;
 mod lanes;
 mod links;
+mod refill;
 mod replica;
 mod serve;
 mod sleep;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_market::ledger::{Ledger, Record, Refusal};
-use bourse_protocol::{Catalogue, Digest, MemberId, PublicKey, Signed, Verdict};
+use bourse_protocol::{Catalogue, Digest, Member, MemberId, PublicKey, Signed, Verdict};
 use futures::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -34,6 +35,7 @@ const MAX_PUSHES: usize = 256;
 struct Saved {
     root: PublicKey,
     records: Vec<Signed<Record>>,
+    refilling: bool,
 }
 
 impl Stored for Saved {
@@ -41,13 +43,25 @@ impl Stored for Saved {
 }
 
 struct OnDisk {
-    checksum: u64,
+    ledger: (u64, bool),
     token: Secret,
+}
+
+/// Changes whenever there is something to write.
+fn state_of(ledger: &Ledger) -> (u64, bool) {
+    (ledger.checksum(), ledger.is_refilling())
+}
+
+/// Whether members at these addresses count as having a disk each. A cluster on loopback only stands in for a real one.
+fn are_apart(one: IpAddr, other: IpAddr) -> bool {
+    if one.is_loopback() || other.is_loopback() { one.is_loopback() && other.is_loopback() } else { one != other }
 }
 
 pub struct Replica {
     pub ledger: Mutex<Ledger>,
     pub catalogue: watch::Sender<Arc<Catalogue>>,
+    /// The peers that have given it all they had since it began to refill.
+    pub refilled_from: Mutex<BTreeSet<MemberId>>,
     /// Held while writing.
     saved: tokio::sync::Mutex<OnDisk>,
     pulling: Arc<Semaphore>,
@@ -59,12 +73,16 @@ impl Replica {
         let mut ledger = Ledger::new(token.root);
         match store.load::<Saved>()? {
             Some(saved) if saved.root != token.root => return Err(Error::OtherCluster(data_dir.to_owned())),
-            Some(saved) => _ = ledger.merge(saved.records),
-            None => {}
+            Some(saved) => {
+                ledger.merge(saved.records);
+                ledger.set_refilling(saved.refilling);
+            }
+            None => ledger.set_refilling(true),
         }
         Ok(Self {
             catalogue: watch::Sender::new(ledger.catalogue().clone()),
-            saved: tokio::sync::Mutex::new(OnDisk { checksum: ledger.checksum(), token: token.secret }),
+            refilled_from: Mutex::default(),
+            saved: tokio::sync::Mutex::new(OnDisk { ledger: state_of(&ledger), token: token.secret }),
             ledger: Mutex::new(ledger),
             pulling: Arc::new(Semaphore::new(1)),
             pushing: Arc::new(Semaphore::new(MAX_PUSHES)),
@@ -100,22 +118,37 @@ impl Daemon {
         merged.refused.pop()
     }
 
-    /// Stores what an administrator sent, and returns the number of durable copies once there are two.
+    /// Stores what an administrator sent, and returns the number of hosts that have it on disk once there are two.
     pub(super) async fn publish(self: &Arc<Self>, batch: Batch) -> Result<usize, Error> {
         let records = batch.records.clone();
         if let Some(refusal) = self.merge(batch, &[]) {
             return Err(Error::Refused(refusal.to_string()));
         }
-        let push = |peer| {
+        self.end_refill_if_founder();
+        let push = |(peer, counts)| {
             let push = within(TRANSFER_TIMEOUT, self.clone().push(peer, records.clone()));
-            self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(push))
+            let pushed = self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(push));
+            Some(pushed).filter(|_| counts)
         };
-        let pushes: FuturesUnordered<_> = self.neighbours().into_iter().map(push).collect();
+        let pushes: FuturesUnordered<_> = self.recipients().into_iter().filter_map(push).collect();
         let second_copy = pushes.any(async |pushed| matches!(pushed, Ok(Some(Ok(())))));
         self.persist()
             .await
             .map_err(|error| Error::Refused(format!("the change was made, but may not last: {error}")))?;
         Ok(1 + usize::from(tokio::time::timeout(SECOND_COPY_TIMEOUT, second_copy).await == Ok(true)))
+    }
+
+    /// The neighbours, each with whether it is on another host, and one more member if none of them is.
+    fn recipients(&self) -> Vec<(MemberId, bool)> {
+        let (neighbours, roster) = (self.neighbours(), self.roster.borrow().clone());
+        let elsewhere =
+            |peer: &Member| peer.id != self.member.id && are_apart(self.member.address.ip(), peer.address.ip());
+        let with_place = |peer| (peer, roster.get(peer).is_some_and(elsewhere));
+        let mut recipients: Vec<_> = neighbours.into_iter().map(with_place).collect();
+        if !recipients.iter().any(|(_, elsewhere)| *elsewhere) {
+            recipients.extend(roster.members().find(|peer| peer.up && elsewhere(peer)).map(|peer| (peer.id, true)));
+        }
+        recipients
     }
 
     pub(crate) fn pronounce(self: &Arc<Self>, verdict: Verdict) {
@@ -147,8 +180,11 @@ impl Daemon {
     }
 
     pub(super) fn compare_ledger(self: &Arc<Self>, peer: MemberId, checksum: u64) {
+        self.review_refill();
         let differs = move |daemon: &Self| {
-            daemon.replica.checksum() != checksum || daemon.endpoint.gate.read().lacks_replacement()
+            daemon.replica.checksum() != checksum
+                || daemon.awaits_refill_from(peer)
+                || daemon.endpoint.gate.read().lacks_replacement()
         };
         if differs(self)
             && let Ok(permit) = self.replica.pulling.clone().try_acquire_owned()
@@ -172,7 +208,7 @@ impl Daemon {
             let before = self.replica.checksum();
             self.merge(batch, &[]);
             if self.replica.checksum() == before {
-                break;
+                break self.note_pulled(peer);
             }
         }
         _ = self.persist().await;
@@ -245,12 +281,24 @@ impl Daemon {
         }
         let unsaved = {
             let ledger = self.replica.ledger.lock();
-            (ledger.checksum() != saved.checksum).then(|| (ledger.checksum(), ledger.records()))
+            (state_of(&ledger) != saved.ledger).then(|| (state_of(&ledger), ledger.records()))
         };
-        if let Some((checksum, records)) = unsaved {
-            self.save(Saved { root: token.root, records }).await?;
-            saved.checksum = checksum;
+        if let Some((state @ (_, refilling), records)) = unsaved {
+            self.save(Saved { root: token.root, records, refilling }).await?;
+            saved.ledger = state;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_on_the_same_host_is_no_second_copy() {
+        let apart = |one: &str, other: &str| are_apart(one.parse().unwrap(), other.parse().unwrap());
+        assert!(apart("10.0.0.1", "10.0.0.2") && apart("127.0.0.1", "127.0.0.1"));
+        assert!(!apart("10.0.0.1", "10.0.0.1") && !apart("10.0.0.1", "127.0.0.1"));
     }
 }

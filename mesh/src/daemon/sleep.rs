@@ -13,9 +13,13 @@ use crate::request::Batch;
 impl Daemon {
     /// `None` takes it off the list.
     pub(crate) async fn list_as(self: &Arc<Self>, sleeper: Option<Sleeper>) -> Result<(), Error> {
-        let record = self.replica.ledger.lock().sleep_record(self.member.id, sleeper, Timestamp::now());
+        let (id, sleeps) = (self.member.id, sleeper.is_some());
+        let record = self.replica.ledger.lock().sleep_record(id, sleeper, Timestamp::now());
         match self.merge(Batch { records: vec![self.key.sign(&record)], token: None }, &self.neighbours()) {
             Some(refusal) => Err(Error::Refused(refusal.to_string())),
+            None if sleeps && !self.replica.catalogue.borrow().sleepers.contains_key(&id) => {
+                Err(Error::Refused("the catalogue's list of sleepers is full".to_owned()))
+            }
             None => self.persist().await,
         }
     }

@@ -3,7 +3,7 @@ use std::fs;
 use bourse_mesh::{Error, MeshConfig};
 use bourse_protocol::{Change, Fate, Subject};
 
-use crate::harness::{Cluster, Peer, apply};
+use crate::harness::{Cluster, Peer, apply, soon};
 
 #[tokio::test]
 async fn a_change_reaches_every_member_and_survives_a_restart_of_all() {
@@ -65,6 +65,32 @@ async fn a_damaged_store_is_kept_aside_and_refilled() {
     let mut files = fs::read_dir(cluster.path("n1/mesh")).unwrap().map(|file| file.unwrap().path());
     let aside = files.find(|path| path.to_string_lossy().contains("catalogue.damaged")).unwrap();
     assert_eq!(fs::read(aside).unwrap(), damaged);
+}
+
+#[tokio::test]
+async fn a_lost_ledger_is_not_whole_until_its_peers_have_been_asked_however_often_it_restarts() {
+    let cluster = Cluster::new();
+    let is_refilling = |peer: &Peer| peer.mesh.consult(|ledger| ledger.is_refilling());
+    let [keeper, loser] = cluster.members().await;
+    keeper.mesh.client().publish(&cluster.key, vec![apply("shop", "a")]).await.unwrap();
+    keeper.mesh.leave().await;
+    loser.mesh.leave().await;
+    fs::remove_file(cluster.path("n1/mesh/catalogue")).unwrap();
+
+    let loser = cluster.join("n1", &[]).await;
+    loser.mesh.client().publish(&cluster.key, vec![apply("wiki", "a")]).await.unwrap();
+    loser.mesh.leave().await;
+    let loser = cluster.join("n1", &[]).await;
+    assert!(is_refilling(&loser));
+
+    let _keeper = cluster.join("n0", &[loser.address()]).await;
+    soon(async {
+        while is_refilling(&loser) {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+    assert_eq!(loser.mesh.consult(|ledger| ledger.catalogue().apps.len()), 2);
 }
 
 #[tokio::test]

@@ -27,17 +27,12 @@ const TRASH: &str = "trash";
 pub struct Wanted {
     /// Of the ledger that this was read from.
     checksum: u64,
+    /// Unless that ledger was whole, it may name more than this.
+    whole: bool,
     /// By the manifests in force.
     current: BTreeSet<ContentId>,
     /// By those, and by their history.
     pub kept: BTreeSet<ContentId>,
-}
-
-impl Wanted {
-    /// Whether the ledger is empty, as one that was damaged is until it is refilled.
-    fn is_blank(&self) -> bool {
-        self.checksum == 0
-    }
 }
 
 /// Who had a parcel when they were last asked.
@@ -65,13 +60,13 @@ impl Depot {
     pub(super) async fn wanted(&self) -> Arc<Wanted> {
         let known = self.wanted.lock().clone();
         let read = |ledger: &Ledger| {
-            let checksum = ledger.checksum();
-            (checksum != known.checksum).then(|| (checksum, ledger.catalogue().clone(), ledger.records()))
+            let state = (ledger.checksum(), !ledger.is_refilling());
+            (state != (known.checksum, known.whole)).then(|| (state, ledger.catalogue().clone(), ledger.records()))
         };
-        let Some((checksum, catalogue, records)) = self.mesh.consult(read) else { return known };
+        let Some(((checksum, whole), catalogue, records)) = self.mesh.consult(read) else { return known };
         let wanted = blocking(move || {
             let current = catalogue.apps.values().flat_map(|app| app.spec.contents()).collect();
-            Arc::new(Wanted { checksum, current, kept: contents_in(&records, &catalogue) })
+            Arc::new(Wanted { checksum, whole, current, kept: contents_in(&records, &catalogue) })
         });
         let wanted = wanted.await;
         self.wanted.lock().clone_from(&wanted);
@@ -96,7 +91,7 @@ impl Depot {
                 if wanted.kept.contains(&id) {
                     slot.stop_sparing();
                     stock.extend(slot.is_whole().await.then_some(id));
-                } else if !wanted.is_blank() {
+                } else if wanted.whole {
                     drop(slot);
                     self.collect(id).await;
                 }
