@@ -42,6 +42,31 @@ async fn an_export_applies_unchanged_and_a_backup_fills_another_cluster() -> Res
 }
 
 #[tokio::test]
+async fn singletons_schedules_and_the_goal_are_restored_and_run_on_the_new_nodes() -> Result<()> {
+    let (old, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    let command = serde_json::json!([old.binary(), "sample"]);
+    let manifest = format!(
+        "[cluster]\ngoal = 'pack'\n\
+         [app.bank]\nmemory = '64MiB'\nsingleton = true\nprocess = {{ command = {command} }}\n\
+         [job.tick]\nschedule = '* * * * * *'\nmemory = '32MiB'\ncpu = 0.1\nprocess = {{ command = ['true'] }}"
+    );
+    old.apply(&manifest, &[]).await?;
+    let backup = old.dir().join("backup").display().to_string();
+    old.run(&["backup", &backup]).await?;
+
+    let (new, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    new.run(&["restore", &backup]).await?;
+    new.until("the singleton", |status| status.share("bank", "n1") == 1.0).await?;
+    wait_for("a run", async || {
+        ensure!(new.run(&["job", "list", "--json"]).await?.contains("succeeded"));
+        Ok(())
+    })
+    .await?;
+    assert!(new.run(&["export"]).await?.starts_with("[cluster]\ngoal = \"pack\""));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_catalogue_too_large_for_one_change_is_restored_and_a_restoration_that_was_cut_short_goes_on() -> Result<()> {
     let program = Program::Process(ProcessSpec { command: vec!["x".repeat(1 << 20)], ..ProcessSpec::default() });
     let spec = Box::new(AppSpec { min_instances: 0, ..AppSpec::new(Mib(64), program) });

@@ -6,31 +6,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use bourse_market::ledger::MAX_RECORD_BYTES;
+use bourse_market::ledger::{MAX_RECORD_BYTES, is_read_in_part};
 use bourse_mesh::disk;
-use bourse_protocol::{
-    AppName, AppSpec, Catalogue, Change, ContentId, Digest, Goal, IssuedCertificate, Manifest, Provenance, cbor,
-};
+use bourse_protocol::{AppName, AppSpec, Catalogue, Change, ContentId, Goal, IssuedCertificate, Manifest, cbor};
 use bourse_store::Parcel;
 use serde::{Deserialize, Serialize};
 
 use crate::machines::{MACHINES, Snapshot, set_image};
 use crate::{Cluster, Connection, Error, Result, Transfer, View, words};
 
-/// Format 1 is the same, but has no machines.
-const FORMAT: u32 = 2;
 const CATALOGUE: &str = "catalogue";
 const CONTENT: &str = "content";
 /// The rest of a record's room is for what goes with each change.
 const PART_BYTES: usize = MAX_RECORD_BYTES / 4;
-
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    format: u32,
-    checksum: Digest,
-    #[serde(with = "serde_bytes")]
-    body: Vec<u8>,
-}
 
 /// All of a backup but its files.
 #[derive(Serialize, Deserialize)]
@@ -38,7 +26,6 @@ pub struct Backup {
     changes: Vec<Change>,
     pub certificates: Vec<IssuedCertificate>,
     /// Of each machine among the changes.
-    #[serde(default)]
     snapshots: BTreeMap<AppName, Snapshot>,
 }
 
@@ -97,9 +84,7 @@ pub async fn back_up(cluster: &Connection, folder: &Path, mut waiting_for: impl 
         cluster.shipper(&roster)?.download(id, &content).await?;
     }
     let backup = Backup { changes, snapshots, certificates: cluster.deposit(&roster, &[]).await? };
-    let body = cbor::encode(&backup);
-    let saved = cbor::encode(&Saved { format: FORMAT, checksum: Digest::of(&[&body]), body });
-    disk::create(&folder.join(CATALOGUE), &saved)?;
+    disk::create(&folder.join(CATALOGUE), &disk::seal(&backup))?;
     if !notes.is_empty() {
         cluster.publish(notes).await?;
     }
@@ -108,16 +93,13 @@ pub async fn back_up(cluster: &Connection, folder: &Path, mut waiting_for: impl 
 
 impl Backup {
     pub fn load(folder: &Path) -> Result<Self> {
-        let bytes = fs::read(folder.join(CATALOGUE));
+        let path = folder.join(CATALOGUE);
+        let bytes = fs::read(&path);
         let bytes =
             bytes.map_err(|cause| unusable(folder, format!("it is not a finished backup: {CATALOGUE}: {cause}")))?;
-        let backup: Option<Self> = match cbor::decode::<Saved>(&bytes) {
-            Ok(saved) if saved.checksum == Digest::of(&[&saved.body]) => {
-                cbor::decode(&saved.body).ok().filter(|_| saved.format <= FORMAT)
-            }
-            _ => return Err(unusable(folder, format!("its {CATALOGUE} is damaged"))),
-        };
-        let known = backup.filter(|backup| !backup.changes.contains(&Change::Unknown));
+        let body =
+            disk::unseal(&path, &bytes)?.ok_or_else(|| unusable(folder, format!("its {CATALOGUE} is damaged")))?;
+        let known = cbor::decode::<Self>(&body).ok().filter(|backup| !is_read_in_part(&body, backup));
         known.ok_or_else(|| unusable(folder, "only a newer Bourse can restore it"))
     }
 
@@ -148,15 +130,16 @@ impl Backup {
             return Err(Error::DiskKept(kept.clone()));
         }
         let machines = self.ship(cluster, &view, folder, &progress).await?;
-        // Each goes in one record with its disk, so that a restoration that is cut short leaves none without.
-        let mut with_disks = Vec::new();
-        for (app, spec, home) in view.new_homes(&machines) {
+        // Each goes in one record with its title, so that a restoration that is cut short leaves none without.
+        let (mut homed, mut titled) = (BTreeSet::new(), Vec::new());
+        for (app, spec, home) in view.new_homes(manifests(&self.changes)) {
             let home = home.map_err(|why| Error::Unplaceable { app: app.clone(), why })?;
             let apply = Change::Apply { app: app.clone(), spec: Box::new(spec.clone()) };
-            with_disks.push(vec![apply, view.machine_charter(app, home, Provenance::Image)]);
+            titled.push([vec![apply], view.settle_at(app, spec, home)].concat());
+            homed.insert(app.clone());
         }
-        self.changes.retain(|change| !matches!(change, Change::Apply { app, .. } if machines.contains_key(app)));
-        for part in in_parts(self.changes).into_iter().chain(with_disks) {
+        self.changes.retain(|change| !matches!(change, Change::Apply { app, .. } if homed.contains(app)));
+        for part in in_parts(self.changes).into_iter().chain(titled) {
             cluster.publish(part).await?;
         }
         Ok(Restored { description, machines })
@@ -225,7 +208,7 @@ impl Backup {
     }
 
     fn describe(&self) -> String {
-        let apps = self.changes.iter().filter(|change| matches!(change, Change::Apply { .. })).count();
+        let apps = manifests(&self.changes).count();
         let machines = self.snapshots.len();
         let secrets = self.changes.iter().filter(|change| matches!(change, Change::SetSecret { .. })).count();
         let (mut apps, secrets) = (words::count(apps - machines, "application"), words::count(secrets, "secret"));
@@ -237,6 +220,12 @@ impl Backup {
             hosts => format!("{apps}, {secrets} and {}", words::count(hosts, "certificate")),
         }
     }
+}
+
+fn manifests(changes: &[Change]) -> impl Iterator<Item = (&AppName, &AppSpec)> {
+    changes
+        .iter()
+        .filter_map(|change| if let Change::Apply { app, spec } = change { Some((app, &**spec)) } else { None })
 }
 
 fn machines(changes: &mut [Change]) -> impl Iterator<Item = (&AppName, &mut AppSpec)> {
@@ -273,8 +262,7 @@ fn hosts(certificates: &[IssuedCertificate]) -> BTreeSet<&str> {
 }
 
 fn contents(changes: &[Change]) -> BTreeSet<ContentId> {
-    let of = |change: &Change| if let Change::Apply { spec, .. } = change { spec.contents() } else { BTreeSet::new() };
-    changes.iter().flat_map(of).collect()
+    manifests(changes).flat_map(|(_, spec)| spec.contents()).collect()
 }
 
 fn unusable(folder: &Path, why: impl ToString) -> Error {
