@@ -44,10 +44,10 @@ async fn an_export_applies_unchanged_and_a_backup_fills_another_cluster() -> Res
 #[tokio::test]
 async fn singletons_schedules_and_the_goal_are_restored_and_run_on_the_new_nodes() -> Result<()> {
     let (old, _) = Cluster::of(1, 1.0, "1GiB").await?;
-    let command = serde_json::json!([old.binary(), "sample"]);
+    let command = serde_json::json!([old.binary(), "sample", "--cpu-ms", "1"]);
     let manifest = format!(
         "[cluster]\ngoal = 'pack'\n\
-         [app.bank]\nmemory = '64MiB'\nsingleton = true\nprocess = {{ command = {command} }}\n\
+         [app.bank]\nhosts = ['bank.localhost']\nmemory = '64MiB'\nsingleton = true\nprocess = {{ command = {command} }}\n\
          [job.tick]\nschedule = '* * * * * *'\nmemory = '32MiB'\ncpu = 0.1\nprocess = {{ command = ['true'] }}"
     );
     old.apply(&manifest, &[]).await?;
