@@ -36,11 +36,11 @@ impl Console {
         Ok(console)
     }
 
-    async fn curl(&self, path: &str, args: &[&str]) -> Result<(u16, String)> {
+    pub async fn curl(&self, path: &str, args: &[&str]) -> Result<(u16, String)> {
         curl(&format!("{}{path}", self.url), args).await
     }
 
-    async fn get(&self, path: &str) -> Result<String> {
+    pub async fn get(&self, path: &str) -> Result<String> {
         let (status, body) = self.curl(path, &["--oauth2-bearer", &self.viewer_password]).await?;
         ensure!(status == 200, "{path}: {status} {body}");
         Ok(body)

@@ -43,6 +43,8 @@ impl Plan {
         let catalogue = &view.survey.catalogue;
         manifest.check_against(catalogue)?;
         view.check_kept_disks(manifest.all())?;
+        view.check_restores(manifest)?;
+        view.check_growth(manifest)?;
         let goal = manifest.goal.filter(|goal| *goal != catalogue.goal);
         let mut plan =
             Self { steps: Vec::new(), goal, changes: Vec::from_iter(goal.map(|goal| Change::SetGoal { goal })) };

@@ -8,7 +8,9 @@ use std::path::Path;
 
 use bourse_market::ledger::{MAX_RECORD_BYTES, is_read_in_part};
 use bourse_mesh::disk;
-use bourse_protocol::{AppName, AppSpec, Catalogue, Change, ContentId, Goal, IssuedCertificate, Manifest, cbor};
+use bourse_protocol::{
+    AppName, AppSpec, Catalogue, Change, ContentId, Goal, IssuedCertificate, Manifest, Provenance, cbor,
+};
 use bourse_store::Parcel;
 use serde::{Deserialize, Serialize};
 
@@ -135,7 +137,7 @@ impl Backup {
         for (app, spec, home) in view.new_homes(manifests(&self.changes)) {
             let home = home.map_err(|why| Error::Unplaceable { app: app.clone(), why })?;
             let apply = Change::Apply { app: app.clone(), spec: Box::new(spec.clone()) };
-            titled.push([vec![apply], view.settle_at(app, spec, home)].concat());
+            titled.push([vec![apply], view.settle_at(app, spec, home, Provenance::Backup)].concat());
             homed.insert(app.clone());
         }
         self.changes.retain(|change| !matches!(change, Change::Apply { app, .. } if homed.contains(app)));

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bourse_protocol::{AppName, ManifestError, Priority, SecretName};
+use bourse_protocol::{AppName, ManifestError, Mib, Priority, SecretName};
 
 use crate::Rollback;
 
@@ -80,6 +80,12 @@ pub enum Error {
     NotMoved { app: AppName, node: String, why: String },
     #[error("the disk of the removed machine {0} is kept; `bourse remove {0} --delete-disk` deletes it")]
     DiskKept(AppName),
+    #[error("the disk of {app} cannot grow by {more}: {why}")]
+    CannotGrow { app: AppName, more: Mib, why: String },
+    #[error(
+        "{0} may still be making its disk from a backup, which this would replace; wait until it runs, or restore it again"
+    )]
+    Restoring(AppName),
     #[error("someone else changed or removed {0} meanwhile")]
     Superseded(AppName),
     #[error("gave up after {}s, still waiting for {waiting_for}", after.as_secs())]

@@ -22,15 +22,18 @@ impl View {
     /// What must go with `manifest`: a title for each that is new to being a singleton, and a home that can run it.
     pub(crate) fn settle(&self, manifest: &Manifest) -> Vec<Change> {
         let homes = self.new_homes(manifest.all()).into_iter();
-        homes.filter_map(|(app, spec, home)| Some(self.settle_at(app, spec, home.ok()?))).flatten().collect()
+        homes
+            .filter_map(|(app, spec, home)| Some(self.settle_at(app, spec, home.ok()?, Provenance::Image)))
+            .flatten()
+            .collect()
     }
 
-    /// What must go with one manifest to give it the home that [`Self::new_homes`] found.
-    pub(crate) fn settle_at(&self, app: &AppName, spec: &AppSpec, home: MemberId) -> Vec<Change> {
+    /// What must go with one manifest to give it the home that [`Self::new_homes`] found, and a machine its `disk`.
+    pub(crate) fn settle_at(&self, app: &AppName, spec: &AppSpec, home: MemberId, disk: Provenance) -> Vec<Change> {
         let live = self.survey.catalogue.get(app);
         let custody = live.and_then(|live| live.custody.as_ref());
         if spec.machine.is_some() {
-            [self.machine_charter(app, home, Provenance::Image)].into_iter().chain(self.summons(home)).collect()
+            [self.machine_charter(app, home, disk)].into_iter().chain(self.summons(home)).collect()
         } else if custody.is_some() && live.is_some_and(|live| live.spec.singleton) {
             vec![Change::SetHome { app: app.clone(), node: home }]
         } else {

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::apply::compare;
+use crate::machines::{image, set_image};
 use crate::{Cluster, Error, Plan, Result, Rollback, View};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -116,10 +117,12 @@ pub fn earlier_version(app: &App, versions: &[AppVersion], to: Option<&str>) -> 
                 && version.spec.as_ref() != Some(&app.spec)
         }
     };
-    let spec = versions.iter().filter(wanted).find_map(|version| version.spec.clone()).ok_or_else(|| {
+    let mut spec = versions.iter().filter(wanted).find_map(|version| version.spec.clone()).ok_or_else(|| {
         let wanted = to.map_or("no earlier version".to_owned(), |id| format!("no version `{id}`"));
         Error::NoSuchVersion { app: app.name.clone(), wanted }
     })?;
+    // Only a machine's present image is kept.
+    set_image(&mut spec, image(&app.spec));
     Ok(Manifest::parse(&Manifest::write(&app.name, &spec)?, Path::new("/"))?)
 }
 

@@ -75,6 +75,8 @@ impl Titles {
             TitleStep::Promise if known == 0 => _ = title.answered.insert(from),
             TitleStep::Check => say(context, from, &app, title.deed, TitleStep::Current),
             TitleStep::Current => title.doubted = false,
+            // The first epoch is never given: it would start a machine on a new disk, with no witness asked.
+            TitleStep::Give { epoch: ..=1 } => {}
             TitleStep::Give { epoch } => {
                 if epoch > known {
                     *title = Title::new(Deed { charter, epoch, holder: Some(context.id) });

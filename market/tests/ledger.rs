@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bourse_market::ledger::{Draft, Edit, HISTORY, Ledger, MAX_SLEEPERS, Presumed, Record, Refusal, revision};
+use bourse_market::ledger::{
+    Draft, Edit, HISTORY, Ledger, MAX_SLEEPERS, Presumed, Record, Refusal, contents_in, revision,
+};
 use bourse_protocol::*;
 use cbor4ii::core::Value;
 use jiff::Timestamp;
@@ -515,4 +517,16 @@ fn a_past_revocation_ends_nothing_that_is_presumed_until_the_ledger_is_whole() {
     assert_eq!(presumed.complete(&ledger).apps.len(), 1);
     ledger.set_refilling(false);
     assert!(presumed.complete(&ledger).apps.is_empty());
+}
+
+#[test]
+fn only_a_machines_present_image_is_kept() {
+    let (mut ledger, content) = (empty(), |byte| ContentId(Digest([byte; 32])));
+    for (image, kernel) in [(1, 2), (3, 4)] {
+        let [image, kernel] = [image, kernel].map(|byte| Some(content(byte).to_source()));
+        let mut spec = AppSpec::new(Mib(64), Program::Vm(VmSpec { image, kernel, ..VmSpec::default() }));
+        spec.machine = Some(MachineSpec { cpus: 1, node: None, publish: None });
+        change(&mut ledger, Change::Apply { app: name("db"), spec: Box::new(spec) });
+    }
+    assert_eq!(contents_in(&ledger.records(), ledger.catalogue()), [2, 3, 4].map(content).into());
 }

@@ -316,6 +316,7 @@ impl Node {
                 }));
             }
             MachineEvent::Copied { machine, outcome } => self.trader.handle_copied(self.now(), &machine, outcome),
+            MachineEvent::Received(machine) => self.trader.handle_received(self.now(), &machine),
             MachineEvent::Disks(disks) => self.trader.handle_disks(self.now(), disks),
         }
     }

@@ -10,7 +10,8 @@ use crate::{
 
 /// Takes a [`MachineRequest`].
 pub const MACHINES_SERVICE: &str = "machines";
-/// Takes a machine's name, answers whether it runs there, and if so carries one connection to its port.
+/// Takes a machine's name and whether the client came by a published port. Answers whether it runs there, and if so
+/// carries one connection to its port.
 pub const MACHINE_PORT_SERVICE: &str = "machine-port";
 
 /// What a machine has beyond the settings of a singleton VM.
@@ -60,6 +61,8 @@ pub struct DiskId {
 #[serde(rename_all = "snake_case")]
 pub enum Provenance {
     Image,
+    /// Its image too, but that is a snapshot, which must not be replaced until the disk has been made.
+    Backup,
     /// That of an earlier charter, which is on the first node.
     Inherited(DiskId),
 }
@@ -130,6 +133,10 @@ pub enum MachineMessage {
     Offer { machines: Vec<AppName> },
     /// Names those that the bidder could run.
     Bid { machines: Vec<AppName>, occupancy: Box<Occupancy> },
+    /// From a node with a whole copy that never got the title. `token` is void once it admits the machine again.
+    Stray { disk: DiskId, token: u64 },
+    /// The holder's answer, if it has its own disk and no move is under way.
+    Discard { disk: DiskId, token: u64 },
     #[serde(other)]
     Unknown,
 }

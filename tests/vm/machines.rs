@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 use tokio::task::JoinHandle;
 
 use super::rig::{Turn, small_guest};
+use crate::console::Console;
 use crate::harness::*;
 
 const EXAMPLE: &str = include_str!("../../examples/guest/machine.toml");
@@ -199,6 +200,27 @@ async fn a_machine_moves_live_and_loses_no_write_whichever_side_is_killed_midway
     Ok(())
 }
 
+/// `db` is pinned to `n2`, and runs there.
+async fn ask_the_api(cluster: &mut Cluster) -> Result<()> {
+    let console = Console::start(cluster, &[]).await?;
+    wait_for("the API to show db", async || {
+        let db: serde_json::Value = serde_json::from_str(&console.get("/api/v1/machines/db").await?)?;
+        ensure!(db["state"] == "running" && db["node"] == "n2", "{db}");
+        Ok(())
+    })
+    .await?;
+    for (method, path, status, text) in [
+        ("GET", "mail", 404, "no machine"),
+        ("PUT", "db/node?node=n1", 409, "pinned to n2"),
+        ("PUT", "db/node?node=n2", 200, "\"pinned\":true"),
+    ] {
+        let args = ["--oauth2-bearer", &console.password, "--request", method];
+        let answer = console.curl(&format!("/api/v1/machines/{path}"), &args).await?;
+        ensure!(answer.0 == status && answer.1.contains(text), "{method} {path}: {answer:?}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_disk_outlives_removal_and_comes_back_from_a_backup() -> Result<()> {
     let mut site = Site::new().await?;
@@ -218,6 +240,7 @@ async fn a_disk_outlives_removal_and_comes_back_from_a_backup() -> Result<()> {
     assert_eq!(journal(address).await?, [0, 1, 2].into());
     let refused = site.cluster.run(&["drain", "n2"]).await.unwrap_err().to_string();
     assert!(refused.contains("pinned to n2"), "{refused}");
+    ask_the_api(&mut site.cluster).await?;
 
     site.cluster.run(&["restore", "saved", "--machine", "db", "--yes"]).await?;
     assert_eq!(journal(address).await?, [0, 1].into());

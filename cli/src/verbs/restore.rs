@@ -52,11 +52,10 @@ impl Args {
             Some(name) => backup.restore_machine(&cluster, &self.folder, name, show).await?,
             None => backup.restore(&cluster, &self.folder, show).await?,
         };
-        // Until a machine has its disk, applying its manifest would give it one from that manifest's image.
         if !machines.is_empty() {
             let rollout = Rollout::new(&machines, &before);
             let live = wait_aloud(&cluster, self.deadline, |view| rollout.pending(view)).await;
-            live.context("the backup is stored, but its machines are not running; apply nothing until they are")?;
+            live.context("the backup is stored, but its machines are not running")?;
         }
         let next = if self.machine.is_some() { "" } else { "; `bourse status --watch` shows them start" };
         Ok(print(&plain(format!("Restored {description}{next}.")))?)

@@ -1,19 +1,21 @@
 //! Machines: giving them disks, moving, removing and releasing them, and backing them up.
 
+mod changes;
 mod moves;
+mod release;
 mod snapshots;
 mod status;
 
 use bourse_market::placement::refusal;
 use bourse_protocol::{
-    Amounts, App, AppName, AppSpec, Block, Change, Charter, CharterId, DiskId, DiskRecord, DiskReport, Manifest,
-    MemberId, Occupancy, Program, Provenance, VmSpec,
+    Amounts, AppName, AppSpec, Block, Change, Charter, CharterId, DiskId, DiskRecord, DiskReport, Manifest, MemberId,
+    Occupancy, Program, Provenance, VmSpec,
 };
 
-pub(crate) use self::snapshots::{MACHINES, Snapshot, set_image};
+pub(crate) use self::snapshots::{MACHINES, Snapshot, image, set_image};
 pub use self::status::*;
 use crate::homes::Lot;
-use crate::{Error, Release, Result, View, words};
+use crate::{Error, Result, View, words};
 
 impl View {
     pub(crate) fn kept_disk(&self, name: &AppName) -> Option<&DiskRecord> {
@@ -39,6 +41,12 @@ impl View {
         all.filter(move |(_, disk)| disk.id.machine == *name)
     }
 
+    /// What its holder says of the copy that its title is to.
+    fn current_disk(&self, name: &AppName) -> Option<&DiskReport> {
+        let (id, holder) = self.whereabouts(name)?;
+        self.report_of(holder)?.disks.iter().find(|disk| disk.id == id)
+    }
+
     /// A new title and disk. A node that is down need not agree: whatever it runs under that name has another disk.
     pub(crate) fn machine_charter(&self, app: &AppName, first: MemberId, disk: Provenance) -> Change {
         let witnesses = self.survey.roster.nodes().iter().copied().collect();
@@ -58,9 +66,7 @@ impl View {
             }
         }
         for (name, spec) in &manifest.apps {
-            let mut disks = self.disks_of(name).filter(|(node, _)| spec.machine.is_some() && self.holds(*node, name));
-            let current = self.whereabouts(name).map(|(disk, _)| disk);
-            if let Some((_, disk)) = disks.find(|(_, it)| Some(&it.id) == current.as_ref() && it.size > spec.disk()) {
+            if let Some(disk) = self.current_disk(name).filter(|it| spec.machine.is_some() && it.size > spec.disk()) {
                 return unplaceable(name, format!("its disk has {}MiB, and cannot shrink", disk.size.0));
             }
             let live = self.survey.catalogue.machine(name).filter(|live| live.spec != *spec);
@@ -85,34 +91,6 @@ impl View {
     pub(crate) fn check_kept_disks<'a>(&self, specs: impl Iterator<Item = (&'a AppName, &'a AppSpec)>) -> Result<()> {
         let mut others = specs.filter(|(name, spec)| spec.machine.is_none() && self.kept_disk(name).is_some());
         others.next().map_or(Ok(()), |(name, _)| Err(Error::DiskKept(name.clone())))
-    }
-
-    /// Goes on with the latest disk that had the title and is on a node that is up, or else starts from its image.
-    pub(crate) fn release_machine(&self, app: &App, passed_over: Vec<String>) -> Result<Release> {
-        let name = &app.name;
-        let custody = self.kept_disk(name).map(|record| &record.custody);
-        let had_title = |(node, disk): &(MemberId, &DiskReport)| {
-            let deed = custody.and_then(|custody| self.deed(*node, name, custody));
-            deed.is_some_and(|deed| deed.charter == disk.id.charter && deed.epoch >= disk.id.epoch)
-        };
-        let (node, disk, loss) = match self.disks_of(name).filter(had_title).max_by_key(|(_, disk)| disk.id.epoch) {
-            Some((node, disk)) => {
-                let from = words::member(&self.survey.roster, node);
-                let loss = (!self.holds(node, name)).then(|| format!("It loses what it wrote since it left {from}."));
-                (node, Provenance::Inherited(disk.id.clone()), loss)
-            }
-            None => {
-                let home = self.award_home(self.new_lot(&app.spec), |node| self.report_of(node).is_some());
-                let loss =
-                    format!("It starts on a new disk, without its data; `bourse restore --machine {name}` has that.");
-                (
-                    home.map_err(|why| Error::Unplaceable { app: name.clone(), why })?,
-                    Provenance::Image,
-                    custody.and(Some(loss)),
-                )
-            }
-        };
-        Ok(Release { changes: vec![self.machine_charter(name, node, disk)], passed_over, loss })
     }
 
     /// Removes a machine, which is refused while anything needs it, or deletes disks, or both.
@@ -142,7 +120,9 @@ impl View {
         (!nodes.is_empty()).then(|| format!("{} to delete the disk", words::list(&nodes)))
     }
 
-    /// Gives a machine a new disk, made from the image of `spec`. Where it is now, it needs room only for that.
+    /// Gives a machine a new disk, made from the snapshot that is the image of `spec`.
+    ///
+    /// Where it is now, it needs room only for that.
     pub(crate) fn replace_disk(&self, name: &AppName, spec: &AppSpec) -> Result<Change> {
         let holder =
             self.whereabouts(name).map(|(_, node)| node).filter(|_| self.survey.catalogue.machine(name).is_some());
@@ -151,7 +131,7 @@ impl View {
             self.award_home(Lot { spec, block: Block { booked, ..Block::default() } }, |it| Some(it) == holder);
         let home = in_place.or_else(|_| self.award_home(self.new_lot(spec), |node| self.report_of(node).is_some()));
         let home = home.map_err(|why| Error::Unplaceable { app: name.clone(), why })?;
-        Ok(self.machine_charter(name, home, Provenance::Image))
+        Ok(self.machine_charter(name, home, Provenance::Backup))
     }
 }
 

@@ -80,6 +80,11 @@ impl Snapshot {
     }
 }
 
+pub(crate) fn image(spec: &AppSpec) -> Option<ContentId> {
+    let Program::Vm(vm) = &spec.program else { return None };
+    ContentId::of(vm.image.as_ref()?)
+}
+
 pub(crate) fn set_image(spec: &mut AppSpec, image: Option<ContentId>) {
     if let (Some(_), Program::Vm(vm)) = (&spec.machine, &mut spec.program) {
         vm.image = image.map(ContentId::to_source);

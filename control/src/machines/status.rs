@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bourse_protocol::{AppName, InstanceState, MemberId, Mib};
+use bourse_protocol::{AppName, DiskId, DiskRecord, InstanceState, MemberId, Mib};
 use derive_more::Display;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -34,6 +34,8 @@ pub struct MachineStatus {
     pub backed_up_at: Option<Timestamp>,
     /// The nodes that keep a disk which a restore or a release replaced.
     pub old_disks: Vec<String>,
+    /// The nodes that keep a copy which a failed move left. They delete it by themselves.
+    pub stray_disks: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, JsonSchema)]
@@ -77,9 +79,13 @@ impl MachineStatus {
             let nodes = words::list(&self.old_disks);
             format!("An old disk of {name} is kept on {nodes}; `bourse remove {name} --old-disks` deletes it")
         });
+        let stray = (!self.stray_disks.is_empty()).then(|| {
+            let nodes = words::list(&self.stray_disks);
+            format!("A failed move left a copy of the disk of {name} on {nodes}; it is deleted on the word of the machine's node")
+        });
         let notice =
             move |text| Problem { severity: Severity::Notice, app: listed.then(|| name.clone()), node: None, text };
-        [unsaved, setback, old].into_iter().flatten().map(notice)
+        [unsaved, setback, old, stray].into_iter().flatten().map(notice)
     }
 }
 
@@ -93,18 +99,23 @@ impl View {
 
     fn machine_status(&self, name: &AppName) -> MachineStatus {
         let catalogue = &self.survey.catalogue;
-        let (app, (id, holder)) = (catalogue.machine(name), self.whereabouts(name).unzip());
+        let (app, record) = (catalogue.machine(name), self.kept_disk(name));
+        let holder = self.whereabouts(name).map(|(_, node)| node);
         let (machine, report) =
             (app.and_then(|app| app.spec.machine.as_ref()), holder.and_then(|it| self.machine_report(it, name)));
-        let disk = self.disks_of(name).find(|(node, disk)| (Some(*node), Some(&disk.id)) == (holder, id.as_ref()));
-        let old = self.disks_of(name).filter(|(_, disk)| id.as_ref().is_some_and(|id| disk.id.charter < id.charter));
+        let (disk, moving_to) = (self.current_disk(name), report.and_then(|report| report.moving_to));
+        let nodes_with = |is_listed: &dyn Fn(&DiskRecord, MemberId, &DiskId) -> bool| {
+            let disks = self.disks_of(name);
+            let disks = disks.filter(|(node, disk)| record.is_some_and(|record| is_listed(record, *node, &disk.id)));
+            self.names(disks.map(|(node, _)| node).collect::<BTreeSet<_>>())
+        };
         let mut instances = self.app(name.as_str()).into_iter().flat_map(|(_, status)| &status.instances);
         let users = catalogue.all().filter(|user| [user, user.proven()].iter().any(|it| it.spec.needs.contains(name)));
         MachineStatus {
             name: name.clone(),
             state: match app {
                 None => MachineState::Removed,
-                Some(_) if report.is_some_and(|report| report.moving_to.is_some()) => MachineState::Moving,
+                Some(_) if moving_to.is_some() => MachineState::Moving,
                 Some(app) if self.runs(app) => MachineState::Running,
                 Some(_) if instances.any(|it| it.state == InstanceState::Starting) => MachineState::Starting,
                 Some(_) => MachineState::Down,
@@ -112,16 +123,21 @@ impl View {
             node: holder.map(|node| self.name_of(node)),
             node_id: holder,
             pinned: machine.is_some_and(|machine| machine.node.is_some()),
-            moving_to: report.and_then(|report| report.moving_to).map(|node| self.name_of(node)),
+            moving_to: moving_to.map(|node| self.name_of(node)),
             setback: report.and_then(|report| report.setback.clone()),
             cpus: machine.map_or(0, |machine| machine.cpus),
             memory_mib: app.map_or(Mib(0), |app| app.spec.memory),
-            disk_mib: app.map(|app| app.spec.disk()).max(disk.map(|(_, disk)| disk.size)).unwrap_or_default(),
-            disk_used_mib: disk.map(|(_, disk)| disk.allocated),
+            disk_mib: app.map(|app| app.spec.disk()).max(disk.map(|disk| disk.size)).unwrap_or_default(),
+            disk_used_mib: disk.map(|disk| disk.allocated),
             publish: machine.and_then(|machine| machine.publish),
             needed_by: users.map(|user| user.name.clone()).collect(),
-            backed_up_at: self.kept_disk(name).and_then(|record| record.backed_up),
-            old_disks: self.names(old.map(|(node, _)| node).collect::<BTreeSet<_>>()),
+            backed_up_at: record.and_then(|record| record.backed_up),
+            old_disks: nodes_with(&|record, node, disk| {
+                disk.charter < record.custody.id && !self.is_chosen(record, node, disk)
+            }),
+            stray_disks: nodes_with(&|record, node, disk| {
+                self.is_stray(record, node, disk) && ![holder, moving_to].contains(&Some(node))
+            }),
         }
     }
 }

@@ -109,3 +109,72 @@ fn a_release_keeps_the_latest_disk_that_can_be_reached_and_says_what_is_lost() {
     }
     assert_eq!(outcomes, [(2, 2, false), (1, 1, true), (3, 0, true)]);
 }
+
+/// Gives `db` a later charter, whose title has yet to be made.
+fn recharter(cluster: &mut Fixture, first: u128, disk: Provenance) {
+    let charter = Charter { first: MemberId(first), witnesses: [].into(), disk: Some(disk) };
+    let custody = Custody { id: CharterId(6, 0), charter, home: MemberId(first) };
+    for node in &mut cluster.nodes {
+        node.deeds.insert(db(), Deed { charter: custody.id, epoch: 0, holder: None });
+    }
+    Arc::make_mut(cluster.catalogue.apps.get_mut(&db()).unwrap()).custody = Some(custody.clone());
+    cluster.catalogue.disks.get_mut(&db()).unwrap().custody = custody;
+}
+
+/// The node and the disk that a release chooses, and whether it warns of a loss.
+fn released(cluster: &Fixture) -> (u128, Provenance, bool) {
+    let Release { changes, loss, .. } = cluster.view().release("db").unwrap();
+    let charter = charters(&changes)[0];
+    (charter.first.0, charter.disk.clone().unwrap(), loss.is_some())
+}
+
+#[test]
+fn a_second_release_passes_over_no_good_disk() {
+    let inherited = |epoch| Provenance::Inherited(DiskId { machine: db(), charter: CHARTER, epoch });
+    let mut cluster = moved();
+    recharter(&mut cluster, 1, inherited(1));
+    assert_eq!(released(&cluster), (1, inherited(1), false));
+    assert_eq!(cluster.view().status.machines[0].old_disks, ["n2"]);
+
+    cluster.silent.push("n1");
+    assert_eq!(released(&cluster), (2, inherited(2), true));
+    cluster.catalogue.disks.get_mut(&db()).unwrap().deleted = Some(CHARTER);
+    assert_eq!(released(&cluster).1, Provenance::Image);
+}
+
+#[test]
+fn a_restore_is_not_undone_before_its_disk_is_made() {
+    let mut cluster = moved();
+    recharter(&mut cluster, 3, Provenance::Backup);
+    let pristine =
+        machines(&["db"], &format!("disk = '4GiB'\nimage = '{}'", ContentId(Digest([1; 32])).to_source().display()));
+    assert!(matches!(Plan::new(&pristine, &cluster.view()), Err(Error::Restoring(_))));
+    assert_eq!(released(&cluster), (3, Provenance::Backup, false));
+
+    let id = DiskId { machine: db(), charter: CharterId(6, 0), epoch: 1 };
+    cluster.nodes[2].disks.push(DiskReport { id, size: Mib(4096), allocated: Mib(10), traffic: Amounts::default() });
+    assert!(Plan::new(&pristine, &cluster.view()).is_ok());
+}
+
+#[test]
+fn a_disk_grows_only_into_room_on_its_own_node_even_if_its_machine_was_removed() {
+    let mut cluster = moved();
+    cluster.nodes[1].occupancy.booked.disk = 8192.0;
+    for _ in 0..2 {
+        let grow = |size| Plan::new(&machines(&["db"], &format!("disk = '{size}'")), &cluster.view());
+        assert!(grow("6GiB").is_ok());
+        let refusal = grow("7GiB").unwrap_err().to_string();
+        assert!(refusal.contains("cannot grow") && refusal.contains("n2 has"), "{refusal}");
+        cluster.catalogue.apps.clear();
+    }
+}
+
+#[test]
+fn a_copy_that_never_got_the_title_is_listed_and_not_released_to() {
+    let mut cluster = moved();
+    let mut stray = cluster.nodes[1].disks[0].clone();
+    stray.id.epoch += 1;
+    cluster.nodes[2].disks.push(stray);
+    assert_eq!(cluster.view().status.machines[0].stray_disks, ["n3"]);
+    assert_eq!(released(&cluster).0, 2);
+}

@@ -224,10 +224,7 @@ impl Trader {
             Message::Award(award) => self.handle_award(from, award),
             Message::Job(_) if self.power.is_switching_off() => {}
             Message::Job(message) => self.handle_job_message(from, *message),
-            Message::Title(message) => {
-                self.handle_title(from, message);
-                self.note_change(now);
-            }
+            Message::Title(message) => self.handle_title(from, message),
             Message::Machine(message) => self.handle_machine_message(from, message),
             Message::Pulse(pulse) => self.power.handle_pulse(now, from, pulse),
             Message::Receipt(receipt) => {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_protocol::{
-    Amounts, Charter, CharterId, Custody, DiskRecord, Drain, Goal, MachineSpec, Mib, MoveOrder, Occupancy, Program,
-    Provenance, RuntimeKind, RuntimeTerms, VmSpec,
+    Amounts, Charter, CharterId, Custody, DiskRecord, Drain, Goal, MachineSpec, Message, Mib, MoveOrder, Occupancy,
+    Program, Provenance, RuntimeKind, RuntimeTerms, TitleMessage, TitleStep, VmSpec,
 };
 use jiff::Timestamp;
 use rand::RngExt;
@@ -98,6 +98,69 @@ fn an_offline_move_shuts_it_down_first() {
     order(&mut rig, 1, true);
     rig.within(8.0, |rig| rig.holders("db") == [1] && disks(rig) == [0, 1, 0]);
     assert_eq!((rig.nodes[0].stops, rig.nodes[1].starts), (1, 1));
+}
+
+/// Holds the move that has been ordered at `step`, for `seconds`.
+fn stall(rig: &mut Rig, step: Step, seconds: u64) {
+    rig.within(10.0, |rig| rig.moves.under_way.first().is_some_and(|it| it.next == step));
+    rig.moves.under_way[0].due = rig.now + Duration::from_secs(seconds);
+}
+
+#[test]
+fn room_is_kept_for_as_long_as_an_offline_move_takes_and_no_longer() {
+    let mut rig = database(1);
+    let booked = |rig: &Rig| rig.nodes[1].trader.occupancy().booked.disk;
+    order(&mut rig, 1, true);
+    stall(&mut rig, Step::Pause, 200);
+    rig.run(190.0);
+    assert_eq!(booked(&rig), 1000.0);
+    order(&mut rig, 0, false);
+    rig.within(80.0, |rig| booked(rig) == 0.0);
+}
+
+#[test]
+fn a_long_move_does_not_make_its_receiver_sell_a_machine() {
+    let mut rig = database(1);
+    order(&mut rig, 1, false);
+    rig.within(5.0, |rig| rig.holders("db") == [1]);
+    machine(&mut rig, "mail", 200, 0.1);
+    rig.run(700.0);
+
+    let to = rig.nodes[1].config.id.to_string();
+    rig.edit("mail", |mail| mail.spec.machine.as_mut().unwrap().node = Some(to));
+    stall(&mut rig, Step::Pause, 200);
+    let capacity = Amounts { disk: 10_000.0, ..Amounts::default() };
+    rig.nodes[1].trader.handle_host(Occupancy { warn: 0.2, ..Occupancy::empty(capacity) });
+    assert!(rig.nodes[1].trader.occupancy().is_hot());
+    rig.within(210.0, |rig| rig.holders("mail") == [1]);
+    assert_eq!((rig.holders("db"), rig.moves.completed), (vec![1], 2));
+    // Heat that outlasts the move does count.
+    rig.within(120.0, |rig| rig.holders("db") != [1]);
+}
+
+#[test]
+fn a_copy_that_never_got_the_title_is_deleted_but_only_on_the_holders_word() {
+    let mut rig = database(1);
+    order(&mut rig, 1, false);
+    stall(&mut rig, Step::Acknowledge, 300);
+    rig.run(200.0);
+    assert_eq!(disks(&rig), [1, 1, 0]);
+    rig.kill(0);
+    rig.run(200.0);
+    assert_eq!(disks(&rig), [1, 1, 0]);
+    order(&mut rig, 0, false);
+    restart(&mut rig, 0);
+    rig.within(90.0, |rig| rig.holders("db") == [0] && disks(rig) == [1, 0, 0]);
+}
+
+#[test]
+fn no_node_takes_a_first_title_from_another() {
+    let mut rig = database(1);
+    let give = TitleMessage { app: name("db"), charter: CharterId(1, 0), step: TitleStep::Give { epoch: 1 } };
+    let from = rig.nodes[2].config.id;
+    rig.nodes[1].trader.handle_message(rig.now, from, Message::Title(give));
+    rig.run(10.0);
+    assert_eq!((rig.holders("db"), disks(&rig)), (vec![0], vec![1, 0, 0]));
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub struct Bay {
     pub hypervisor: Arc<dyn Hypervisor>,
     pub disks: Disks,
     turns: Mutex<BTreeMap<AppName, Arc<tokio::sync::Mutex<()>>>>,
+    /// Held while a snapshot is written, so that no two count on the same free space.
+    spare_room: tokio::sync::Mutex<()>,
     /// The guests that are arriving, and from where.
     tunnels: Mutex<BTreeMap<InstanceId, (MemberId, Lanes)>>,
 }
@@ -47,7 +49,14 @@ pub struct Reception {
 impl Bay {
     pub fn open(mesh: Mesh, hypervisor: Arc<dyn Hypervisor>) -> Result<Self> {
         let disks = Disks::open(hypervisor.folder(), mesh.member().id)?;
-        Ok(Self { mesh, hypervisor, disks, turns: Mutex::default(), tunnels: Mutex::default() })
+        Ok(Self {
+            mesh,
+            hypervisor,
+            disks,
+            turns: Mutex::default(),
+            spare_room: Default::default(),
+            tunnels: Mutex::default(),
+        })
     }
 
     pub fn turns(&self, machine: &AppName) -> Arc<tokio::sync::Mutex<()>> {
@@ -148,6 +157,8 @@ impl Bay {
         let _turn = turn.ok().context("it is being moved or backed up; try again later")?;
         let (file, length) = self.disks.find(disk)?;
         anyhow::ensure!(length > 0, "its disk has not been made yet");
+        let _room = self.spare_room.lock().await;
+        self.disks.check_room_to_copy(&file)?;
         self.hypervisor.snapshot(&file, guest, to).await
     }
 }

@@ -76,7 +76,11 @@ impl Desk {
                     _ = keeper.send(self.bay.expect(from, guest, passage.disk, (channel, turn)));
                     return Ok(());
                 }
-                None => self.bay.receive(&passage.disk, &mut channel).await,
+                None => {
+                    let received = self.bay.receive(&passage.disk, &mut channel).await;
+                    _ = self.events.send(MachineEvent::Received(passage.disk.machine)).await;
+                    received
+                }
             },
             Err(refusal) => Err(refusal),
         };

@@ -9,13 +9,16 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bourse_protocol::{Amounts, CharterId, DiskId, DiskReport, MemberId, Mib, Provenance};
+use nix::sys::statvfs::statvfs;
 use tempfile::TempPath;
 
 /// Its name carries the version of its layout.
 const FOLDER: &str = "machines-1";
 const DRAFT: &str = ".draft-";
+/// What a snapshot leaves free at the least, for the guests to write meanwhile.
+const MARGIN: Mib = Mib(512);
 
 pub struct Disks {
     folder: PathBuf,
@@ -54,7 +57,7 @@ impl Disks {
     pub fn found(&self, disk: &DiskId, provenance: &Provenance) -> Result<()> {
         match provenance {
             _ if self.path(disk).try_exists()? => Ok(()),
-            Provenance::Image => self.keep(&self.draft()?, disk),
+            Provenance::Image | Provenance::Backup => self.keep(&self.draft()?, disk),
             Provenance::Inherited(old) => self.keep(&self.find(old)?.0, disk).and_then(|()| self.delete(old)),
         }
     }
@@ -72,22 +75,43 @@ impl Disks {
         kept.with_context(|| format!("cannot write to {}", self.folder.display()))
     }
 
-    pub fn delete(&self, disk: &DiskId) -> Result<()> {
+    fn delete(&self, disk: &DiskId) -> Result<()> {
         match fs::remove_file(self.path(disk)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome.with_context(|| format!("cannot delete {}", self.path(disk).display())),
         }
     }
 
+    /// Takes its name away at once, so that no later copy can be hit. Freeing its space is slow, and waits for the drop.
+    pub fn discard(&self, disk: &DiskId) -> Result<Option<File>> {
+        let remains = File::open(self.path(disk)).ok();
+        self.delete(disk).map(|()| remains)
+    }
+
+    /// Checks that a second copy of `file` would not fill the file system under the guests.
+    pub fn check_room_to_copy(&self, file: &Path) -> Result<()> {
+        let space = statvfs(&self.folder)?;
+        check_room(allocated(&file.metadata()?), Mib::from_bytes(space.blocks_available() * space.fragment_size()))
+    }
+
     pub fn list(&self) -> Vec<DiskReport> {
         let report = |entry: fs::DirEntry| {
             let id = parse(entry.file_name().to_str()?)?;
             let size = Mib::from_bytes(virtual_size(&entry.path()).unwrap_or(0));
-            let allocated = Mib::from_bytes(entry.metadata().ok()?.blocks() * 512);
-            Some(DiskReport { id, size, allocated, traffic: Amounts::default() })
+            Some(DiskReport { id, size, allocated: allocated(&entry.metadata().ok()?), traffic: Amounts::default() })
         };
         fs::read_dir(&self.folder).into_iter().flatten().flatten().filter_map(report).collect()
     }
+}
+
+fn allocated(file: &fs::Metadata) -> Mib {
+    Mib::from_bytes(file.blocks() * 512)
+}
+
+fn check_room(copy: Mib, free: Mib) -> Result<()> {
+    let needed = copy + MARGIN.max(Mib(copy.0 / 10));
+    ensure!(needed <= free, "a snapshot needs {needed} of disk space on its node, which has {free} free");
+    Ok(())
 }
 
 /// The bytes that a guest sees in a qcow2 file.
@@ -108,6 +132,13 @@ fn parse(name: &str) -> Option<DiskId> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_snapshot_needs_room_for_the_copy_and_a_margin() {
+        for (copy, least) in [(100, 612), (50_000, 55_000)] {
+            assert!(check_room(Mib(copy), Mib(least)).is_ok() && check_room(Mib(copy), Mib(least - 1)).is_err());
+        }
+    }
 
     #[test]
     fn a_restart_removes_drafts_and_founding_again_or_inheriting_harms_no_disk() {

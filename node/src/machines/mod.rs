@@ -5,6 +5,7 @@ mod calls;
 mod disks;
 mod guests;
 mod relay;
+mod splice;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -29,12 +30,12 @@ use self::bay::Bay;
 pub use self::bay::Reception;
 use self::calls::{Admission, Desk};
 pub use self::guests::Guests;
-use self::relay::{Relays, Switchboard};
+use self::relay::{Port, Relays, Switchboard};
 #[cfg(feature = "vm")]
 pub use self::{
     bay::{accept, answer},
     disks::virtual_size,
-    relay::{counted, join},
+    splice::{counted, join},
 };
 use crate::ports::{self, Ports};
 use crate::runtime::{Hypervisor, Launch};
@@ -43,8 +44,17 @@ const PENDING_EVENTS: usize = 64;
 
 /// What the trader must hear.
 pub enum MachineEvent {
-    Knock { from: MemberId, passage: Box<Passage>, reply: oneshot::Sender<Admission> },
-    Copied { machine: AppName, outcome: Result<(), String> },
+    Knock {
+        from: MemberId,
+        passage: Box<Passage>,
+        reply: oneshot::Sender<Admission>,
+    },
+    Copied {
+        machine: AppName,
+        outcome: Result<(), String>,
+    },
+    /// A disk that was admitted with no guest has come, or will not.
+    Received(AppName),
     Disks(Vec<DiskReport>),
 }
 
@@ -176,13 +186,13 @@ impl Machines {
             (MachineAction::Wake { machine, guest }, Ok(bay)) => {
                 self.tasks.spawn(async move { bay.wake(&machine, guest).await });
             }
-            (MachineAction::Delete(disk), Ok(bay)) => {
-                let changed = self.disks_changed.clone();
-                self.tasks.spawn_blocking(move || match bay.disks.delete(&disk) {
-                    Ok(()) => changed.notify_one(),
-                    Err(error) => warn!("{error:#}"),
-                });
-            }
+            (MachineAction::Delete(disk), Ok(bay)) => match bay.disks.discard(&disk) {
+                Ok(remains) => {
+                    self.tasks.spawn_blocking(move || drop(remains));
+                    self.disks_changed.notify_one();
+                }
+                Err(error) => warn!("{error:#}"),
+            },
             (_, Err(_)) => {}
         }
     }
@@ -210,10 +220,13 @@ impl Machines {
 
     fn open_ports(&mut self) {
         let host = self.mesh.member().address.ip();
-        let published =
-            |app: &App| Some((SocketAddr::new(host, app.spec.machine.as_ref()?.publish?), app.name.clone()));
-        let published = self.catalogue.machines().filter_map(published);
-        self.relays.keep(&published.chain(self.promised.values().flatten().cloned()).collect::<Vec<_>>());
+        let published = self.catalogue.machines().filter_map(|app| {
+            let address = SocketAddr::new(host, app.spec.machine.as_ref()?.publish?);
+            Some(Port { address, machine: app.name.clone(), published: true })
+        });
+        let promised = self.promised.values().flatten().cloned();
+        let promised = promised.map(|(address, machine)| Port { address, machine, published: false });
+        self.relays.keep(&published.chain(promised).collect::<Vec<_>>());
     }
 
     fn bay(&self) -> Result<&Arc<Bay>> {

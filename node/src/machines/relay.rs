@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,78 +11,100 @@ use bourse_mesh::{Call, Channel, MAX_CONNECTIONS, Mesh, within};
 use bourse_protocol::{AppName, MACHINE_PORT_SERVICE, MemberId};
 use futures::{StreamExt, stream};
 use nix::sys::resource::{Resource, getrlimit};
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::io::{InspectReader, InspectWriter};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use super::Guests;
+use super::splice::{Stream, counted, join};
 
 /// How long a new connection waits for a machine that is moving or starting.
 const HOLD: Duration = Duration::from_secs(30);
 const ASK_TIME: Duration = Duration::from_secs(2);
 const SEARCH_PAUSE: Duration = Duration::from_millis(100);
 const SEARCH_BREADTH: usize = 32;
-const BUFFER: usize = 32 << 10;
+/// Frees the line of a client that has vanished.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(6);
 /// Descriptors that are left for the rest of the daemon, and those that a connection takes.
 const DESCRIPTORS: (u64, u64) = (512, 3);
-
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 #[derive(Clone)]
 pub struct Switchboard {
     mesh: Mesh,
     guests: Guests,
-    lines: Arc<Semaphore>,
+    lines: Lines,
+}
+
+/// The connections that may be open. Clients of published ports, on whichever node, leave half to the applications.
+#[derive(Clone)]
+struct Lines {
+    all: Arc<Semaphore>,
+    public: Arc<Semaphore>,
+}
+
+type Line = Vec<OwnedSemaphorePermit>;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    pub address: SocketAddr,
+    pub machine: AppName,
+    pub published: bool,
 }
 
 /// The ports that are open, each with the task that accepts on it.
 pub struct Relays {
     switchboard: Switchboard,
-    open: BTreeMap<(SocketAddr, AppName), AbortOnDropHandle<()>>,
+    open: BTreeMap<Port, AbortOnDropHandle<()>>,
 }
 
 /// The way to one machine.
 struct Route {
     machine: AppName,
+    published: bool,
     switchboard: Switchboard,
     /// Where it last answered.
     holder: parking_lot::Mutex<Option<MemberId>>,
     searching: Mutex<()>,
 }
 
+impl Lines {
+    fn new(count: usize) -> Self {
+        Self { all: Arc::new(Semaphore::new(count)), public: Arc::new(Semaphore::new(count / 2)) }
+    }
+
+    fn take(&self, published: bool) -> Result<Line> {
+        let pools = published.then_some(&self.public).into_iter().chain([&self.all]);
+        let line: Result<_, _> = pools.map(|pool| pool.clone().try_acquire_owned()).collect();
+        line.inspect_err(|_| {
+            warn!("refusing a connection to a machine: too many are open; raise this daemon's limit of files")
+        })
+        .context("no line is free")
+    }
+}
+
 impl Switchboard {
     pub fn new(mesh: Mesh, guests: Guests) -> Self {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
         let lines = (descriptors.saturating_sub(DESCRIPTORS.0) / DESCRIPTORS.1).clamp(64, MAX_CONNECTIONS as u64);
-        Self { mesh, guests, lines: Arc::new(Semaphore::new(lines as usize)) }
+        Self { mesh, guests, lines: Lines::new(lines as usize) }
     }
 
     /// Puts other nodes' connections through to the machines that run here.
     pub async fn serve(self, mut calls: mpsc::Receiver<Call>) {
         while let Some(call) = calls.recv().await {
             if call.from.is_some() {
-                self.spawn(self.clone().answer(call.channel));
+                spawn(self.clone().answer(call.channel));
             }
         }
     }
 
-    fn spawn(&self, connection: impl Future<Output = Result<()>> + Send + 'static) {
-        let Ok(line) = self.lines.clone().try_acquire_owned() else {
-            return warn!("refusing a connection to a machine: too many are open; raise this daemon's limit of files");
-        };
-        tokio::spawn(async move {
-            _ = connection.await.inspect_err(|error| debug!("a connection to a machine ended: {error:#}"));
-            drop(line);
-        });
-    }
-
     async fn answer(self, mut channel: Channel) -> Result<()> {
-        let machine = within(HOLD, channel.receive()).await?;
+        let (machine, published) = within(ASK_TIME, channel.receive()).await?;
+        let _line = self.lines.take(published)?;
         let port = self.guests.port_of(&machine);
         channel.send(&port.is_some()).await?;
         let Some(port) = port else { return Ok(()) };
@@ -96,12 +118,18 @@ impl Relays {
     }
 
     /// Closes the ports that are not `wanted`, and opens those that are. Connections that were made go on.
-    pub fn keep(&mut self, wanted: &[(SocketAddr, AppName)]) {
+    pub fn keep(&mut self, wanted: &[Port]) {
         self.open.retain(|port, _| wanted.contains(port));
-        for port @ (address, machine) in wanted {
+        for port @ Port { address, machine, published } in wanted {
             self.open.entry(port.clone()).or_insert_with(|| {
                 let (machine, switchboard) = (machine.clone(), self.switchboard.clone());
-                let route = Route { machine, switchboard, holder: Default::default(), searching: Mutex::default() };
+                let route = Route {
+                    machine,
+                    published: *published,
+                    switchboard,
+                    holder: Default::default(),
+                    searching: Mutex::default(),
+                };
                 AbortOnDropHandle::new(tokio::spawn(Arc::new(route).listen(*address)))
             });
         }
@@ -123,14 +151,19 @@ impl Route {
         };
         loop {
             match listener.accept().await {
-                Ok((client, _)) => self.switchboard.spawn(self.clone().relay(client)),
+                Ok((client, _)) => {
+                    if let Ok(line) = self.switchboard.lines.take(self.published) {
+                        spawn(self.clone().relay(client, line));
+                    }
+                }
                 Err(_) => sleep(SEARCH_PAUSE).await,
             }
         }
     }
 
-    async fn relay(self: Arc<Self>, client: TcpStream) -> Result<()> {
+    async fn relay(self: Arc<Self>, client: TcpStream, _line: Line) -> Result<()> {
         client.set_nodelay(true)?;
+        SockRef::from(&client).set_tcp_keepalive(&KEEPALIVE)?;
         join(client, timeout(HOLD, self.reach()).await.context("it runs nowhere")?).await
     }
 
@@ -180,12 +213,16 @@ impl Route {
     async fn ask(&self, node: MemberId) -> Result<Channel> {
         let ask = async {
             let mut channel = self.switchboard.mesh.call(node, MACHINE_PORT_SERVICE).await?;
-            channel.send(&self.machine).await?;
+            channel.send(&(&self.machine, self.published)).await?;
             ensure!(channel.receive::<bool>().await?, "it is not there");
             Ok(channel)
         };
         timeout(ASK_TIME, ask).await?
     }
+}
+
+fn spawn(connection: impl Future<Output = Result<()>> + Send + 'static) {
+    tokio::spawn(async { connection.await.inspect_err(|error| debug!("a connection to a machine ended: {error:#}")) });
 }
 
 async fn connect((address, relayed): (SocketAddr, Arc<AtomicU64>)) -> Result<impl Stream> {
@@ -194,19 +231,17 @@ async fn connect((address, relayed): (SocketAddr, Arc<AtomicU64>)) -> Result<imp
     Ok(counted(stream, relayed))
 }
 
-/// `stream`, with the bytes that pass either way added to `count`.
-pub fn counted<S>(stream: S, count: Arc<AtomicU64>) -> impl AsyncRead + AsyncWrite + Unpin + Send
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send,
-{
-    let add = move |bytes: &[u8]| _ = count.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-    InspectWriter::new(InspectReader::new(stream, add.clone()), add)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Carries bytes both ways until both ends have finished.
-pub async fn join(
-    mut one: impl AsyncRead + AsyncWrite + Unpin,
-    mut other: impl AsyncRead + AsyncWrite + Unpin,
-) -> Result<()> {
-    Ok(copy_bidirectional_with_sizes(&mut one, &mut other, BUFFER, BUFFER).await.map(drop)?)
+    #[test]
+    fn a_flood_of_a_published_port_leaves_lines_for_applications() {
+        let lines = Lines::new(8);
+        let fill = |published| std::iter::from_fn(|| lines.take(published).ok()).collect::<Vec<_>>();
+        let flood = fill(true);
+        assert_eq!((flood.len(), fill(false).len()), (4, 4));
+        drop(flood);
+        assert_eq!(fill(false).len(), 8);
+    }
 }

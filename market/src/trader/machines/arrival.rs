@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, Grant, MemberId, Moment, Passage, Reason};
+use bourse_protocol::{App, AppName, Grant, MemberId, Moment, Passage, Reason};
 
 use crate::placement::refusal;
 use crate::soundness::each_resource;
@@ -13,14 +13,17 @@ use crate::tuning::ARRIVAL_WAIT;
 
 /// Room that is kept for a machine whose title is elsewhere.
 pub struct Arrival {
-    /// When it was admitted, or its guest was last on the way.
+    /// When it was admitted, or was last on the way.
     since: Moment,
+    /// Whether its disk is coming with no guest.
+    receiving: bool,
 }
 
 impl Trader {
     /// Answers a [`crate::MachineAction::Copy`], with what to run its guest as, or with why not.
     ///
     /// An admitted guest is an instance like any other, whose `Ended` must follow. It stays paused until it is woken.
+    /// With no guest, [`Self::handle_received`] must follow.
     pub fn admit(&mut self, now: Moment, seller: MemberId, passage: &Passage) -> Result<(Arc<App>, Grant), String> {
         self.note_change(now);
         let app = self.check_passage(passage)?;
@@ -35,7 +38,8 @@ impl Trader {
             return Err(why.to_string());
         }
         self.failures.remove(name);
-        self.machines.arrivals.insert(name.clone(), Arrival { since: now });
+        self.machines.arrivals.insert(name.clone(), Arrival { since: now, receiving: false });
+        self.machines.tokens.remove(name);
         self.seat(&app);
         let footprint = self.config.footprint(&app).filter(|footprint| *footprint <= self.free_memory());
         let seated = footprint.zip(self.positions.get_mut(name).filter(|position| !position.is_leaving()));
@@ -45,8 +49,18 @@ impl Trader {
             let overhead = footprint.saturating_sub(grant.memory);
             position.instances.push(Instance::new(guest, &app, grant, overhead, Reason::Moved { seller }, now));
             self.machines.asleep.insert(name.clone(), guest);
+        } else if let Some(arrival) = self.machines.arrivals.get_mut(name) {
+            arrival.receiving = true;
         }
         Ok((app, grant))
+    }
+
+    /// Tells that a disk which was admitted with no guest has come, or will not.
+    pub fn handle_received(&mut self, now: Moment, machine: &AppName) {
+        self.note_change(now);
+        if let Some(arrival) = self.machines.arrivals.get_mut(machine) {
+            *arrival = Arrival { since: now, receiving: false };
+        }
     }
 
     fn check_passage(&self, passage: &Passage) -> Result<Arc<App>, &'static str> {
@@ -76,7 +90,7 @@ impl Trader {
         let name = &app.name;
         let on_the_way = self.guest(name).is_some_and(|guest| guest.usage.cpu_time == Duration::ZERO);
         let awaited = self.machines.arrivals.get_mut(name).is_some_and(|arrival| {
-            if on_the_way {
+            if on_the_way || arrival.receiving {
                 arrival.since = self.context.now;
             }
             !self.context.reached(arrival.since + ARRIVAL_WAIT) && !self.closing

@@ -70,6 +70,8 @@ impl Trader {
             MachineMessage::Bid { machines, occupancy } if self.machines.auction.bids.len() < MAX_BIDS => {
                 self.machines.auction.bids.insert(from, (machines, *occupancy));
             }
+            MachineMessage::Stray { disk, token } => self.handle_stray(from, disk, token),
+            MachineMessage::Discard { disk, token } => self.handle_discard(disk, token),
             _ => {}
         }
     }

@@ -58,7 +58,7 @@ impl Departure {
     }
 
     fn standing_order(&self, own: MemberId, roster: &Roster) -> Option<&MoveOrder> {
-        self.order.as_ref().filter(|order| order.to != own && roster.is_up(order.to) && self.pause.taken() < MOVE_TRIES)
+        self.order.as_ref().filter(|order| order.to != own && roster.is_up(order.to) && !self.is_given_up())
     }
 }
 

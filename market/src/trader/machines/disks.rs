@@ -1,4 +1,4 @@
-//! The room that disks take, and the only two reasons for deleting one.
+//! The room that disks take, and deleting those that are unwanted or superseded.
 
 use bourse_protocol::{DiskId, DiskReport, Mib, Moment};
 
@@ -32,8 +32,16 @@ impl Trader {
         let unwanted = self.machines.disks.iter().map(|disk| &disk.id);
         let unwanted: Vec<_> =
             unwanted.filter(|disk| self.is_deleted(disk) || self.is_superseded(disk)).cloned().collect();
-        self.machines.disks.retain(|disk| !unwanted.contains(&disk.id));
-        self.context.actions.extend(unwanted.into_iter().map(|disk| Action::Machine(MachineAction::Delete(disk))));
+        unwanted.into_iter().for_each(|disk| self.delete_disk(disk));
+    }
+
+    pub(super) fn delete_disk(&mut self, disk: DiskId) {
+        self.machines.disks.retain(|it| it.id != disk);
+        self.context.actions.push_back(Action::Machine(MachineAction::Delete(disk)));
+    }
+
+    pub(super) fn has_disk(&self, disk: &DiskId) -> bool {
+        self.machines.disks.iter().any(|it| it.id == *disk)
     }
 
     fn is_deleted(&self, disk: &DiskId) -> bool {
@@ -52,7 +60,7 @@ impl Trader {
     fn is_superseded(&self, disk: &DiskId) -> bool {
         let deed = self.titles.deed(&disk.machine, disk.charter).filter(|deed| deed.epoch > disk.epoch);
         deed.is_some_and(|deed| match deed.holder == Some(self.config.id) {
-            true => self.machines.disks.iter().any(|it| it.id == DiskId { epoch: deed.epoch, ..disk.clone() }),
+            true => self.has_disk(&DiskId { epoch: deed.epoch, ..disk.clone() }),
             false => self.titles.is_taken(&disk.machine),
         })
     }

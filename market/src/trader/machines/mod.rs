@@ -9,6 +9,7 @@ mod auction;
 mod departure;
 mod disks;
 mod power;
+mod strays;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,6 +36,9 @@ pub struct Machines {
     asleep: BTreeMap<AppName, InstanceId>,
     auction: Auction,
     watched: Moment,
+    /// When it last asked about stray copies, and what an answer about each machine must quote.
+    asked: Moment,
+    tokens: BTreeMap<AppName, u64>,
 }
 
 /// A machine's time on this node.
@@ -54,6 +58,10 @@ impl Machines {
     /// While it is, no guest of it may start, and one that ends has not failed.
     pub fn is_in_transit(&self, name: &AppName) -> bool {
         self.arrivals.contains_key(name) || self.held.get(name).is_some_and(|stay| stay.departure.is_under_way())
+    }
+
+    fn any_in_transit(&self) -> bool {
+        !self.arrivals.is_empty() || self.held.values().any(|stay| stay.departure.is_under_way())
     }
 }
 
@@ -100,6 +108,7 @@ impl Trader {
         self.machines.held.retain(|name, stay| catalogue.machine(name).is_some() || stay.departure.is_copying());
         self.machines.arrivals.retain(|name, _| catalogue.machine(name).is_some());
         self.delete_disks();
+        self.ask_about_strays();
         if !self.machines.held.is_empty() {
             self.watch_machines();
             self.offer_machines();
@@ -124,7 +133,10 @@ impl Trader {
         self.machines.watched = self.context.now;
         self.context.wake_at(self.context.now + MACHINE_WATCH);
         let past = fade(MACHINE_WATCH, STAYS_HOT.1);
-        self.machines.auction.note_heat(self.occupancy().is_hot(), past);
+        // A move's own load would set off the next.
+        if !self.machines.any_in_transit() {
+            self.machines.auction.note_heat(self.occupancy().is_hot(), past);
+        }
         for (name, stay) in &mut self.machines.held {
             if let Some(guest) = self.positions.get(name).and_then(|position| position.healthy().next()) {
                 stay.cpu = Some(past * stay.cpu.unwrap_or(guest.cpu_used) + (1.0 - past) * guest.cpu_used);

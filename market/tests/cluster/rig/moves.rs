@@ -27,7 +27,7 @@ pub struct Move {
     pub ends: [(usize, u64); 2],
     pub next: Step,
     passage: Passage,
-    due: Moment,
+    pub due: Moment,
     recalled: bool,
     copy: u64,
 }
@@ -163,6 +163,9 @@ impl Rig {
         self.moves.completed += u32::from(outcome.is_ok());
         if outcome.is_err() && (Step::Pause..=Step::KeepDisk).contains(&moving.next) && self.is_present(to) {
             self.end_guest(to.0, moving);
+        }
+        if moving.passage.guest.is_none() && moving.next > Step::Ask && self.is_present(to) {
+            self.nodes[to.0].trader.handle_received(self.now, &moving.passage.disk.machine);
         }
         if self.is_present(from) {
             self.nodes[from.0].trader.handle_copied(self.now, &moving.passage.disk.machine, outcome);

@@ -15,6 +15,7 @@ use super::balloon::{Balloon, Reading};
 use super::cpu::{self, Allowance, CpuLimits};
 use super::host::Host;
 use super::link::Link;
+use super::machine::stall::{self, Stall};
 use super::store::Store;
 use super::{backlog, domain, machine};
 use crate::runtime::{Ending, GRACE, Instance, Launch, Observation};
@@ -29,13 +30,14 @@ pub struct Guest {
     store: Store,
     overhead: Mib,
     max_memory: Mib,
-    grace: Duration,
+    is_machine: bool,
+    stall: Stall,
     allowance: watch::Sender<Allowance>,
     balloon: Balloon,
 }
 
 enum Seen {
-    Running { cpu_time: Duration, memory: Reading },
+    Running { cpu_time: Duration, memory: Reading, stalled: bool },
     Ended(&'static str),
 }
 
@@ -56,7 +58,8 @@ impl Guest {
             store: store.clone(),
             overhead: host.overhead(),
             max_memory: spec.max_memory,
-            grace: if spec.machine.is_some() { MACHINE_GRACE } else { GRACE },
+            is_machine: spec.machine.is_some(),
+            stall: Stall::default(),
             allowance,
             balloon: Balloon::default(),
         }
@@ -88,9 +91,14 @@ impl Instance for Guest {
     }
 
     async fn observe(&mut self) -> Result<Observation> {
-        let (id, overhead) = (self.id, self.overhead);
-        let (cpu_time, memory) = match self.link.call(move |connect| look(connect, id, overhead)).await? {
-            Seen::Running { cpu_time, memory } => (cpu_time, memory),
+        let (id, overhead, is_machine) = (self.id, self.overhead, self.is_machine);
+        let (cpu_time, memory) = match self.link.call(move |connect| look(connect, id, overhead, is_machine)).await? {
+            Seen::Running { cpu_time, memory, stalled } => {
+                if stalled {
+                    self.stall.retry(&self.link, id).await?;
+                }
+                (cpu_time, memory)
+            }
             Seen::Ended(how) => return Ok(Observation::Ended(Ending::Other(how.to_owned()))),
         };
         let granted = self.allowance.borrow().grant.memory.min(self.max_memory);
@@ -102,19 +110,25 @@ impl Instance for Guest {
     }
 
     async fn stop(self: Box<Self>) -> Result<()> {
-        let Self { id, link, store, allowance, grace, .. } = *self;
+        let Self { id, link, store, allowance, is_machine, .. } = *self;
         drop(allowance);
         // A guest that is still booting misses the power button, so press it until it goes.
         let press = move |connect: &Connect| {
             let Some(domain) = domain::find(connect, id)? else { return Ok(false) };
             // One that is arriving has no job to abort, and is paused.
             _ = machine::abort_job(&domain);
+            // There may be room again in time for it to shut down.
+            if is_machine && stall::is_stalled(&domain)? {
+                stall::resume_if_stalled(&domain)?;
+                _ = domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN);
+                return Ok(true);
+            }
             Ok(!machine::is_paused(&domain)?
                 && domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(|_| true)?)
         };
-        let _ = timeout(grace, async {
+        let _ = timeout(if is_machine { MACHINE_GRACE } else { GRACE }, async {
             // A machine is worth waiting for libvirt to come back.
-            while link.call(press).await.unwrap_or(grace > GRACE) {
+            while link.call(press).await.unwrap_or(is_machine) {
                 sleep(POLL).await;
             }
         })
@@ -139,14 +153,14 @@ pub async fn remove(link: &Link, store: &Store, instance: InstanceId) -> Result<
     tokio::task::spawn_blocking(move || store.clear(instance)).await?
 }
 
-fn look(connect: &Connect, instance: InstanceId, overhead: Mib) -> Result<Seen> {
+fn look(connect: &Connect, instance: InstanceId, overhead: Mib, is_machine: bool) -> Result<Seen> {
     let Some(domain) = domain::find(connect, instance)? else {
         return Ok(Seen::Ended("the guest powered off, rebooted or crashed"));
     };
-    let (state, reason) = domain.get_state()?;
-    if (state, reason.cast_unsigned()) == (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) {
+    let stalled = stall::is_stalled(&domain)?;
+    if stalled && !is_machine {
         return Ok(Seen::Ended("the guest cannot write to its disk; the node's may be full"));
     }
     let cpu_time = Duration::from_nanos(domain.get_info()?.cpu_time);
-    Ok(Seen::Running { cpu_time, memory: Reading::take(&domain, overhead)? })
+    Ok(Seen::Running { cpu_time, memory: Reading::take(&domain, overhead)?, stalled })
 }

@@ -5,6 +5,7 @@ mod gate;
 mod hardware;
 mod migration;
 mod snapshot;
+pub mod stall;
 mod tunnel;
 
 use std::path::{Path, PathBuf};
