@@ -19,6 +19,7 @@ use crate::signals::{self, Ending};
 const BREADTH: usize = 32;
 const QUEUED_PIECES: usize = 16;
 const MENTION_WAIT_AFTER: Duration = Duration::from_secs(2);
+const CANCEL_AGAIN_AFTER: Duration = Duration::from_secs(2);
 /// In a group, a longer line may be broken by another job's.
 const LONGEST_LINE: usize = 1 << 20;
 /// As if SIGPIPE had ended it.
@@ -47,8 +48,18 @@ impl Attachment<'_> {
             },
             signal = interrupted => if signal == Ending::Interrupt { Code(130) } else { Code(143) },
         };
+        // A node that was out of reach at first may come back, with the job still running.
+        let insist = async {
+            loop {
+                tokio::time::sleep(CANCEL_AGAIN_AFTER).await;
+                let _ = cluster.cancel_jobs(&ids, STOPPING_TIME).await;
+            }
+        };
+        let ended = async {
+            tokio::select! { _ = watch => {}, () = insist => {} }
+        };
         tokio::select! {
-            (cancelled, _) = async { tokio::join!(cluster.cancel_jobs(&ids, STOPPING_TIME), watch) } => drop(cancelled?),
+            (cancelled, ()) = async { tokio::join!(cluster.cancel_jobs(&ids, STOPPING_TIME), ended) } => drop(cancelled?),
             _ = signals::ending()? => eprintln!("bourse: not waiting for the job to stop"),
         }
         Err(code.into())

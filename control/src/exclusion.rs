@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use crate::{Finding, View};
 
-/// All of a spec that can rule a node out.
-type Wants = (RuntimeKind, Labels, Mib, BTreeSet<AppName>);
+/// All of a spec that can rule a node out. The last is a job's CPU, as bits.
+type Wants = (RuntimeKind, Labels, Mib, BTreeSet<AppName>, Option<u64>);
 
 /// Each answer takes a look at every node, and in an outage thousands of applications ask alike.
 #[derive(Default)]
@@ -17,9 +17,15 @@ pub(crate) struct Unplaceable(Mutex<BTreeMap<Wants, Option<String>>>);
 
 impl View {
     fn exclusion<'a>(&'a self, spec: &'a AppSpec, node: &NodeReport) -> Option<Exclusion<'a>> {
-        whole_footprint(spec, &self.survey.catalogue, &node.runtimes, &node.labels, node.capacity.memory)
-            .err()
-            .or_else(|| spec.job.as_ref().filter(|job| job.cpu > node.capacity.cpu).map(|_| Exclusion::Cpu))
+        match (
+            whole_footprint(spec, &self.survey.catalogue, &node.runtimes, &node.labels, node.capacity.memory),
+            &spec.job,
+        ) {
+            (Err(exclusion), _) => Some(exclusion),
+            (Ok(_), Some(job)) if job.cpu > node.capacity.cpu => Some(Exclusion::Cpu),
+            (Ok(memory), Some(_)) if memory + node.jobs.minimums > node.capacity.memory => Some(Exclusion::Minimums),
+            (Ok(_), _) => None,
+        }
     }
 
     pub(crate) fn can_run(&self, spec: &AppSpec, node: &NodeReport) -> bool {
@@ -44,6 +50,7 @@ impl View {
                 Exclusion::Label(key, value) => format!("no label {key}={value}"),
                 Exclusion::Service(name) => format!("no runtime, mount or room for its service {name}"),
                 Exclusion::Cpu => "fewer cores than it asks for".to_owned(),
+                Exclusion::Minimums => format!("too little memory for {} beside the minimums there", spec.memory),
                 Exclusion::Memory => format!("too little memory for an instance of {}", spec.memory),
             };
             Finding::new(what, nodes)
@@ -56,7 +63,8 @@ impl View {
 
     /// Why no node could run `spec`, if none could.
     pub fn unplaceable(&self, spec: &AppSpec) -> Option<String> {
-        let wants = (spec.program.runtime(), spec.requires.clone(), spec.memory, spec.needs.clone());
+        let cpu = spec.job.as_ref().map(|job| job.cpu.0.to_bits());
+        let wants = (spec.program.runtime(), spec.requires.clone(), spec.memory, spec.needs.clone(), cpu);
         let find_out = || {
             (self.eligible_nodes(spec, 1) == 0).then(|| match self.exclusions(spec).as_slice() {
                 [] => "no node is up".to_owned(),

@@ -20,10 +20,6 @@ pub(crate) struct Lot<'a> {
 impl View {
     /// One that has not been measured. Its overhead is that of the node where it would be greatest.
     pub(crate) fn new_lot<'a>(&self, spec: &'a AppSpec) -> Lot<'a> {
-        // A scheduled job's home only keeps its timetable; each run is placed as any job is.
-        if spec.job.is_some() {
-            return Lot { spec, block: Block::default() };
-        }
         let footprint = |(_, node): (_, &NodeReport)| {
             whole_footprint(spec, &self.survey.catalogue, &node.runtimes, &node.labels, node.capacity.memory).ok()
         };

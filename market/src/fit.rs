@@ -23,6 +23,8 @@ pub enum Exclusion<'a> {
     Memory,
     /// For a job.
     Cpu,
+    /// For a job, which could have the memory but for the minimums that are there.
+    Minimums,
     /// It could run an instance, but not this service beside it.
     Service(&'a AppName),
 }

@@ -290,6 +290,10 @@ pub const VOLUNTARY_HOPS: u32 = 4;
 pub const JOB_OFFERS: usize = 32;
 /// How long a node must have been down before a job on it that asked for retries is retried elsewhere.
 pub const LOST_AFTER: Duration = secs(15);
+/// The same, for one that was passed a job as it switched off.
+pub const SLEEPER_LOST_AFTER: Duration = secs(600);
+/// How often a witness asks whether a job that it would retry is still its to watch.
+pub const INQUIRY_PAUSE: Duration = secs(5);
 /// A witness hears of an unfinished job this often, and drops one that a live holder has long not mentioned.
 pub const NOTE_REFRESH: Duration = secs(60);
 pub const NOTE_LIFE: Duration = secs(200);

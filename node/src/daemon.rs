@@ -248,9 +248,7 @@ impl Node {
             while let Some(action) = self.trader.poll_action() {
                 self.act(action);
             }
-            while let Some(write) = self.trader.poll_job_write() {
-                self.jobs.write(write);
-            }
+            self.jobs.take_writes(&mut self.trader);
         }
         Ok(())
     }
@@ -261,7 +259,7 @@ impl Node {
         for orders in self.kept.values() {
             orders.send_replace(Order::Stop);
         }
-        drop(self.keepers_sender);
+        drop((self.keepers_sender, self.jobs.errands));
         while self.instance_events.recv().await.is_some() {}
     }
 
@@ -413,7 +411,10 @@ impl Node {
             events: self.keepers_sender.clone(),
         };
         match keeper.launch.output.clone() {
-            Some(folder) => tokio::spawn(keeper.run_job(origin, keepers_orders, folder, self.jobs.clerk.clone())),
+            Some(folder) => {
+                let clerk = self.jobs.clerk(keeper.launch.id);
+                tokio::spawn(keeper.run_job(origin, keepers_orders, folder, clerk))
+            }
             None => tokio::spawn(keeper.run(origin, keepers_orders)),
         };
         Ok(())

@@ -17,5 +17,7 @@ async fn a_job_in_a_container_has_its_two_streams_byte_for_byte_and_its_code() -
     let output = job.wait_with_output().await?;
     assert_eq!((output.status.code(), &*output.stderr), (Some(3), &b"no end \xff"[..]));
     assert!(output.stdout == std::fs::read(BUSYBOX)?, "{} bytes came", output.stdout.len());
+    let missing = spawn(&cluster, &["run", "--image", &image.name, "--", "no-such-program"])?;
+    assert_eq!(missing.wait_with_output().await?.status.code(), Some(127));
     Ok(())
 }

@@ -11,8 +11,11 @@ async fn a_job_has_its_output_its_code_and_its_cause_of_death() -> Result<()> {
     let cluster = nodes(1).await?;
     let run = async |options, script| finish(start(&cluster, options, script)?).await;
     assert_eq!(run(&[], "echo out; printf err >/dev/stderr; exit 7").await?, (7, "out\n".into(), "err".into()));
-    assert_eq!(run(&["-e", "A=b c"], r#"echo "$A" >here; cat here"#).await?, (0, "b c\n".into(), String::new()));
-    assert_eq!(finish(spawn(&cluster, &["run", "echo", "$PORT", "--cpu"])?).await?.1, "$PORT --cpu\n");
+    assert_eq!(
+        run(&["-e", "A=b $BOURSE_APP"], r#"echo "$A" >here; cat here"#).await?,
+        (0, "b $BOURSE_APP\n".into(), String::new())
+    );
+    assert_eq!(finish(spawn(&cluster, &["run", "echo", "$BOURSE_APP", "--cpu"])?).await?.1, "$BOURSE_APP --cpu\n");
     assert_eq!(finish(spawn(&cluster, &["run", "--", "no-such-program"])?).await?.0, 127);
 
     let deaths: [(&[&str], _, _, _); 3] = [
@@ -32,6 +35,24 @@ async fn a_job_has_its_output_its_code_and_its_cause_of_death() -> Result<()> {
         assert!(refused.0 == 3 && refused.2.contains("no node can run the job"), "{refused:?}");
     }
     assert_eq!(jobs(&cluster).await?.len(), 8);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_is_sized_to_what_minimums_leave_or_is_refused() -> Result<()> {
+    let cluster = nodes(1).await?;
+    let server = format!("['{}', 'httpd', '-f', '-p', '$HOST:$PORT']", bench::BUSYBOX);
+    let manifest = format!(
+        "[app.shop]\nhosts = ['shop.localhost']\nmemory = '320MiB'\nsingleton = true\nprocess.command = {server}"
+    );
+    cluster.apply(&manifest, &["--detach"]).await?;
+    eventually("the minimum to be booked", async || {
+        cluster.status().await.is_ok_and(|status| status.json["nodes"][0]["instances"] == 1)
+    })
+    .await?;
+    assert_eq!(finish(start(&cluster, &[], "true")?).await?.0, 0);
+    let refused = finish(start(&cluster, &["--memory", "256MiB"], "true")?).await?;
+    assert!(refused.0 == 3 && refused.2.contains("beside the minimums"), "{refused:?}");
     Ok(())
 }
 

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bourse_control::{Cargo, Cluster, Connection, Error, View, check_secret, largest_job_cpu, parse_priority};
+use bourse_control::{Cargo, Cluster, Connection, Error, View, check_secret, parse_priority};
 use bourse_protocol::{
     AppSpec, ContainerSpec, Cores, Job, JobId, JobTerms, Mib, Priority, ProcessSpec, Program, SecretName, VmSpec,
     Worth, cbor, mount_label,
@@ -17,6 +17,9 @@ use crate::signals;
 
 /// For a job that only a sleeping node can run.
 const WAKE_DEADLINE: Duration = Duration::from_secs(600);
+const USUAL_MEMORY: Mib = Mib(256);
+/// A job is refused, sooner than be given less than this unasked.
+const LEAST_DEFAULT_MEMORY: Mib = Mib(16);
 
 /// Run a command on the cluster, stream its output and exit with its code
 ///
@@ -27,9 +30,9 @@ pub struct Args {
     /// The cores to set aside; it may use more while they are idle [default: 1, or the largest node's]
     #[arg(long, value_name = "CORES", value_parser = cores)]
     cpu: Option<Cores>,
-    /// It is killed if it uses more
-    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
-    memory: Mib,
+    /// It is killed if it uses more [default: 256MiB, or the most that a node has beside its minimums]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Mib>,
     /// The value of a core-second of its work, beside the applications' priorities
     #[arg(long, default_value_t = JobTerms::PRIORITY, value_parser = parse_priority)]
     priority: Priority,
@@ -87,10 +90,7 @@ impl Args {
         let mut spec = self.spec().with_context(|| Refusal("cannot run that".to_owned()))?;
         let cluster = self.contact.administer().await?;
         let mut view = cluster.view().await?;
-        let largest = largest_job_cpu(&view, &AppSpec { job: None, ..spec.clone() });
-        let usual = JobTerms::default().cpu;
-        let cpu = self.cpu.or(largest.filter(|largest| *largest < usual)).unwrap_or(usual);
-        spec.job = Some(JobTerms { cpu, timeout: self.timeout, retries: self.retries, schedule: None });
+        self.fill_in_size(&mut spec, &view);
         if let Some(why) = view.unplaceable(&spec) {
             return Err(Error::JobUnplaceable(why).into());
         }
@@ -124,9 +124,21 @@ impl Args {
         }
     }
 
+    /// Raises what was not asked for to the usual, or to the most that some node could give.
+    fn fill_in_size(&self, spec: &mut AppSpec, view: &View) {
+        if self.memory.is_none() {
+            spec.memory = view.largest_job_memory(spec).map_or(USUAL_MEMORY, |most| most.min(USUAL_MEMORY));
+        }
+        let (usual, largest) = (JobTerms::default().cpu, view.largest_job_cpu(spec));
+        let cpu = self.cpu.or(largest.filter(|largest| *largest < usual)).unwrap_or(usual);
+        spec.job.iter_mut().for_each(|terms| terms.cpu = cpu);
+    }
+
+    /// With the least CPU and memory, unless they were asked for.
     fn spec(&self) -> Result<AppSpec> {
         ensure!(self.command.first().is_none_or(|program| !program.trim().is_empty()), "the command names no program");
         ensure!(self.timeout != Some(Duration::ZERO), "a timeout of nothing would stop it at once");
+        let cpu = self.cpu.unwrap_or(JobTerms::LEAST_CPU);
         let (command, env) = (self.command.clone(), self.env.iter().cloned().collect());
         let absolute = |path: &Option<PathBuf>| path.as_ref().map(std::path::absolute).transpose();
         let program = if let Some(image) = self.image.clone() {
@@ -150,9 +162,10 @@ impl Args {
         let spec = AppSpec {
             worth: Worth::Priority(self.priority),
             requires: self.require.iter().cloned().chain(self.mount.iter().map(|name| mount_label(name))).collect(),
+            job: Some(JobTerms { cpu, timeout: self.timeout, retries: self.retries, schedule: None }),
             files: absolute(&self.files)?,
             secrets: self.secret.iter().cloned().collect(),
-            ..AppSpec::new(self.memory, program)
+            ..AppSpec::new(self.memory.unwrap_or(LEAST_DEFAULT_MEMORY), program)
         };
         let (size, most) = (cbor::encode(&spec).len(), Job::MAX_BYTES / 2);
         ensure!(size <= most, "its command and variables are more than {} KiB; ship them with --files", most >> 10);

@@ -98,21 +98,27 @@ impl Connection {
         let (request, began) =
             (JobRequest::Cancel(key.sign(&Cancellation(jobs.iter().copied().collect()))), Instant::now());
         loop {
-            let mut standing = self.list_jobs().await?;
+            let (roster, summaries, heard) = list(&self.client).await?;
+            let mut standing = JobStatus::merge(&summaries, &roster, |node| heard.contains(&node));
             standing.retain(|job| jobs.contains(&job.id));
             let unfinished = standing.iter().filter(|job| matches!(job.state, JobState::Queued | JobState::Running));
-            let holders: BTreeSet<_> = unfinished.clone().map(|job| job.node_id).collect();
+            // A node that is up but missed the listing may have any that are not known to have ended.
+            let may_have = |node: &MemberId| {
+                standing.len() < jobs.len() || standing.iter().any(|job| job.node_id == *node && job.ended.is_none())
+            };
+            let silent = roster.nodes().iter().copied().filter(|node| !heard.contains(node)).filter(may_have);
+            let holders: BTreeSet<_> = unfinished.map(|job| job.node_id).chain(silent).collect();
             if holders.is_empty() {
                 return Ok(standing);
             }
             if began.elapsed() > deadline {
-                let waiting_for = format!("{} to stop", words::count(unfinished.count(), "job"));
+                let left = jobs.len() - standing.iter().filter(|job| job.ended.is_some()).count();
+                let waiting_for = format!("{} to stop", words::count(left, "job"));
                 return Err(Error::Deadline { after: deadline, waiting_for });
             }
             for node in holders {
                 if let Ok((JobReply::Refused(why), _)) = ask(&self.client, node, &request).await {
-                    let node = standing.iter().find(|job| job.node_id == node).map(|job| job.node.clone());
-                    return Err(Error::JobRefused { node: node.unwrap_or_default(), why });
+                    return Err(Error::JobRefused { node: words::member(&roster, node), why });
                 }
             }
             sleep((began.elapsed() / 4).clamp(RETRY_PAUSE / 5, 5 * RETRY_PAUSE)).await;

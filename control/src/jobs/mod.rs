@@ -6,6 +6,5 @@ mod reading;
 mod status;
 
 pub use self::calls::STOPPING_TIME;
-pub use self::placing::largest_job_cpu;
 pub use self::reading::{JobEvent, read_job};
 pub use self::status::*;

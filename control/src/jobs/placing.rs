@@ -3,18 +3,29 @@
 use bourse_market::footprint;
 use bourse_market::placement::award;
 use bourse_market::queues::{join, shortest_queue};
-use bourse_protocol::{Amounts, AppSpec, Block, Cores, Goal, Job, JobOrder, Member, MemberId, NodeReport, Occupancy};
+use bourse_protocol::{
+    Amounts, AppSpec, Block, Cores, Goal, Job, JobOrder, Member, MemberId, Mib, NodeReport, Occupancy,
+};
 use rand::seq::SliceRandom;
 
 use crate::{Error, Result, View, words};
 
-/// The most CPU that a job could ask for, and still have a node.
-pub fn largest_job_cpu(view: &View, spec: &AppSpec) -> Option<Cores> {
-    let eligible = view.open_nodes().filter(|(_, node)| view.can_run(spec, node));
-    eligible.map(|(_, node)| node.capacity.cpu).max_by(|a, b| a.0.total_cmp(&b.0))
-}
-
 impl View {
+    /// The most CPU that a job could ask for, and still have a node.
+    pub fn largest_job_cpu(&self, spec: &AppSpec) -> Option<Cores> {
+        let eligible = self.open_nodes().filter(|(_, node)| self.can_run(spec, node));
+        eligible.map(|(_, node)| node.capacity.cpu).max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    /// The same for memory.
+    pub fn largest_job_memory(&self, spec: &AppSpec) -> Option<Mib> {
+        let most = |(_, node): (_, &NodeReport)| {
+            let taken = footprint(spec, &node.runtimes, &node.labels, node.capacity.memory).ok()? + node.jobs.minimums;
+            Some(spec.memory + node.capacity.memory.saturating_sub(taken))
+        };
+        self.open_nodes().filter(|(_, node)| self.can_run(spec, node)).filter_map(most).max()
+    }
+
     /// An order for each of `jobs`, which are alike. A group is awarded together, and what is left joins the queues.
     pub fn place_jobs(&self, jobs: Vec<Job>) -> Result<Vec<JobOrder>> {
         let Some(job) = jobs.first() else { return Ok(Vec::new()) };

@@ -251,7 +251,8 @@ impl View {
         let home = job.custody.as_ref().map(|custody| custody.home);
         let name = home.map(|home| words::member(&self.survey.roster, home));
         let unfit = home.and_then(|home| self.report_of(home)).is_some_and(|node| !self.can_run(&job.spec, node));
-        let unfit = unfit.then(|| format!("its home cannot run it; `bourse release {}` finds another", job.name));
+        let elsewhere = || format!("its home cannot run it; `bourse release {}` finds another", job.name);
+        let unfit = unfit.then(|| self.unplaceable(&job.spec).unwrap_or_else(elsewhere));
         Some(ScheduleStatus {
             name: job.name.clone(),
             schedule: schedule.schedule.clone(),

@@ -2,10 +2,11 @@
 
 use bourse_protocol::{Amounts, QueueBid, SizeClass};
 
+use super::booking;
+
 /// Whether a job would not have to wait.
 pub fn starts_at_once(size: &Amounts, bid: &QueueBid) -> bool {
-    let size = Amounts { cpu: size.cpu.min(bid.whole.cpu), ..*size };
-    size.excess_over(&(bid.free - bid.backlog)).is_none() && peak(&bid.pressure) < 1.0
+    booking(size, &bid.whole, bid.reserve).excess_over(&(bid.free - bid.backlog)).is_none() && peak(&bid.pressure) < 1.0
 }
 
 /// Of the bids of nodes that could run a job, each with its size there, the one whose queue for that class is shortest.
@@ -18,7 +19,7 @@ pub fn shortest_queue<'a, N>(bids: impl IntoIterator<Item = (N, Amounts, &'a Que
         }
         let length = bid.lengths.iter().find(|(class, _)| *class == SizeClass::of(size)).map_or(0, |(_, it)| *it);
         let ahead = (bid.whole - bid.free + bid.backlog + *size).part_of(&bid.whole);
-        let tier = if size.memory <= bid.whole.memory { 1 } else { 2 };
+        let tier = if size.memory <= bid.whole.memory + bid.reserve { 1 } else { 2 };
         (tier, f64::from(length) * peak(&size.part_of(&bid.whole)), peak(&ahead))
     };
     let ranked = bids.into_iter().map(|(node, size, bid)| (rank(&size, bid), node));

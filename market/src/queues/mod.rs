@@ -21,7 +21,7 @@ use self::window::{Needs, Usage};
 use crate::tuning::OVERTAKINGS;
 
 /// What a node's jobs may have between them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Room {
     /// To book.
     pub whole: Amounts,
@@ -115,10 +115,17 @@ impl<K: Copy + Ord> Queues<K> {
 
     /// The jobs to start now, which count as running from here on.
     pub fn start(&mut self, room: &Room) -> Vec<K> {
-        self.promote(room);
+        self.start_within(room, |_, _| *room)
+    }
+
+    /// The same, where a job has only the part of `most` that `room_for` gives to its priority and size.
+    pub fn start_within(&mut self, most: &Room, room_for: impl Fn(f64, &Amounts) -> Room) -> Vec<K> {
+        let room_of = |job: &Waiting<K>| room_for(job.priority, &job.size);
+        self.promote(most);
         let mut started = Vec::new();
         let mut reserved = None;
         for job in std::mem::take(&mut self.urgent) {
+            let room = &room_of(&job);
             let claim = self.claim(&job, room);
             if claim.fits(&self.left(room, reserved)) {
                 started.push(self.run(job, reserved));
@@ -131,15 +138,26 @@ impl<K: Copy + Ord> Queues<K> {
             self.urgent.push_back(job);
         }
 
-        let left = self.left(room, reserved);
         let line = |queue: &VecDeque<Waiting<K>>| {
-            let weight = queue.iter().map(|job| job.priority).sum();
-            Line::new(weight, queue.iter().map(|job| self.claim(job, room)), &left)
+            let (weight, room) = (queue.iter().map(|job| job.priority).sum(), queue.front().map_or(*most, room_of));
+            Line::new(weight, queue.iter().map(|job| self.claim(job, &room_of(job))), &self.left(&room, reserved))
         };
-        let mix = heaviest_mix(&self.classes.values().map(line).collect::<Vec<_>>(), &left);
-        let chosen: Vec<_> =
-            self.classes.values_mut().zip(mix).flat_map(|(queue, count)| queue.drain(..count)).collect();
-        started.extend(chosen.into_iter().map(|job| self.run(job, reserved)));
+        let mix = heaviest_mix(&self.classes.values().map(line).collect::<Vec<_>>(), &self.left(most, reserved));
+        let chosen = self.classes.values_mut().zip(mix).flat_map(|(queue, count)| queue.drain(..count));
+        let (sure, doubtful): (Vec<_>, Vec<_>) = chosen.partition(|job| room_of(job) == *most);
+        started.extend(sure.into_iter().map(|job| self.run(job, reserved)));
+        // The mix fits the most that there is, which is not for all to have.
+        let mut unfit = Vec::new();
+        for job in doubtful {
+            let room = room_of(&job);
+            match self.claim(&job, &room).fits(&self.left(&room, reserved)) {
+                true => started.push(self.run(job, reserved)),
+                false => unfit.push(job),
+            }
+        }
+        for job in unfit.into_iter().rev() {
+            self.classes.entry(SizeClass::of(&job.size)).or_default().push_front(job);
+        }
         self.classes.retain(|_, queue| !queue.is_empty());
         started
     }
@@ -149,6 +167,7 @@ impl<K: Copy + Ord> Queues<K> {
         self.waiting().for_each(|job| *lengths.entry(SizeClass::of(&job.size)).or_default() += 1);
         QueueBid {
             whole: room.whole,
+            reserve: room.reserve,
             free: room.whole - self.booked(),
             pressure: self.running.values().map(|job| job.usage.need()).sum::<Amounts>().part_of(&room.sla),
             lengths: lengths.into_iter().collect(),
@@ -164,13 +183,11 @@ impl<K: Copy + Ord> Queues<K> {
         self.classes.values_mut().chain([&mut self.urgent])
     }
 
-    /// CPU and expected use are cut to what there is, so that a job can always start alone if its memory fits.
+    /// Expected use is cut to what there is, as the booking is.
     fn claim(&self, job: &Waiting<K>, room: &Room) -> Claim {
         let need = self.needs.of(&job.size);
-        let fits = job.size.memory <= room.whole.memory + room.reserve;
-        let memory = if fits { job.size.memory.min(room.whole.memory) } else { job.size.memory };
         Claim {
-            booked: Amounts { cpu: job.size.cpu.min(room.whole.cpu), memory, ..job.size },
+            booked: booking(&job.size, &room.whole, room.reserve),
             used: Amounts::from_fn(|it| need[it].min(room.sla[it])),
         }
     }
@@ -219,4 +236,10 @@ impl<K: Copy + Ord> Queues<K> {
         aged.sort_by_key(|job| job.arrival);
         self.urgent.extend(aged);
     }
+}
+
+/// A job's size, cut to the `whole` that there is, so that it can always start alone if its memory fits with the `reserve`.
+fn booking(size: &Amounts, whole: &Amounts, reserve: f64) -> Amounts {
+    let memory = if size.memory <= whole.memory + reserve { size.memory.min(whole.memory) } else { size.memory };
+    Amounts { cpu: size.cpu.min(whole.cpu), memory, ..*size }
 }

@@ -55,6 +55,17 @@ fn the_reserve_goes_only_to_a_job_that_needs_it_and_runs_alone() {
 }
 
 #[test]
+fn a_job_that_needs_the_reserve_joins_a_node_that_has_one() {
+    let bids = [room(4.0, 100.0), Room { reserve: 30.0, ..room(4.0, 100.0) }].map(|room| queues(&[]).bid(&room));
+    let (job, [never, mut empty]) = (size(1.0, 120.0), bids);
+    assert!(starts_at_once(&job, &empty) && !starts_at_once(&job, &never));
+    for _ in 0..3 {
+        assert_eq!(shortest_queue([("never", job, &never), ("empty", job, &empty)]), Some("empty"));
+        join(&mut empty, &job);
+    }
+}
+
+#[test]
 fn a_job_that_waits_for_memory_which_no_job_holds_blocks_nobody() {
     let (mut queues, room) = (queues(&[(1.0, 200.0)]), room(4.0, 100.0));
     for key in 1..200 {

@@ -52,6 +52,16 @@ pub struct Prospect<'a> {
     pub gain: f64,
 }
 
+impl Prospect<'_> {
+    /// What a job must be worth to have memory ahead of it.
+    pub fn worth(&self) -> f64 {
+        match self.standing {
+            Standing::Minimum => f64::INFINITY,
+            _ => self.line.priority * self.weight * load_per_weight(&self.quote),
+        }
+    }
+}
+
 impl Trader {
     pub(super) fn handle_offer(&mut self, seller: MemberId, offer: &Offer) {
         if seller == self.config.id {
@@ -96,7 +106,7 @@ impl Trader {
             }
             None => {
                 if let Some(prospect) = prospects.first() {
-                    self.note_refusal(prospect.app, prospect.gain);
+                    self.note_refusal(prospect.app, prospect.gain, prospect.worth());
                 }
                 self.consider_counter_offer(seller, offer, &theirs, &outlook.curve);
             }

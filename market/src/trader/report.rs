@@ -1,6 +1,6 @@
 //! What a trader says of itself.
 
-use bourse_protocol::{App, Cause, Cores, InstanceReport, Mib, Moment, NodeReport, Obstacle, Prices};
+use bourse_protocol::{App, AppName, Cause, Cores, InstanceReport, Mib, Moment, NodeReport, Obstacle, Prices};
 
 use super::Trader;
 use super::position::Position;
@@ -12,23 +12,33 @@ pub struct Refusal {
     at: Moment,
     /// What it would have earned for each GiB.
     price: f64,
+    /// Its priority times its load, or without limit for a minimum.
+    worth: f64,
 }
 
 impl Trader {
-    pub(super) fn note_refusal(&mut self, app: &App, gain: f64) {
+    pub(super) fn note_refusal(&mut self, app: &App, gain: f64, worth: f64) {
         let now = self.context.now;
         self.refusals.retain(|_, refusal| now - refusal.at < REFUSAL_MEMORY);
         if self.refusals.len() < REFUSALS_KEPT || self.refusals.contains_key(&app.name) {
             let price = gain / fraction(app.spec.memory, Mib(1024));
-            self.refusals.insert(app.name.clone(), Refusal { at: now, price });
+            self.refusals.insert(app.name.clone(), Refusal { at: now, price, worth });
         }
     }
 
+    /// The memory that each application needs which was lately turned away, and is worth more than `worth`.
+    pub(super) fn memory_refused(&self, worth: f64) -> impl Iterator<Item = Mib> {
+        let refusals = self.recent_refusals(self.context.now).filter(move |(_, refusal)| refusal.worth > worth);
+        refusals.filter_map(|(app, _)| self.footprint_with_services(self.context.catalogue.get(app)?))
+    }
+
+    fn recent_refusals(&self, now: Moment) -> impl Iterator<Item = (&AppName, &Refusal)> {
+        let recent = self.refusals.iter().filter(move |(_, refusal)| now - refusal.at < REFUSAL_MEMORY);
+        recent.filter(|(app, _)| self.position(app).is_none())
+    }
+
     pub fn report(&self, now: Moment) -> NodeReport {
-        let refusals = || {
-            let recent = self.refusals.iter().filter(|(_, refusal)| now - refusal.at < REFUSAL_MEMORY);
-            recent.filter(|(app, _)| self.position(app).is_none())
-        };
+        let refusals = || self.recent_refusals(now);
         let crowded_out = refusals().map(|(app, _)| Obstacle { app: app.clone(), cause: Cause::NoMemory });
         let gib = refusals().map(|(_, refusal)| refusal.price).fold(0.0, f64::max);
         let failing = self.failures.iter().map(|(app, failures)| Obstacle {

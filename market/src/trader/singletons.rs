@@ -78,7 +78,9 @@ impl Trader {
         let priority = app.worth().priority(ASSUMED_COST.0).0;
         let needed = (self.booked_memory() + footprint).saturating_sub(self.config.capacity.memory);
         let (curve, claimant) = (self.curve(), (Claimant::Minimum { priority }, Some(&app.name)));
-        let Some(clearance) = self.clearance(&curve, needed, claimant, curve.scale, f64::INFINITY) else { return };
+        let Some(clearance) = self.clearance(&curve, needed, claimant, curve.scale, f64::INFINITY) else {
+            return self.note_refusal(app, 0.0, f64::INFINITY);
+        };
         self.unload(&clearance);
         position.instances = self.positions.remove(&app.name).map_or_else(Vec::new, |old| old.instances);
         self.positions.insert(app.name.clone(), position);

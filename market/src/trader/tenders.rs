@@ -47,7 +47,7 @@ impl Trader {
         prospect.gain = served.max(TIE_BREAK * load * priority) + promise(&prospect.quote, curve.capacity);
         let limit = if prospect.standing == Standing::Minimum { f64::INFINITY } else { prospect.gain / OUTBID };
         let Some(loss) = self.loss_for(prospect, outlook, scale, limit) else {
-            self.note_refusal(prospect.app, prospect.gain);
+            self.note_refusal(prospect.app, prospect.gain, prospect.worth());
             return None;
         };
         let fit = balance_gain(curve.capacity, curve.utilisation(), load.max(0.1))

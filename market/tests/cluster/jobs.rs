@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bourse_market::JobRefusal;
 use bourse_protocol::{
-    AppSpec, Charter, CharterId, Custody, Drain, JobId, JobOutcome, JobStage, Priority, Schedule, Worth,
+    AppSpec, Charter, CharterId, Custody, Drain, Job, JobId, JobMessage, JobOutcome, JobRecord, JobStage, Message, Mib,
+    Priority, Schedule, Worth,
 };
 use rand::RngExt;
 
@@ -33,6 +34,19 @@ fn starts(rig: &Rig, job: JobId) -> Vec<usize> {
 fn with_retries(mut spec: AppSpec) -> AppSpec {
     spec.job.iter_mut().for_each(|terms| terms.retries = 1);
     spec
+}
+
+fn held(rig: &Rig, node: usize, job: JobId) -> &JobRecord {
+    &rig.nodes[node].desk.archive.held[&job]
+}
+
+fn witness_of(rig: &Rig, job: JobId) -> usize {
+    rig.nodes.iter().position(|node| Some(node.config.id) == held(rig, 0, job).progress.witness).unwrap()
+}
+
+fn tell(rig: &mut Rig, (from, to): (usize, usize), message: JobMessage) {
+    let from = rig.nodes[from].config.id;
+    rig.nodes[to].trader.handle_message(rig.now, from, Message::Job(Box::new(message)));
 }
 
 fn granted(rig: &Rig) -> f64 {
@@ -94,7 +108,7 @@ fn an_order_is_honoured_once_even_after_its_job_is_forgotten() {
 
     while rig.nodes[0].desk.archive.held.contains_key(&first) {
         (0..100).for_each(|_| _ = rig.submit(0, job(0.01, 1, 0)));
-        rig.within(1.0, |rig| !rig.nodes[0].trader.has_jobs());
+        rig.within(1.0, |rig| rig.nodes[0].trader.report(rig.now).jobs.is_empty());
         rig.run(0.1);
     }
     rig.restart(0);
@@ -191,5 +205,130 @@ fn the_runs_of_a_schedule_never_overlap_through_moves_partitions_and_restarts() 
 
     Arc::make_mut(&mut rig.catalogue).jobs.clear();
     rig.announce();
-    rig.within(1.0, |rig| rig.nodes.iter().all(|node| !node.trader.has_jobs()));
+    rig.within(1.0, |rig| rig.nodes.iter().all(|node| node.trader.report(rig.now).jobs.is_empty()));
+}
+
+#[test]
+fn a_job_that_fits_beside_no_minimum_goes_to_an_empty_node_and_holds_up_no_other() {
+    let mut rig = Rig::for_jobs(1, &[(4.0, 1000); 2]);
+    rig.apply(app("shop", 1.0, 300));
+    rig.run(5.0);
+    let full = rig.nodes.iter().position(|node| node.trader.report(rig.now).jobs.minimums >= Mib(300)).unwrap();
+    let [large, larger, small] = [900, 950, 600].map(|memory| rig.submit(full, job(1.0, memory, 5)));
+    rig.within(60.0, |rig| [large, larger, small].iter().all(|job| succeeded(rig, *job)));
+    assert_eq!([starts(&rig, large), starts(&rig, larger)], [[1 - full]; 2]);
+}
+
+#[test]
+fn a_cheap_job_does_not_have_the_room_that_a_valuable_one_could_make() {
+    let mut rig = Rig::for_jobs(1, &[(4.0, 1000)]);
+    let mut shop = app("shop", 1.0, 400);
+    shop.spec.min_instances = 0;
+    rig.apply(shop);
+    rig.load("shop", 1.0);
+    rig.within(20.0, |rig| rig.serves_all("shop"));
+    rig.within(20.0, |rig| rig.nodes[0].trader.report(rig.now).jobs.minimums == Mib(0));
+    let valuable = |memory| AppSpec { worth: Worth::Priority(Priority(5.0)), ..job(0.5, memory, 600) };
+    rig.submit(0, valuable(100));
+    rig.run(1.0);
+    // It would be worth the shop's memory, but has to wait for the first in any case.
+    rig.submit(0, valuable(950));
+    let cheap = rig.submit(0, job(0.1, 510, 600));
+    rig.run(10.0);
+    assert!(starts(&rig, cheap).is_empty() && rig.serves_all("shop"));
+}
+
+#[test]
+fn a_backlog_of_jobs_leaves_room_for_a_minimum_that_was_turned_away() {
+    let mut rig = Rig::for_jobs(1, &[(4.0, 1000)]);
+    let jobs = Vec::from_iter((0..100).map(|index| rig.submit(0, job(0.1, 100, 5 + index % 7))));
+    rig.run(1.0);
+    rig.apply(app("shop", 1.0, 500));
+    rig.within(25.0, |rig| rig.nodes[0].guests.values().any(|guest| guest.healthy));
+    assert!(!succeeded(&rig, jobs[99]));
+}
+
+#[test]
+fn a_witness_that_was_replaced_does_not_retry_a_job_that_has_ended() {
+    for holder_outlives_its_return in [false, true] {
+        let mut rig = Rig::for_jobs(1, &[(1.0, 1000); 3]);
+        let batch = rig.submit(0, with_retries(job(1.0, 100, 5)));
+        rig.run(1.0);
+        let stale = witness_of(&rig, batch);
+        rig.kill(stale);
+        rig.within(10.0, |rig| succeeded(rig, batch));
+        rig.run(1.0);
+        if holder_outlives_its_return {
+            rig.kill(3 - stale);
+            rig.restart(stale);
+            rig.run(10.0);
+            rig.kill(0);
+        } else {
+            rig.kill(0);
+            rig.restart(stale);
+        }
+        rig.run(40.0);
+        assert_eq!(starts(&rig, batch), [0]);
+    }
+}
+
+#[test]
+fn a_job_that_was_retried_behind_a_partition_is_passed_on_and_not_cancelled() {
+    let mut rig = Rig::for_jobs(1, &[(1.0, 1000); 2]);
+    let batch = rig.submit(0, with_retries(job(1.0, 100, 60)));
+    rig.run(1.0);
+    rig.network.island = [rig.nodes[0].config.id].into();
+    rig.announce();
+    rig.within(25.0, |rig| starts(rig, batch) == [0, 1]);
+    rig.network.island.clear();
+    rig.announce();
+    rig.within(15.0, |rig| held(rig, 0, batch).progress.stage.is_over());
+    assert_eq!(held(&rig, 0, batch).progress.stage, JobStage::Passed { to: rig.nodes[1].config.id });
+    rig.within(70.0, |rig| succeeded(rig, batch));
+}
+
+#[test]
+fn a_job_whose_buyer_dies_before_it_answers_has_an_unknown_outcome() {
+    let mut rig = Rig::for_jobs(1, &[(1.0, 1000); 2]);
+    rig.nodes[1].disk_full = true;
+    rig.drain(0, Some(Drain { force: false }));
+    let batch = rig.submit(0, job(1.0, 100, 1));
+    rig.run(3.0);
+    assert!(matches!(held(&rig, 0, batch).progress.stage, JobStage::Passing { .. }));
+    rig.kill(1);
+    rig.within(20.0, |rig| matches!(outcome(rig, batch), Some(JobOutcome::Unknown { .. })));
+    assert!(rig.nodes[0].trader.report(rig.now).jobs.is_empty());
+}
+
+#[test]
+fn longer_papers_do_not_reopen_a_job_that_has_ended() {
+    let mut rig = Rig::for_jobs(1, &[(1.0, 1000); 2]);
+    rig.drain(0, Some(Drain { force: false }));
+    let batch = rig.submit(0, job(1.0, 100, 1));
+    rig.within(10.0, |rig| succeeded(rig, batch));
+    let (key, JobRecord { papers, progress, .. }) =
+        (rig.nodes[0].desk.key.clone().unwrap(), held(&rig, 0, batch).clone());
+    let papers = papers.unwrap().endorsed(&key, rig.nodes[0].config.id, None);
+    let papers = papers.endorsed(&key, rig.nodes[1].config.id, Some(rig.nodes[1].trader.job_ticket()));
+    tell(&mut rig, (0, 1), JobMessage::Pass { papers, progress });
+    rig.run(5.0);
+    assert_eq!(starts(&rig, batch), [1]);
+}
+
+#[test]
+fn a_witness_keeps_no_note_that_is_too_large_or_names_a_new_holder_without_papers() {
+    let mut rig = Rig::for_jobs(1, &[(1.0, 1000); 3]);
+    let batch = rig.submit(0, job(1.0, 100, 600));
+    rig.run(1.0);
+    let (witness, mut note) = (witness_of(&rig, batch), held(&rig, 0, batch).clone());
+    let other = 3 - witness;
+    (note.progress.holder, note.progress.hops) = (rig.nodes[other].config.id, 1);
+    tell(&mut rig, (other, witness), JobMessage::Note(note.clone()));
+    let job = Arc::make_mut(&mut note.job);
+    job.id = JobId(1);
+    job.spec.requires.insert("padding".to_owned(), "x".repeat(Job::MAX_BYTES));
+    tell(&mut rig, (other, witness), JobMessage::Note(note));
+    rig.run(1.0);
+    let holders = rig.nodes[witness].desk.archive.witnessed.values().map(|copy| copy.progress.holder);
+    assert_eq!(Vec::from_iter(holders), [rig.nodes[0].config.id]);
 }

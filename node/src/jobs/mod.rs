@@ -26,14 +26,17 @@ use self::journal::Journal;
 use self::output::{Folder, Outputs};
 use self::serve::Counter;
 
-const WRITES_AT_ONCE: usize = 4096;
+const WRITES_AT_ONCE: usize = 256;
+const QUEUED_ERRANDS: usize = 64;
+const MACHINE_BOOT: &str = "/proc/sys/kernel/random/boot_id";
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Something for the trader to hear.
 pub enum Errand {
     Submit(Vec<Papers>, oneshot::Sender<Result<Vec<JobId>, JobRefusal>>),
     Cancel(Vec<JobId>),
-    Stored(JobRecord),
+    /// After every batch of writes, since there is then room for more.
+    Stored(Vec<JobRecord>),
     Ended(InstanceId, Option<JobOutcome>),
 }
 
@@ -42,28 +45,28 @@ impl Errand {
         match self {
             Self::Submit(orders, answer) => _ = answer.send(trader.submit_jobs(now, orders)),
             Self::Cancel(jobs) => jobs.into_iter().for_each(|job| trader.cancel_job(now, job)),
-            Self::Stored(record) => trader.handle_job_stored(now, &record),
+            Self::Stored(records) => records.iter().for_each(|record| trader.handle_job_stored(now, record)),
             Self::Ended(instance, outcome) => trader.handle_job_ended(now, instance, outcome),
         }
     }
 }
 
 /// What a job's keeper needs beyond any other's.
-#[derive(Clone)]
 pub struct Clerk {
-    pub errands: mpsc::UnboundedSender<Errand>,
-    /// Whether the machine has restarted since the last daemon, and so may have lost what was not synced.
+    pub errands: mpsc::Sender<Errand>,
+    /// Whether the machine has restarted since the attempt began, and so may have lost what was not synced.
     pub rebooted: bool,
 }
 
 pub struct Desk {
-    pub errands: mpsc::UnboundedReceiver<Errand>,
-    pub clerk: Clerk,
+    pub errands: mpsc::Receiver<Errand>,
+    sender: mpsc::Sender<Errand>,
+    machine_boot: Option<String>,
     mesh: Mesh,
     outputs: Arc<Outputs>,
     /// What is on disk. Clients are told nothing else.
     archive: watch::Receiver<JobArchive>,
-    writes: mpsc::UnboundedSender<JobWrite>,
+    writes: mpsc::Sender<JobWrite>,
 }
 
 impl Desk {
@@ -71,44 +74,62 @@ impl Desk {
     pub fn open(data_dir: &Path, mesh: &Mesh, depot: &Arc<Depot>, services: &mut JoinSet<()>) -> Result<Self> {
         let folder = data_dir.join("jobs");
         bourse_mesh::disk::create_dir(&folder)?;
-        let (journal, archive, rebooted) = Journal::open(&folder.join("journal"), mesh.member().boot)?;
+        let (journal, archive) = Journal::open(&folder.join("journal"), mesh.member().id, mesh.member().boot)?;
+        let machine_boot = std::fs::read_to_string(MACHINE_BOOT).ok();
         let outputs = Arc::new(Outputs::open(folder.join("output"), &archive)?);
-        let ((stored, archive), (writes, to_write)) = (watch::channel(archive), mpsc::unbounded_channel());
-        let (sender, errands) = mpsc::unbounded_channel();
+        let ((stored, archive), (writes, to_write)) = (watch::channel(archive), mpsc::channel(WRITES_AT_ONCE));
+        let (sender, errands) = mpsc::channel(QUEUED_ERRANDS);
 
         let counter =
             Counter { mesh: mesh.clone(), archive: archive.clone(), outputs: outputs.clone(), errands: sender.clone() };
         services.spawn(counter.serve(mesh.serve(JOBS_SERVICE)));
         let files = Files { depot: depot.clone(), leases: BTreeMap::new() };
         services.spawn(keep_books(Arc::new(journal), to_write, (stored, sender.clone()), outputs.clone(), files));
-        Ok(Self { errands, clerk: Clerk { errands: sender, rebooted }, mesh: mesh.clone(), outputs, archive, writes })
+        Ok(Self { errands, sender, machine_boot, mesh: mesh.clone(), outputs, archive, writes })
     }
 
     /// Gives the trader its jobs back, and ends those that ran and are not among the instances that are `left`.
     pub fn restore(&self, trader: &mut Trader, now: Moment, left: impl Fn(InstanceId) -> bool) {
         let archive = self.archive.borrow();
-        trader.restore_jobs(now, self.mesh.key().clone(), archive.clone());
+        trader.restore_jobs(now, self.mesh.key().clone(), self.machine_boot.clone(), archive.clone());
         for record in archive.held.values() {
             if let JobStage::Running { instance, .. } = record.progress.stage
                 && !left(instance)
             {
                 let folder = self.outputs.folder(record.job.id, record.progress.attempt);
-                trader.handle_job_ended(now, instance, folder.recall(self.clerk.rebooted));
+                trader.handle_job_ended(now, instance, folder.recall(self.has_rebooted_since(record)));
             }
         }
     }
 
-    pub fn write(&self, write: JobWrite) {
-        // The other end is gone only when the process is about to be.
-        let _ = self.writes.send(write);
+    /// Takes as many of the trader's writes as the disk is ready for.
+    pub fn take_writes(&self, trader: &mut Trader) {
+        while let Ok(permit) = self.writes.try_reserve()
+            && let Some(write) = trader.poll_job_write()
+        {
+            permit.send(write);
+        }
     }
 
     /// Where the output of `instance` goes, if it is a job's.
     pub fn folder(&self, instance: InstanceId, spec: &AppSpec) -> Option<Folder> {
-        let archive = spec.job.as_ref().map(|_| self.archive.borrow())?;
+        let record = spec.job.as_ref().and_then(|_| self.running_as(instance))?;
+        Some(self.outputs.folder(record.job.id, record.progress.attempt))
+    }
+
+    pub fn clerk(&self, instance: InstanceId) -> Clerk {
+        let rebooted = self.running_as(instance).is_none_or(|record| self.has_rebooted_since(&record));
+        Clerk { errands: self.sender.clone(), rebooted }
+    }
+
+    fn running_as(&self, instance: InstanceId) -> Option<JobRecord> {
         let runs =
             |it: &&JobRecord| matches!(it.progress.stage, JobStage::Running { instance: own, .. } if own == instance);
-        archive.held.values().find(runs).map(|record| self.outputs.folder(record.job.id, record.progress.attempt))
+        self.archive.borrow().held.values().find(runs).cloned()
+    }
+
+    fn has_rebooted_since(&self, attempt: &JobRecord) -> bool {
+        self.machine_boot.is_none() || attempt.machine_boot != self.machine_boot
     }
 
     /// False for a message about a job that no administrator ordered.
@@ -121,8 +142,8 @@ impl Desk {
 /// Makes the trader's writes, many to one sync, and then tells of them.
 async fn keep_books(
     journal: Arc<Journal>,
-    mut writes: mpsc::UnboundedReceiver<JobWrite>,
-    (archive, errands): (watch::Sender<JobArchive>, mpsc::UnboundedSender<Errand>),
+    mut writes: mpsc::Receiver<JobWrite>,
+    (archive, errands): (watch::Sender<JobArchive>, mpsc::Sender<Errand>),
     outputs: Arc<Outputs>,
     mut files: Files,
 ) {
@@ -142,11 +163,9 @@ async fn keep_books(
             sleep(RETRY_AFTER).await;
         }
         archive.send_modify(|archive| batch.iter().cloned().for_each(|write| archive.apply(write)));
-        for write in batch.drain(..) {
-            if let JobWrite::Hold(record) = write {
-                let _ = errands.send(Errand::Stored(record));
-            }
-        }
+        let held =
+            batch.drain(..).filter_map(|write| if let JobWrite::Hold(record) = write { Some(record) } else { None });
+        let _ = errands.send(Errand::Stored(held.collect())).await;
     }
 }
 

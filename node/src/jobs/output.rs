@@ -25,6 +25,7 @@ const CHECK_DISK_EVERY: u64 = 8 << 20;
 const KEPT_BYTES: u64 = 1 << 30;
 const KEPT_AT_LEAST: Duration = Duration::from_secs(600);
 
+/// The number is its format's version.
 const OUTCOME: &str = "outcome-1.json";
 const TROUBLE: &str = "trouble";
 

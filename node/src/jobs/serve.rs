@@ -30,7 +30,7 @@ pub struct Counter {
     pub mesh: Mesh,
     pub archive: watch::Receiver<JobArchive>,
     pub outputs: Arc<Outputs>,
-    pub errands: mpsc::UnboundedSender<Errand>,
+    pub errands: mpsc::Sender<Errand>,
 }
 
 impl Counter {
@@ -44,7 +44,7 @@ impl Counter {
         loop {
             let reply = match within(PATIENCE, channel.receive()).await? {
                 JobRequest::Submit(orders) => self.submit(orders).await?,
-                JobRequest::Cancel(signed) => self.cancel(&signed),
+                JobRequest::Cancel(signed) => self.cancel(&signed).await,
                 JobRequest::List => {
                     let archive = self.archive.borrow();
                     JobReply::List(
@@ -71,7 +71,7 @@ impl Counter {
             return Ok(JobReply::Refused(format!("at most {} jobs are submitted together", Job::MOST_IN_A_GROUP)));
         }
         let (answer, answered) = oneshot::channel();
-        let _ = self.errands.send(Errand::Submit(orders, answer));
+        let _ = self.errands.send(Errand::Submit(orders, answer)).await;
         let jobs = match answered.await.map_err(io::Error::other)? {
             Ok(jobs) => jobs,
             Err(refusal) => return Ok(JobReply::Refused(refusal.to_string())),
@@ -81,13 +81,13 @@ impl Counter {
         Ok(JobReply::Done)
     }
 
-    fn cancel(&self, signed: &Signed<Cancellation>) -> JobReply {
+    async fn cancel(&self, signed: &Signed<Cancellation>) -> JobReply {
         let Some(Cancellation(jobs)) =
             signed.open().filter(|_| self.mesh.consult(|it| it.may_operate(signed.signer())))
         else {
             return JobReply::Refused(NOT_ADMIN.to_owned());
         };
-        let _ = self.errands.send(Errand::Cancel(jobs));
+        let _ = self.errands.send(Errand::Cancel(jobs)).await;
         JobReply::Done
     }
 

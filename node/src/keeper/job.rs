@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bourse_protocol::JobOutcome;
+use bourse_protocol::{JobOutcome, Stream};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -18,6 +18,11 @@ impl Keeper {
     /// It reports to `clerk`, once the instance holds nothing.
     pub async fn run_job(self, origin: Origin, orders: watch::Receiver<Order>, folder: Folder, clerk: Clerk) {
         let outcome = self.keep_job(&origin, orders, &folder, clerk.rebooted).await.unwrap_or_else(|error| {
+            if let Some(ending) = error.downcast_ref::<Ending>() {
+                let cause = self.supplies.mask.text(&error.root_cause().to_string());
+                let _ = std::fs::write(folder.file(Stream::Stderr), format!("bourse: {cause}\n"));
+                return Some(ending.clone().into());
+            }
             let why = self.supplies.mask.text(&format!("{error:#}"));
             Some(if matches!(origin, Origin::New) { JobOutcome::Failed { why } } else { JobOutcome::Unknown { why } })
         });
@@ -28,7 +33,7 @@ impl Keeper {
         outcome.iter().for_each(|outcome| folder.conclude(outcome));
         info!(job = %self.launch.app.name, "ended: {outcome:?}");
         self.remove_folder().await;
-        let _ = clerk.errands.send(Errand::Ended(self.launch.id, outcome));
+        let _ = clerk.errands.send(Errand::Ended(self.launch.id, outcome)).await;
     }
 
     /// `None` if an earlier daemon never got as far as starting it.

@@ -9,7 +9,11 @@ use super::Launch;
 type Variables = BTreeMap<String, String>;
 
 /// What the node tells an instance about its place. These override any other variable.
-pub struct Environment(Variables);
+pub struct Environment {
+    own: Variables,
+    /// What `bourse run` is given has been through a shell already, and is passed on as it is.
+    literal: bool,
+}
 
 impl Environment {
     /// `address`, `scratch` and `mounts` are as the instance sees them.
@@ -24,9 +28,9 @@ impl Environment {
         let fixed = fixed.into_iter().filter(|(name, _)| launch.app.spec.job.is_none() || name.starts_with("BOURSE"));
         let mounts =
             mounts.iter().map(|(name, at)| (format!("BOURSE_MOUNT_{}", name.to_uppercase()), at.display().to_string()));
-        let Self(mut all) = Self::of_services(launch, |host| host);
-        all.extend(fixed.map(|(name, value)| (name.to_owned(), value)).chain(mounts));
-        Self(all)
+        let mut all = Self::of_services(launch, |host| host);
+        all.own.extend(fixed.map(|(name, value)| (name.to_owned(), value)).chain(mounts));
+        all
     }
 
     /// Only where its services are. `seen_as` gives the address by which the instance reaches one of its node's.
@@ -37,25 +41,27 @@ impl Environment {
             [("HOST", address.ip().to_string()), ("PORT", address.port().to_string()), ("ADDRESS", address.to_string())]
                 .map(|(part, value)| (format!("BOURSE_SERVICE_{name}_{part}"), value))
         });
-        Self(variables.collect())
+        let literal = launch.app.spec.job.as_ref().is_some_and(|job| job.schedule.is_none());
+        Self { own: variables.collect(), literal }
     }
 
     /// Every variable. `base` is the runtime's own defaults, which the manifest and then the secrets override.
     pub fn variables(&self, base: Variables, manifest: &Variables, launch: &Launch) -> Variables {
         let mut all = Variables::new();
         all.extend(
-            self.0.get(SCRATCH).into_iter().flat_map(|at| ["HOME", "TMPDIR"].map(|it| (it.to_owned(), at.clone()))),
+            self.own.get(SCRATCH).into_iter().flat_map(|at| ["HOME", "TMPDIR"].map(|it| (it.to_owned(), at.clone()))),
         );
         all.extend(base);
         all.extend(manifest.iter().map(|(name, value)| (name.clone(), self.expand(value))));
         all.extend(launch.secret_env.0.clone());
-        all.extend(self.0.clone());
+        all.extend(self.own.clone());
         all
     }
 
     /// Fills in the node's variables, so that a program that takes them as arguments needs no shell.
     pub fn expand(&self, word: &str) -> String {
-        self.0.iter().fold(word.to_owned(), |word, (name, value)| expand(&word, name, value))
+        let filled = self.own.iter().filter(|_| !self.literal);
+        filled.fold(word.to_owned(), |word, (name, value)| expand(&word, name, value))
     }
 }
 

@@ -43,6 +43,14 @@ pub enum JobMessage {
         job: JobId,
         hops: u32,
     },
+    /// From a witness, with the order of each copy that it would retry, in case another witness has replaced it.
+    Inquiry {
+        copies: Vec<(JobId, (u32, u64))>,
+    },
+    /// Those of them whose job has ended, or has another witness now.
+    Outdated {
+        copies: Vec<(JobId, (u32, u64))>,
+    },
     #[serde(other)]
     Unknown,
 }

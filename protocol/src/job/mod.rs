@@ -183,6 +183,12 @@ pub struct JobRecord {
     pub papers: Option<Papers>,
     /// The latest of this node's tickets that it came with.
     pub ticket: Option<Sequence>,
+    /// The kernel's boot id when its latest attempt began. Under any other, files that were not synced may be lost.
+    #[serde(default)]
+    pub machine_boot: Option<String>,
+    /// The witness that has retried it, which has the job once this copy has stopped.
+    #[serde(default)]
+    pub successor: Option<MemberId>,
     pub progress: JobProgress,
 }
 
@@ -248,6 +254,9 @@ impl SizeClass {
 pub struct QueueBid {
     /// What jobs would have if none were running.
     pub whole: Amounts,
+    /// More memory, for a job that fits no other way and then runs alone.
+    #[serde(default)]
+    pub reserve: f64,
     /// What a job could start with now.
     pub free: Amounts,
     /// The mean use of each resource over the window, as a part of its SLA.
@@ -263,6 +272,8 @@ pub struct JobsReport {
     /// For the next orders to this node.
     pub ticket: Sequence,
     pub bid: QueueBid,
+    /// The memory of minimums, singletons, machines and their services, which no job can have.
+    pub minimums: Mib,
     /// Counting those that are being passed on.
     pub queued: u32,
     pub running: u32,

@@ -73,6 +73,11 @@ impl Papers {
         self.endorsements.len() as u32
     }
 
+    /// The holder before the last. [`Self::open`] checks its signature.
+    pub fn endorser(&self) -> Option<MemberId> {
+        self.endorsements.last().map(|signed| signed.signer().member_id())
+    }
+
     pub fn endorsed(&self, key: &SecretKey, to: MemberId, ticket: Option<Sequence>) -> Self {
         let mut papers = self.clone();
         papers.endorsements.push(key.sign(&Endorsement { after: self.digest(), to, ticket }));

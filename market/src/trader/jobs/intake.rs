@@ -79,6 +79,8 @@ impl Trader {
             Some(known) if known.hops >= papers.hops() => Ok(false),
             // A retry that crossed with this copy must wait for it.
             Some(known) if matches!(known.stage, JobStage::Queued | JobStage::Running { .. }) => Err(JobRefusal::Full),
+            // An earlier holder can always sign longer papers.
+            Some(known) if matches!(known.stage, JobStage::Ended { .. }) => Err(JobRefusal::Stale),
             _ if ticket <= self.jobs.horizon => Err(JobRefusal::Stale),
             _ => Ok(true),
         }
@@ -92,7 +94,8 @@ impl Trader {
             JobProgress { holder, hops, version: 0, attempt, stage, started: None, ended: None, witness: None };
         self.jobs.accepted += 1;
         self.jobs.past.retain(|earlier| earlier.job.id != id);
-        self.jobs.live.insert(id, Held::new(JobRecord { job, papers, ticket, progress }, self.context.now));
+        let record = JobRecord { job, papers, ticket, machine_boot: None, successor: None, progress };
+        self.jobs.live.insert(id, Held::new(record, self.context.now));
     }
 }
 

@@ -1,5 +1,7 @@
 //! The jobs that this node holds. Nothing is started, passed on or acknowledged until it is stored.
 
+mod copies;
+mod inquiry;
 mod intake;
 mod passing;
 mod power;
@@ -15,11 +17,12 @@ use bourse_protocol::{
     AppName, JobId, JobMessage, JobOutcome, JobRecord, JobStage, MemberId, Message, Moment, SecretKey, Sequence,
 };
 
+use self::copies::Watch;
 pub use self::intake::JobRefusal;
 use self::passing::Sale;
 use self::running::Run;
 use self::schedules::Timer;
-use self::witness::{Notes, Watch};
+use self::witness::Notes;
 use super::Trader;
 use crate::context::Context;
 use crate::pacing::Backoff;
@@ -63,6 +66,7 @@ impl JobArchive {
 pub struct Jobs {
     /// Without it, no job leaves this node.
     key: Option<SecretKey>,
+    machine_boot: Option<String>,
     live: BTreeMap<JobId, Held>,
     /// Those that it has done with, oldest first.
     past: VecDeque<JobRecord>,
@@ -124,15 +128,15 @@ impl Held {
 
     fn end(&mut self, context: &Context, outcome: JobOutcome) {
         self.record.progress.ended = Some(context.wall());
-        self.enter(JobStage::Ended { outcome });
+        self.enter(self.record.successor.map_or(JobStage::Ended { outcome }, |to| JobStage::Passed { to }));
     }
 }
 
 impl Trader {
     /// Takes on what earlier daemons stored, before any instance is adopted. Each running job must then be adopted, or
     /// be said to have ended.
-    pub fn restore_jobs(&mut self, now: Moment, key: SecretKey, archive: JobArchive) {
-        (self.jobs.key, self.jobs.horizon) = (Some(key), archive.horizon);
+    pub fn restore_jobs(&mut self, now: Moment, key: SecretKey, machine_boot: Option<String>, archive: JobArchive) {
+        (self.jobs.key, self.jobs.machine_boot, self.jobs.horizon) = (Some(key), machine_boot, archive.horizon);
         self.jobs.watch = Watch::restored(now, archive.witnessed);
         let mut records = Vec::from_iter(archive.held.into_values());
         records.sort_by_key(|record| (record.progress.ended, record.job.submitted, record.job.index));
@@ -150,8 +154,9 @@ impl Trader {
         self.note_change(now);
     }
 
+    /// A witness's copies come last, so that one which it has retried is held before the copy goes.
     pub fn poll_job_write(&mut self) -> Option<JobWrite> {
-        self.jobs.writes.pop_front()
+        self.jobs.writes.pop_front().or_else(|| self.jobs.watch.poll_write())
     }
 
     pub fn handle_job_stored(&mut self, now: Moment, record: &JobRecord) {
@@ -172,6 +177,8 @@ impl Trader {
             JobMessage::Note(record) => self.handle_note(from, record),
             JobMessage::Noted { job, order } => self.handle_noted(from, job, order),
             JobMessage::Retried { job, hops } => self.handle_retried(from, job, hops),
+            JobMessage::Inquiry { copies } => return self.handle_inquiry(from, copies),
+            JobMessage::Outdated { copies } => self.handle_outdated(copies),
             JobMessage::Unknown => {}
         }
         self.note_change(self.context.now);
@@ -180,6 +187,7 @@ impl Trader {
     pub(super) fn tend_jobs(&mut self) {
         self.tend_schedules();
         self.watch_over_jobs();
+        self.inquire_about_jobs();
         self.jobs.precedence = 0.0;
         if self.jobs.live.is_empty() {
             return;

@@ -15,7 +15,7 @@ use crate::pacing::Backoff;
 use crate::queues::{shortest_queue, starts_at_once};
 use crate::tuning::{
     AUDIENCE, BID_LIFE, BIDDING_TIME, JOB_OFFERS, JOB_PATIENCE, MAX_BIDS, MOST_JOBS, OFFER_PAUSE, RELIEF_WAIT,
-    RESEND_PAUSE, VOLUNTARY_HOPS,
+    RESEND_PAUSE, SLEEPER_LOST_AFTER, VOLUNTARY_HOPS,
 };
 
 #[derive(Default)]
@@ -25,6 +25,14 @@ pub struct Sale {
     /// Between offers, and then between repeats of the pass.
     pause: Backoff,
     buyer_down_since: Option<Moment>,
+}
+
+impl Sale {
+    /// A buyer that switched off as it won is being woken, which takes longer than giving up a dead one.
+    fn awaits_waking(&self, context: &Context, buyer: MemberId) -> bool {
+        context.catalogue.asleep(&context.roster).any(|(sleeper, _)| sleeper == buyer)
+            && self.buyer_down_since.is_some_and(|since| context.now - since < SLEEPER_LOST_AFTER)
+    }
 }
 
 impl Trader {
@@ -56,9 +64,13 @@ impl Trader {
             }
             held.sale.bids.clear();
             let JobStage::Passing { to, ticket } = *held.stage() else { continue };
-            if is_lost(&mut self.context, to, &mut held.sale.buyer_down_since) && held.record.has_retries_left() {
+            let lost = is_lost(&mut self.context, to, &mut held.sale.buyer_down_since);
+            if lost && held.record.has_retries_left() {
                 held.record.progress.attempt += 1;
                 held.enter(JobStage::Queued);
+            } else if lost && !held.sale.awaits_waking(&self.context, to) {
+                let why = "it was passed to a node that died before it said whether it had it".to_owned();
+                held.end(&self.context, JobOutcome::Unknown { why });
             } else if let Some(papers) = held.record.papers.as_ref().filter(|_| held.is_stored())
                 && self.context.roster.is_up(to)
                 && self.context.reached(held.sale.pause.due())
@@ -83,8 +95,9 @@ impl Trader {
             return;
         }
         let movable = self.jobs.live.values().filter(|held| self.is_movable(held));
+        let minimums = self.memory_of_minimums();
         let (stranded, waiting): (Vec<_>, Vec<_>) =
-            movable.partition(|held| self.size_if_welcome(&held.record.job).is_none());
+            movable.partition(|held| self.size_if_welcome(&held.record.job, minimums).is_none());
         let stranded = stranded.into_iter().filter(|held| held.sale.pause.due() <= now).take(JOB_OFFERS);
         let restless = waiting.into_iter().filter(|held| {
             let rested = now >= self.jobs.offer_pause.due().max(held.due + JOB_PATIENCE);
@@ -107,8 +120,10 @@ impl Trader {
 
     pub(super) fn handle_job_offer(&mut self, seller: MemberId, papers: &Papers, must: bool) {
         let Some(job) = papers.open().map(|entitlement| entitlement.job) else { return };
-        let Some(size) = self.size_if_welcome(&job).filter(|_| self.jobs.live.len() < MOST_JOBS) else { return };
-        let bid = self.queue_bid();
+        let ended = self.jobs.record(job.id).is_some_and(|it| matches!(it.progress.stage, JobStage::Ended { .. }));
+        let open = !ended && self.jobs.live.len() < MOST_JOBS;
+        let Some(size) = self.size_if_welcome(&job, self.memory_of_minimums()).filter(|_| open) else { return };
+        let bid = self.jobs.queues.bid(&self.room_for(&job));
         if must || starts_at_once(&size, &bid) {
             let ticket = self.job_ticket();
             say(&mut self.context, seller, JobMessage::Bid { job: job.id, ticket, bid });

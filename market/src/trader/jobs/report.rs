@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bourse_protocol::{Cores, JobRecord, JobStage, JobsReport, QueueBid, Resources};
+use bourse_protocol::{Cores, JobRecord, JobStage, JobsReport, Resources};
 
 use crate::Trader;
 
@@ -10,15 +10,6 @@ use crate::Trader;
 const LISTED: usize = 20;
 
 impl Trader {
-    pub fn queue_bid(&self) -> QueueBid {
-        self.jobs.queues.bid(&self.room_for_jobs())
-    }
-
-    /// Whether any job waits or runs here.
-    pub fn has_jobs(&self) -> bool {
-        self.jobs.live.values().any(|held| !held.stage().is_over())
-    }
-
     pub(in crate::trader) fn jobs_report(&self) -> JobsReport {
         let jobs = &self.jobs;
         let live = || jobs.live.values().map(|held| &held.record);
@@ -47,7 +38,8 @@ impl Trader {
         let instances = || jobs.runs().map(|(_, instance)| instance);
         JobsReport {
             ticket: self.job_ticket(),
-            bid: self.queue_bid(),
+            bid: jobs.queues.bid(&self.room_at(0.0, 0.0)),
+            minimums: self.memory_of_minimums(),
             queued: queued.len() as u32,
             running: running.len() as u32,
             granted: instances().map(|it| Resources { cpu: it.grant.cpu, memory: it.grant.memory }).sum(),

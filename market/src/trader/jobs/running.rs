@@ -75,18 +75,21 @@ impl Trader {
         (size.cpu <= config.capacity.cpu.0 + 1e-9).then_some(size)
     }
 
-    /// The same, if it may start now. A scheduled run stays with its title, so a drain waits for it.
-    pub(super) fn size_if_welcome(&self, job: &Job) -> Option<Amounts> {
+    /// The same, if it may start now, beside `minimums`. A scheduled run stays with its title, so a drain waits for it.
+    pub(super) fn size_if_welcome(&self, job: &Job, minimums: Mib) -> Option<Amounts> {
         let open = if job.name.is_some() { !self.closing } else { !self.is_vacating() };
-        self.size_of_job(job).filter(|_| open && !self.stuck_runtimes.contains(&job.spec.program.runtime()))
+        let most = self.config.capacity.memory.saturating_sub(minimums).0 as f64;
+        self.size_of_job(job)
+            .filter(|size| size.memory <= most && open && !self.stuck_runtimes.contains(&job.spec.program.runtime()))
     }
 
     pub(super) fn start_jobs(&mut self) {
         let waiting = self.jobs.live.values().filter(|held| *held.stage() == JobStage::Queued);
         let mut waiting: Vec<_> = waiting.map(|held| held.record.job.clone()).collect();
         waiting.sort_by_key(|job| (job.submitted, job.index));
+        let minimums = self.memory_of_minimums();
         for job in &waiting {
-            let size = self.size_if_welcome(job).filter(|_| self.holds_title_for(job));
+            let size = self.size_if_welcome(job, minimums).filter(|_| self.holds_title_for(job));
             let Some(held) = self.jobs.live.get_mut(&job.id) else { continue };
             match size {
                 None => held.leave_queues(&mut self.jobs.queues),
@@ -100,11 +103,8 @@ impl Trader {
             }
         }
         self.measure_jobs();
-        if self.jobs.queues.is_waiting() {
-            let room = self.room_for_jobs();
-            if !self.jobs.queues.start(&room).is_empty() {
-                self.make_way_for_jobs();
-            }
+        if self.jobs.queues.is_waiting() && self.choose_jobs(&waiting) {
+            self.make_way_for_jobs();
         }
         waiting.iter().for_each(|job| self.begin(job.id));
     }
@@ -120,6 +120,7 @@ impl Trader {
         let run = self.new_run(&record, instance);
         let Some(held) = self.jobs.live.get_mut(&job) else { return };
         (held.run, held.record.progress.started) = (Some(run), Some(self.context.wall()));
+        held.record.machine_boot.clone_from(&self.jobs.machine_boot);
         held.enter(JobStage::Running { instance, verdict: None });
     }
 

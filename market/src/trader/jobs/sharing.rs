@@ -1,6 +1,9 @@
 //! Jobs in the books: they have the CPU and memory that more valuable work leaves.
 
-use bourse_protocol::{Amounts, Cores, Grant, JobStage, Mib, RuntimeKind, Standing};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bourse_protocol::{Amounts, Cores, Grant, Job, Mib, RuntimeKind, Standing};
 
 use super::{Held, Jobs};
 use crate::pacing::differs;
@@ -56,27 +59,51 @@ impl Trader {
         }
     }
 
-    /// What there is for jobs as valuable as the best that waits.
-    pub(super) fn room_for_jobs(&self) -> Room {
-        let waiting =
-            self.jobs.live.values().filter(|held| *held.stage() == JobStage::Queued).map(|held| &held.record.job);
-        let (priority, worth) = waiting.fold((0.0, 0.0), |(priority, worth): (f64, f64), job| {
-            (priority.max(job.priority()), worth.max(job.priority() * job.size(Mib(0)).cpu * self.speed))
-        });
+    /// The memory that is given up to no job, whatever it is worth.
+    pub(super) fn memory_of_minimums(&self) -> Mib {
+        self.memory_with_services(|position| !is_dispensable(position))
+    }
+
+    /// Chooses jobs to start, each within the room that its own worth earns it, and says whether there were any.
+    pub(super) fn choose_jobs(&mut self, waiting: &[Arc<Job>]) -> bool {
+        let (mut rooms, mut priority, mut worth) = (BTreeMap::new(), 0.0, 0.0);
+        let kind = |priority: f64, size: &Amounts| (priority.to_bits(), size.cpu.to_bits());
+        for job in waiting {
+            rooms.entry(kind(job.priority(), &job.size(Mib(0)))).or_insert_with(|| self.room_for(job));
+            (priority, worth) = (job.priority().max(priority), self.worth_of(job).max(worth));
+        }
+        let most = self.room_at(priority, worth);
+        let room_for = |priority, size: &Amounts| rooms.get(&kind(priority, size)).copied().unwrap_or(most);
+        !self.jobs.queues.start_within(&most, room_for).is_empty()
+    }
+
+    pub(super) fn room_for(&self, job: &Job) -> Room {
+        self.room_at(job.priority(), self.worth_of(job))
+    }
+
+    fn worth_of(&self, job: &Job) -> f64 {
+        job.priority() * job.size(Mib(0)).cpu * self.speed
+    }
+
+    /// What there is for jobs of `priority` that earn `worth` each second.
+    pub(super) fn room_at(&self, priority: f64, worth: f64) -> Room {
         let yields = |position: &&Position| {
             let (line, spare) = (position.line(), position.booked() == 0.0);
-            let dispensable = position.brief.standing != Standing::Minimum && !position.app.spec.singleton;
-            dispensable && (spare || !position.frozen && line.priority * line.load < worth)
+            is_dispensable(position) && (spare || !position.frozen && line.priority * line.load < worth)
         };
         let yielding: Mib = self.held().filter(yields).map(|position| position.memory(&self.config)).sum();
         let kept = self.booked_memory().saturating_sub(self.jobs.booked_memory() + yielding);
 
         let capacity = self.config.capacity;
         let cpu = (self.cpu_left_at(priority) + JOB_SLACK * capacity.cpu.0).min(capacity.cpu.0);
-        let memory = capacity.memory.saturating_sub(kept).0 as f64;
+        let unheld = capacity.memory.saturating_sub(kept);
+        // Otherwise the next job would take whatever the last one freed.
+        let awaited = self.memory_refused(worth).filter(|needed| *needed <= unheld).max().unwrap_or_default().0 as f64;
+        let memory = unheld.0 as f64 - awaited;
         let defers = priority < USUAL_PRIORITY && !self.context.catalogue.apps.is_empty();
         // Some is always left outside the reserve, or every job would be cut to nothing and fit.
-        let reserve = if defers { (SURGE_MEMORY * capacity.memory.0 as f64).min(memory - 1.0).max(0.0) } else { 0.0 };
+        let surge = SURGE_MEMORY * capacity.memory.0 as f64 - awaited;
+        let reserve = if defers { surge.min(memory - 1.0).max(0.0) } else { 0.0 };
         let whole = Amounts { cpu, memory: memory - reserve, ..Amounts::default() };
         let mut node = self.host;
         (node.capacity.cpu, node.capacity.memory) = (cpu, memory);
@@ -137,4 +164,8 @@ impl Trader {
             }
         }
     }
+}
+
+fn is_dispensable(position: &Position) -> bool {
+    position.brief.standing != Standing::Minimum && !position.app.spec.singleton
 }

@@ -1,18 +1,17 @@
 //! Each job has a witness: another node, which can tell of the job if its holder dies, and retries it if it asked.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_protocol::{JobId, JobMessage, JobOutcome, JobRecord, JobStage, MemberId, Moment};
 
+use super::copies::Copy;
 use super::{Held, JobWrite, is_lost, say};
 use crate::Trader;
 use crate::pacing::Backoff;
-use crate::tuning::{LOST_AFTER, MOST_JOBS, NOTE_LIFE, NOTE_REFRESH, RESEND_PAUSE};
+use crate::tuning::{LOST_AFTER, NOTE_LIFE, NOTE_REFRESH, RESEND_PAUSE};
 
 const ROUND: Duration = Duration::from_secs(1);
-const MOST_WITNESSED: usize = 8 * MOST_JOBS;
 
 /// What a holder knows of its witness.
 #[derive(Default)]
@@ -33,31 +32,6 @@ impl Notes {
 
     pub fn is_doubted(&self, now: Moment) -> bool {
         self.answered.is_none() && now < self.doubted_until
-    }
-}
-
-/// The jobs that this node is witness to.
-#[derive(Default)]
-pub struct Watch {
-    copies: BTreeMap<JobId, Copy>,
-    due: Moment,
-}
-
-struct Copy {
-    record: JobRecord,
-    /// When the holder last spoke of it, or was last down.
-    heard: Moment,
-    holder_down_since: Option<Moment>,
-}
-
-impl Watch {
-    pub fn restored(now: Moment, records: BTreeMap<JobId, JobRecord>) -> Self {
-        let copy = |(job, record)| (job, Copy { record, heard: now, holder_down_since: None });
-        Self { copies: records.into_iter().map(copy).collect(), due: now }
-    }
-
-    pub fn records(&self) -> impl Iterator<Item = &JobRecord> {
-        self.copies.values().map(|copy| &copy.record)
     }
 }
 
@@ -84,10 +58,14 @@ impl Trader {
             if held.is_stored() && context.reached(due) {
                 held.notes.pause.pause(context.now, RESEND_PAUSE);
                 (held.notes.sent, held.notes.refresh) = (Some(order), context.now + NOTE_REFRESH);
-                let papers =
-                    held.record.papers.as_ref().filter(|_| held.record.may_be_retried() && !held.stage().is_over());
-                let papers = papers.map(|papers| papers.endorsed(key, witness, None));
-                say(context, witness, JobMessage::Note(JobRecord { papers, ticket: None, ..held.record.clone() }));
+                let papers = held.record.papers.as_ref().filter(|_| !held.stage().is_over());
+                let papers = match held.record.may_be_retried() {
+                    true => papers.map(|papers| papers.endorsed(key, witness, None)),
+                    // They show that the job has moved here, and give the witness no right to it.
+                    false => papers.filter(|papers| papers.hops() > 0).cloned(),
+                };
+                let note = JobRecord { papers, ticket: None, machine_boot: None, ..held.record.clone() };
+                say(context, witness, JobMessage::Note(note));
             }
         }
     }
@@ -101,7 +79,10 @@ impl Trader {
     /// The retry elsewhere is the job now, so this copy need not go on.
     pub(super) fn handle_retried(&mut self, from: MemberId, job: JobId, hops: u32) {
         let Some(held) = self.jobs.live.get_mut(&job) else { return };
-        if held.record.progress.hops < hops && held.record.progress.witness == Some(from) {
+        let JobRecord { job: ordered, progress, successor, .. } = &mut held.record;
+        let stoppable = matches!(progress.stage, JobStage::Queued | JobStage::Running { .. });
+        if stoppable && ordered.terms().retries > 0 && progress.hops < hops && progress.witness == Some(from) {
+            *successor = Some(from);
             self.call_off(job, JobOutcome::Cancelled);
         }
     }
@@ -117,50 +98,37 @@ impl Trader {
             let hops = own.hops;
             return say(&mut self.context, from, JobMessage::Retried { job, hops });
         }
-        let copies = &mut self.jobs.watch.copies;
-        let room = copies.len() < MOST_WITNESSED;
-        match copies.get_mut(&job) {
-            Some(copy) if copy.record.progress.order() >= order => copy.heard = self.context.now,
-            None if !room => {}
-            _ => {
-                // What would be retried is what the administrator signed, whatever the note says.
-                match record.papers.as_ref().and_then(|papers| papers.open()) {
-                    Some(signed) if signed.to == self.config.id && signed.ticket.is_none() && signed.job.id == job => {
-                        record.job = Arc::new(signed.job);
-                    }
-                    _ => record.papers = None,
-                }
-                self.jobs.writes.push_back(JobWrite::Witness(record.clone()));
-                copies.insert(job, Copy { record, heard: self.context.now, holder_down_since: None });
-            }
+        let (now, over) = (self.context.now, record.progress.stage.is_over());
+        let earlier = self.jobs.watch.get_mut(job);
+        let moved = earlier.as_ref().is_some_and(|copy| copy.record.progress.holder != from);
+        if let Some(copy) = earlier.filter(|copy| copy.record.progress.order() >= order) {
+            copy.heard = if moved { copy.heard } else { now };
+        } else if (check_papers(&mut record, self.config.id) || !moved) && !self.jobs.watch.keep(now, record) && !over {
+            // The holder repeats it, and there may be room by then.
+            return;
         }
         say(&mut self.context, from, JobMessage::Noted { job, order });
     }
 
     pub(super) fn watch_over_jobs(&mut self) {
         let (context, watch) = (&mut self.context, &mut self.jobs.watch);
-        if watch.copies.is_empty() || !context.reached(watch.due) {
+        if watch.copies().next().is_none() || !context.reached(watch.round_due) {
             return;
         }
-        watch.due = context.now + ROUND;
-        let (mut ended, mut dropped, mut orphans) = (Vec::new(), Vec::new(), Vec::new());
-        for (job, Copy { record, heard, holder_down_since }) in &mut watch.copies {
-            if record.progress.stage.is_over() {
-                ended.push((record.progress.ended.unwrap_or(record.job.submitted), *job));
-                continue;
-            }
-            context.wake_at(watch.due);
+        let due = context.now + ROUND;
+        watch.round_due = due;
+        watch.trim();
+        let (mut dropped, mut orphans) = (Vec::new(), Vec::new());
+        let unfinished = watch.copies_mut().filter(|copy| !copy.record.progress.stage.is_over());
+        for Copy { record, heard, holder_down_since, .. } in unfinished {
+            context.wake_at(due);
             if is_lost(context, record.progress.holder, holder_down_since) && record.may_be_retried() {
                 orphans.push(record.clone());
             } else if holder_down_since.is_some() {
                 *heard = context.now;
             } else if context.now - *heard > NOTE_LIFE {
-                dropped.push(*job);
+                dropped.push(record.job.id);
             }
-        }
-        if ended.len() > MOST_JOBS {
-            ended.sort_unstable();
-            dropped.extend(ended[..ended.len() - MOST_JOBS].iter().map(|(_, job)| *job));
         }
         for JobRecord { job, papers, progress, .. } in orphans {
             dropped.push(job.id);
@@ -172,14 +140,28 @@ impl Trader {
                 self.write_job(id);
             }
         }
-        for job in dropped {
-            self.jobs.watch.copies.remove(&job);
-            self.jobs.writes.push_back(JobWrite::Unwitness(job));
-        }
+        dropped.into_iter().for_each(|job| self.jobs.watch.remove(job));
     }
 
     /// Ahead of the writes that follow, so that a crash between them loses nothing.
     fn write_job(&mut self, job: JobId) {
         self.jobs.writes.extend(self.jobs.live.get(&job).map(|held| JobWrite::Hold(held.record.clone())));
     }
+}
+
+/// Says whether a note's papers make its sender the holder. It keeps them only if they let `witness` retry the job.
+fn check_papers(note: &mut JobRecord, witness: MemberId) -> bool {
+    let Some(papers) = note.papers.take() else { return false };
+    let Some(signed) = papers.open().filter(|signed| signed.job.id == note.job.id) else { return false };
+    let (holder, hops) = (note.progress.holder, note.progress.hops);
+    let retries = signed.to == witness && signed.ticket.is_none();
+    let proven = match retries {
+        true => papers.endorser() == Some(holder) && papers.hops().checked_sub(1) == Some(hops),
+        false => signed.to == holder && papers.hops() == hops,
+    };
+    if proven {
+        // What would be retried is what the administrator signed, whatever the note says.
+        (note.job, note.papers) = (Arc::new(signed.job), retries.then_some(papers));
+    }
+    proven
 }

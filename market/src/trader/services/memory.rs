@@ -24,6 +24,13 @@ impl Trader {
         self.booked_services().values().map(|service| self.size_of(service)).sum()
     }
 
+    /// The memory of the positions that are `counted`, and of the services that they need.
+    pub(in crate::trader) fn memory_with_services(&self, counted: impl Fn(&&Position) -> bool) -> Mib {
+        let services = self.services_for(self.held().filter(&counted).map(|position| &*position.app));
+        let own: Mib = self.held().filter(&counted).map(|position| position.memory(&self.config)).sum();
+        own + services.values().map(|service| self.size_of(service)).sum()
+    }
+
     /// The memory that taking `app` on would add: an instance, and the services that are not booked already.
     pub(in crate::trader) fn footprint_with_services(&self, app: &App) -> Option<Mib> {
         let own = self.config.footprint(app)?;

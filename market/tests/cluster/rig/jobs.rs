@@ -16,7 +16,7 @@ use super::Rig;
 #[derive(Default)]
 pub struct Desk {
     /// Only a node whose id follows from a key can hold jobs.
-    key: Option<SecretKey>,
+    pub key: Option<SecretKey>,
     pub archive: JobArchive,
     pub running: BTreeMap<InstanceId, Run>,
     pub begun: Vec<JobId>,
@@ -72,7 +72,7 @@ impl Desk {
     pub fn restore(&self, now: Moment, trader: &mut Trader) {
         let Some(key) = self.key.clone() else { return };
         trader.handle_wall_clock(now, Timestamp::UNIX_EPOCH + now.0);
-        trader.restore_jobs(now, key, self.archive.clone());
+        trader.restore_jobs(now, key, None, self.archive.clone());
         for record in self.archive.held.values() {
             if let JobStage::Running { instance, .. } = record.progress.stage
                 && !self.running.contains_key(&instance)

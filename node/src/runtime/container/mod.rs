@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use self::engine::{Engine, Labels, Listed};
 use self::instance::Container;
-use super::{Instance, Launch, Runtime};
+use super::{Ending, Instance, Launch, Runtime};
 
 const NODE: &str = "bourse.node";
 const APP: &str = "bourse.app";
@@ -72,9 +72,17 @@ impl Runtime for Containers {
         let definition = definition::define(launch, spec, &engine.image(&spec.image).await?, labels)?;
         let id = engine.create(name, definition).await.context("cannot create its container")?;
         if let Err(error) = engine.start(&id).await {
+            let mut error = error.context("cannot start its container");
+            // The engine marks a program that cannot be run, or does not exist, as a shell would.
+            if launch.app.spec.job.is_some()
+                && let Ok(Some(state)) = engine.state(&id).await
+                && let Some(code @ (126 | 127)) = state.exit_code
+            {
+                error = error.context(Ending::Exited(code as i32));
+            }
             // If this fails too, the patrol removes it.
             let _ = engine.remove(&id).await;
-            return Err(error.context("cannot start its container"));
+            return Err(error);
         }
         Ok(Box::new(Container::new(engine.clone(), id, launch)))
     }

@@ -34,6 +34,9 @@ const SECRET: &str = "BOURSE_SHIM_SECRET_";
 /// This path still works after an upgrade has replaced the file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
 
+/// A job's exit code, so that it is not taken for a failure of the program's own.
+const NOT_STARTED: i32 = 125;
+
 const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -68,7 +71,12 @@ impl Args {
             Stage::Supervise => supervise::run(&launch, command(Path::new(OWN_BINARY), "enter", &self.dir)).await,
             Stage::Enter => {
                 let Brief { cgroups, sandbox } = serde_json::from_str(&env::var(BRIEF)?)?;
-                match enter::run(&launch, &cgroups, &sandbox)? {}
+                let Err(error) = enter::run(&launch, &cgroups, &sandbox);
+                if launch.app.spec.job.is_some() {
+                    eprintln!("bourse: cannot start the job: {error:#}");
+                    std::process::exit(NOT_STARTED);
+                }
+                Err(error)
             }
         }
     }
