@@ -286,7 +286,8 @@ async fn no_page_or_reply_shows_a_secret() -> Result<()> {
     let job = cluster.run(&["run", "--detach", "--memory", "32MiB", "--secret", "PASSWORD=db", "--", "env"]).await?;
     cluster.run(&["job", "logs", "--follow", job.trim()]).await?;
     let readable = description["paths"].as_object().unwrap().iter().filter(|(_, methods)| methods["get"].is_object());
-    let api = readable.map(|(path, _)| {
+    // There is no machine here, and none of their replies has a manifest's values.
+    let api = readable.filter(|(path, _)| !path.contains("/machines/")).map(|(path, _)| {
         path.replace("nodes/{name}", "nodes/n1")
             .replace("jobs/{name}", &format!("jobs/{}", job.trim()))
             .replace("{name}", "site")

@@ -80,3 +80,16 @@ fn a_trace_of_jobs_is_played_beside_round_robin() -> Result<()> {
     assert!(text.starts_with("2 jobs ran on 1 server, and 1 fit none.") && text.contains("30.0 s"), "{text}");
     Ok(())
 }
+
+#[test]
+fn the_market_admits_more_machines_than_most_free_memory_first() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let rows = (0..40).map(|row| format!("{},{},{},500,10,10\n", row / 2 * 300, row % 2, 100 + row % 7 * 10));
+    let text = format!("seconds,vm,cpu,memory,disk_io,network\n{}", rows.collect::<String>());
+    std::fs::write(folder.path().join("usage.csv"), text)?;
+    let json: Value =
+        serde_json::from_str(&bourse(folder.path(), "simulate --machines 100 usage.csv --nodes 9 --json")?)?;
+    let admitted = |placer: &str| json[placer]["admitted"].as_f64().unwrap_or_default();
+    assert!(admitted("market") > 1.15 * admitted("most_free_memory") && admitted("most_free_memory") > 0.0, "{json}");
+    Ok(())
+}

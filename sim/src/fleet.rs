@@ -23,8 +23,7 @@ const ARRIVALS: f64 = 0.5;
 /// How many hosts hear an offer.
 const AUDIENCE: usize = 8;
 
-#[derive(Clone, Copy, Debug, Display, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
 pub enum Placer {
     /// With the load from which a host is hot.
     #[display("Market, hot from {:.0}%", warn * 100.0)]

@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bourse_control::words;
 use bourse_protocol::{Amounts, Resource};
-use bourse_sim::{Batch, BatchOutcome, JobTrace, Scheduler, Trace, Workload};
+use bourse_sim::{Batch, BatchOutcome, JobTrace, Scheduler};
 
 use super::Args;
+use super::source::workloads;
 use crate::input::parse_file;
 use crate::output::{print, print_json, table};
 
@@ -18,8 +19,7 @@ impl Args {
         let nodes = self.nodes.context("say how many servers run the jobs, with --nodes")? as usize;
         ensure!(size.cpu > 0.0 && size.cpu.is_finite(), "a server needs some cores");
         let trace = parse_file(path, JobTrace::MAX_BYTES, JobTrace::parse)?;
-        let workloads = |text: &str| anyhow::Ok(Workload::all_in(&Trace::parse(text)?)?);
-        let workloads = self.usage.as_deref().map(|path| parse_file(path, Trace::MAX_BYTES, workloads)).transpose()?;
+        let workloads = self.usage.as_deref().map(workloads).transpose()?;
         let batch = Batch::new(&trace, (nodes, size), workloads.as_deref().unwrap_or_default(), self.seed);
         let outcomes = Scheduler::ALL.map(|scheduler| batch.play(scheduler));
         if self.json {

@@ -1,4 +1,5 @@
 mod jobs;
+mod machines;
 mod source;
 
 use std::fs::File;
@@ -80,6 +81,9 @@ impl Args {
     pub fn run(self) -> Result<()> {
         if let Some((trace, size)) = self.source.jobs() {
             return self.play_jobs(trace, size);
+        }
+        if let Some((trace, demand)) = self.source.machines() {
+            return self.play_machines(trace, demand);
         }
         let given = self.scenario().context(Refusal("cannot simulate".to_owned()))?;
         // Opened first, so that a bad path does not cost a long run.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use bourse_protocol::{Amounts, AppName, Cores, Manifest, Mib, Resources};
-use bourse_sim::{Measurements, Scenario, Trace};
+use bourse_sim::{Measurements, Scenario, Trace, Workload};
 
 use crate::input::{parse_file, read_manifest};
 
@@ -14,11 +14,16 @@ const ASSUMED_START_S: f64 = 2.0;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// A scenario in JSON; with --trace, a manifest; with --jobs, CSV: arrival_s,duration_s,cpu,memory_mib
+    /// A scenario in JSON; with --trace, a manifest; with --jobs, CSV: arrival_s,duration_s,cpu,memory_mib; with
+    /// --machines, CSV: seconds,vm,cpu,memory,disk_io,network
     scenario: PathBuf,
     /// Play a trace of jobs on --nodes servers, beside round robin
     #[arg(long, group = "servers", conflicts_with_all = ["policy", "size", "plans", "report"])]
     jobs: bool,
+    /// Place machines that ask for this much of --nodes servers, beside "most free memory first"
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=200))]
+    #[arg(conflicts_with_all = ["servers", "policy", "size", "plans", "report"])]
+    machines: Option<u8>,
     /// Requests for each second, as CSV: the time, then a column named for each application
     #[arg(long, value_name = "FILE", group = "servers", help_heading = "From a manifest")]
     trace: Option<PathBuf>,
@@ -58,6 +63,10 @@ fn setting_for(settings: &[Setting], app: &AppName) -> Option<f64> {
     named(Some(app)).or_else(|| named(None)).map(|setting| setting.value)
 }
 
+pub fn workloads(path: &Path) -> Result<Vec<Workload>> {
+    parse_file(path, Trace::MAX_BYTES, |text| anyhow::Ok(Workload::all_in(&Trace::parse(text)?)?))
+}
+
 impl Source {
     pub fn is_manifest(&self) -> bool {
         self.trace.is_some()
@@ -67,6 +76,11 @@ impl Source {
     pub fn jobs(&self) -> Option<(&Path, Amounts)> {
         let size = Amounts { cpu: self.cpu, memory: self.memory.0 as f64, ..Amounts::default() };
         self.jobs.then_some((&self.scenario, size))
+    }
+
+    /// The trace of machines' use, if that is what it is, and the part of the servers that they ask for.
+    pub fn machines(&self) -> Option<(&Path, f64)> {
+        self.machines.map(|percent| (&*self.scenario, f64::from(percent) / 100.0))
     }
 
     pub fn title(&self) -> String {
