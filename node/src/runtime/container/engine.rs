@@ -10,9 +10,11 @@ use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, ContainerState, ContainerUpdateBody, ImageConfig};
 use bollard::query_parameters::{
-    CreateContainerOptions, CreateImageOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, CreateImageOptions, ListContainersOptions, LogsOptions,
+    RemoveContainerOptions,
 };
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use tokio::time::timeout;
 
 use crate::runtime::GRACE;
@@ -119,8 +121,14 @@ impl Engine {
     }
 
     /// All that the engine has kept of a container's output, and, to `follow` it, the rest until the container ends.
-    pub fn output(&self, id: &str, follow: bool) -> impl Stream<Item = Result<LogOutput, Error>> {
-        self.0.logs(id, Some(LogsOptions { follow, stdout: true, stderr: true, ..Default::default() }))
+    pub fn output(&self, id: &str, follow: bool) -> Output {
+        self.0.logs(id, Some(LogsOptions { follow, stdout: true, stderr: true, ..Default::default() })).boxed()
+    }
+
+    /// A container's output from now on, exactly. What the engine keeps can lack the end of a line of 16 KiB or more.
+    pub async fn attach(&self, id: &str) -> Result<Output> {
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+        Ok(call(PROMPT, self.0.attach_container(id, Some(options))).await?.output)
     }
 
     pub async fn stop(&self, id: &str) -> Result<()> {
@@ -180,3 +188,5 @@ mod tests {
         Ok(())
     }
 }
+
+pub type Output = BoxStream<'static, Result<LogOutput, Error>>;

@@ -4,6 +4,7 @@ mod definition;
 mod engine;
 mod instance;
 mod limits;
+mod scribe;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -71,6 +72,7 @@ impl Runtime for Containers {
 
         let definition = definition::define(launch, spec, &engine.image(&spec.image).await?, labels)?;
         let id = engine.create(name, definition).await.context("cannot create its container")?;
+        let attached = if launch.output.is_some() { engine.attach(&id).await.ok() } else { None };
         if let Err(error) = engine.start(&id).await {
             let mut error = error.context("cannot start its container");
             // The engine marks a program that cannot be run, or does not exist, as a shell would.
@@ -84,7 +86,7 @@ impl Runtime for Containers {
             let _ = engine.remove(&id).await;
             return Err(error);
         }
-        Ok(Box::new(Container::new(engine.clone(), id, launch)))
+        Ok(Box::new(Container::new(engine.clone(), id, launch, attached)))
     }
 
     async fn adopt(&self, launch: &Launch) -> Result<Option<Box<dyn Instance>>> {
@@ -98,7 +100,7 @@ impl Runtime for Containers {
         };
         let name = name(launch.app.name.as_str(), &launch.id.to_string());
         let found = containers.into_iter().find(|container| container.name == name);
-        Ok(found.map(|found| Box::new(Container::new(self.fleet.engine.clone(), found.id, launch)) as _))
+        Ok(found.map(|found| Box::new(Container::new(self.fleet.engine.clone(), found.id, launch, None)) as _))
     }
 }
 
