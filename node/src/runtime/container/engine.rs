@@ -19,6 +19,8 @@ use tokio::time::timeout;
 
 use crate::runtime::GRACE;
 
+pub type Output = BoxStream<'static, Result<LogOutput, Error>>;
+
 /// For a call that only asks.
 const PROMPT: Duration = Duration::from_secs(5);
 /// For one that makes the engine work, and between two signs of life from a pull.
@@ -188,5 +190,3 @@ mod tests {
         Ok(())
     }
 }
-
-pub type Output = BoxStream<'static, Result<LogOutput, Error>>;
