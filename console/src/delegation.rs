@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use bourse_mesh::{AdminKey, Error, Mesh};
-use bourse_protocol::{Change, NamedKey, Power};
+use bourse_protocol::{Change, NamedKey, Rights};
 use tracing::{info, warn};
 
 /// The key to sign with. Given the cluster's first key, it delegates once, so that a web server need not keep that one.
@@ -25,7 +25,8 @@ pub async fn key(mesh: &Mesh, data_dir: &Path, given: Option<AdminKey>) -> Resul
     fs::remove_file(&draft).ok();
     let own = AdminKey::create(&draft)?;
     let name = format!("console-{:.8}", mesh.member().id.to_string());
-    let named = NamedKey { name: name.clone(), key: own.public(), power: Power::Operations, honoured: BTreeSet::new() };
+    let named =
+        NamedKey { name: name.clone(), key: own.public(), power: Rights::Operations, honoured: BTreeSet::new() };
     match mesh.client().publish(&given, vec![Change::SetKey(named)]).await {
         Ok(_) => {
             fs::rename(&draft, data_dir.join("admin.key"))?;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
-use bourse_control::{AppState, AppStatus, MachineState, MemberState, NodeStatus, Status, aside};
+use bourse_control::{AppState, AppStatus, MachineState, MemberState, NodeStatus, Status};
+use bourse_mesh::aside;
 use bourse_metrics::{Gauges, registry, reply};
 use jiff::Timestamp;
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use arc_swap::ArcSwap;
 use bourse_control::{
-    AppVersion, Cluster, Event, JobStatus, JobTail, LastLines, View, aside, drain, find_job, likely_hosts, undrain,
-    versions,
+    AppVersion, Cluster, Event, JobStatus, JobTail, LastLines, View, drain, find_job, likely_hosts, undrain, versions,
 };
+use bourse_mesh::aside;
 use bourse_protocol::{Change, Drain, Goal, Priority};
 use jiff::Timestamp;
 use parking_lot::Mutex;

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bourse_mesh::{AdminKey, Client, Survey};
+use bourse_mesh::{AdminKey, Client, Survey, aside};
 use bourse_protocol::{AppName, Change, Member, Subject, Version};
 use jiff::Timestamp;
-use tokio::task::JoinError;
 use tokio::time::{Instant, sleep};
 
 use crate::{Error, Event, JobStatus, JobTail, LastLines, Result, STOPPING_TIME, View, last_lines};
@@ -42,16 +41,6 @@ pub trait Cluster: Send + Sync {
     async fn view(&self) -> Result<View> {
         let survey = self.survey().await?;
         Ok(aside(|| View::new(survey, Timestamp::now())).await)
-    }
-}
-
-/// Does work that grows with the cluster on another thread, so that a daemon's one thread goes on answering.
-pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
-        Ok(outcome) => outcome,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and drops this task next.
-        Err(Err(_)) => std::future::pending().await,
     }
 }
 

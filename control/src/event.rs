@@ -1,6 +1,6 @@
 //! What was changed, and what happened.
 
-use bourse_protocol::{AppName, Change, Edition, MemberId, Power, Subject, Verdict};
+use bourse_protocol::{AppName, Change, Edition, MemberId, Rights, Subject, Verdict};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -75,7 +75,7 @@ fn deed(change: &Change) -> (Option<&AppName>, String) {
         Change::NoteBackup { app, .. } => (Some(app), format!("backed {app} up")),
         Change::SetCharter { app, .. } => (Some(app), format!("gave the singleton {app} a home")),
         Change::SetHome { app, .. } => (Some(app), format!("moved the singleton {app}")),
-        Change::SetKey(key) if key.power == Power::Revoked => (None, format!("revoked the key {}", key.name)),
+        Change::SetKey(key) if key.power == Rights::Revoked => (None, format!("revoked the key {}", key.name)),
         Change::SetKey(key) => (None, format!("added the key {} ({})", key.name, key.power)),
         Change::Evict(eviction) => (None, format!("evicted the member {:.8}", eviction.member.to_string())),
         other => (None, other.subject().map_or("made a change".to_owned(), |subject| format!("changed {subject}"))),

@@ -44,7 +44,7 @@ fn prioritise(app: &str, priority: f64) -> Change {
     Change::SetPriority { app: name(app), priority: Some(Priority(priority)) }
 }
 
-fn grant(power: Power) -> Change {
+fn grant(power: Rights) -> Change {
     Change::SetKey(NamedKey { name: "alice".into(), key: alice().public(), power, honoured: BTreeSet::new() })
 }
 
@@ -108,7 +108,7 @@ fn members_agree_in_whatever_order_records_arrive() {
     for seed in 0..10 {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut ledgers = [empty(), empty(), empty()];
-        ledgers.iter_mut().for_each(|ledger| change(ledger, grant(Power::Admin)));
+        ledgers.iter_mut().for_each(|ledger| change(ledger, grant(Rights::Admin)));
         for step in 0..120 {
             let ledger = rng.random_range(0..3);
             let app = *["shop", "wiki"].choose(&mut rng).unwrap();
@@ -281,11 +281,11 @@ fn a_named_key_has_the_power_that_it_was_given_and_no_more() {
     let mut ledger = empty();
     let tries = |ledger: &mut Ledger, changes| publish(ledger, &alice(), NOON, changes);
     assert_eq!(tries(&mut ledger, vec![apply("shop", 1)]), [Refusal::UnknownKey]);
-    change(&mut ledger, grant(Power::Priorities));
+    change(&mut ledger, grant(Rights::Priorities));
     let both = vec![apply("shop", 1), prioritise("shop", 9.0)];
     assert_eq!(tries(&mut ledger, both), [Refusal::OnlyPriorities("alice".into())]);
     assert_eq!(tries(&mut ledger, vec![prioritise("shop", 2.0)]), []);
-    assert_eq!(tries(&mut ledger, vec![grant(Power::Admin)]), [Refusal::NotRoot("alice".into())]);
+    assert_eq!(tries(&mut ledger, vec![grant(Rights::Admin)]), [Refusal::NotRoot("alice".into())]);
 
     let mut smuggled = draft(&ledger, NOON, vec![apply("shop", 1)]);
     smuggled.edits[0].subject = Subject::priority(&name("shop"));
@@ -296,10 +296,10 @@ fn a_named_key_has_the_power_that_it_was_given_and_no_more() {
 #[test]
 fn revoking_a_key_keeps_its_past_changes_and_voids_all_others() {
     let mut ledger = empty();
-    change(&mut ledger, grant(Power::Admin));
+    change(&mut ledger, grant(Rights::Admin));
     publish(&mut ledger, &alice(), NOON, vec![apply("shop", 1)]);
     let mut unaware = copy(&ledger);
-    let revocation = Change::SetKey(NamedKey { power: Power::Revoked, ..ledger.keys().remove(0) });
+    let revocation = Change::SetKey(NamedKey { power: Rights::Revoked, ..ledger.keys().remove(0) });
     publish(&mut ledger, &root(), NOON + 60, vec![revocation]);
 
     assert_eq!(publish(&mut ledger, &alice(), NOON, vec![apply("shop", 2)]), [Refusal::Revoked("alice".into())]);
@@ -383,7 +383,7 @@ fn no_member_can_take_back_a_pass_or_overturn_what_an_administrator_confirmed() 
 #[test]
 fn verdicts_are_kept_only_with_the_update_that_they_judge() {
     let mut ledger = empty();
-    change(&mut ledger, grant(Power::Admin));
+    change(&mut ledger, grant(Rights::Admin));
     let baseless = vec![Change::Judge(verdict(Digest::default(), true))];
     assert_eq!(publish(&mut ledger, &node(), NOON, baseless), [Refusal::NoSuchTrial]);
 
@@ -415,20 +415,20 @@ fn what_was_found_running_is_presumed_until_the_ledger_has_word_of_it_or_of_a_re
     };
     assert_eq!(memories_after(apply("shop", 2)), [1, 2, 1]);
     assert_eq!(memories_after(Change::Remove { app: name("blog") }), [2, 1]);
-    assert_eq!(memories_after(grant(Power::Revoked)), [2]);
+    assert_eq!(memories_after(grant(Rights::Revoked)), [2]);
 }
 
 #[test]
 fn a_key_for_operations_drains_and_freezes_but_applies_nothing() {
     let mut ledger = empty();
-    change(&mut ledger, grant(Power::Operations));
+    change(&mut ledger, grant(Rights::Operations));
     let drain = Change::SetDrain { node: MemberId(1), name: "n1".into(), drain: Some(Drain { force: false }) };
     assert_eq!(publish(&mut ledger, &alice(), NOON, vec![drain, Change::SetFrozen { app: None, frozen: true }]), []);
     assert_eq!(publish(&mut ledger, &alice(), NOON, vec![apply("shop", 1)]), [Refusal::OnlyOperations("alice".into())]);
     let restarted = copy(&ledger);
     assert!(restarted.catalogue().frozen && restarted.catalogue().drains.contains_key(&MemberId(1)));
 
-    change(&mut ledger, grant(Power::Revoked));
+    change(&mut ledger, grant(Rights::Revoked));
     assert_eq!(**ledger.catalogue(), Catalogue::default());
 }
 
@@ -513,7 +513,7 @@ fn a_wake_supersedes_a_sleep_whatever_the_sleepers_clock_said() {
 fn a_past_revocation_ends_nothing_that_is_presumed_until_the_ledger_is_whole() {
     let (mut ledger, mut presumed) = (empty(), Presumed::new([Arc::new(App::new(name("shop"), Revision(1), spec(1)))]));
     ledger.set_refilling(true);
-    change(&mut ledger, grant(Power::Revoked));
+    change(&mut ledger, grant(Rights::Revoked));
     assert_eq!(presumed.complete(&ledger).apps.len(), 1);
     ledger.set_refilling(false);
     assert!(presumed.complete(&ledger).apps.is_empty());

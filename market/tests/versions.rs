@@ -56,7 +56,7 @@ fn a_new_variant_reads_as_the_catch_all() {
     assert_eq!(read_as::<RuntimeKind>(&"novelty"), RuntimeKind::Unknown);
     assert_eq!(read_as::<HttpVersion>(&"novelty"), HttpVersion::Http1);
     assert_eq!(read_as::<Role>(&"novelty"), Role::Unknown);
-    assert_eq!(read_as::<Power>(&"novelty"), Power::Unknown);
+    assert_eq!(read_as::<Rights>(&"novelty"), Rights::Unknown);
     assert_eq!(read_as::<Fate>(&"novelty"), Fate::Unreadable);
     assert_eq!(read_as::<Health>(&"novelty"), Health::Alive);
 }

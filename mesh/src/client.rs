@@ -108,7 +108,7 @@ impl Client {
         Ok(editions)
     }
 
-    /// Every named key, revoked or not. Publishing one with `Power::Revoked` keeps the changes that it has made so far.
+    /// Every named key, revoked or not. Publishing one with `Rights::Revoked` keeps the changes that it has made so far.
     pub async fn keys(&self) -> Result<Vec<NamedKey>, Error> {
         let Reply::Keys(keys) = self.ask(Request::Keys).await? else { return Err(irrelevant()) };
         Ok(keys)

@@ -3,6 +3,7 @@
 //! A daemon joins as a [`Mesh`]; an administrator's command goes through any one member as a [`Client`]. The decisions
 //! are made by `bourse_market`'s `membership` and `ledger`; this crate gives them sockets, a disk and a clock.
 
+mod aside;
 pub mod bulk;
 mod call;
 mod client;
@@ -20,6 +21,7 @@ pub mod versioned;
 
 pub use bourse_market::ledger::{ROOT_KEY_NAME, revision};
 
+pub use crate::aside::aside;
 pub use crate::call::Call;
 pub use crate::client::{Client, Survey};
 pub use crate::credentials::{AdminKey, JoinToken, init, is_credential};

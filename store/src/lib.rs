@@ -21,13 +21,3 @@ pub use parcel::{LeftOut, Omission, Parcel};
 pub use shipper::{Progress, Receipt, Shipper};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Runs disk work off the thread that trades.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(outcome) => outcome,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop the caller.
-        Err(_) => std::future::pending().await,
-    }
-}

@@ -11,7 +11,8 @@ use crate::index::{CHUNK, Index};
 use crate::shelf::Shelf;
 use crate::unpack::{self, Unpacker};
 use crate::wire::{Ear, Meter, PATIENCE, Step, Wire, out_of_turn};
-use crate::{Error, Parcel, Result, blocking};
+use crate::{Error, Parcel, Result};
+use bourse_mesh::aside;
 
 /// How many chunks may wait between the network and the disk.
 const QUEUED_CHUNKS: usize = 8;
@@ -37,7 +38,7 @@ pub async fn send(wire: &mut Wire, parcel: &Parcel, mut progress: impl FnMut(u64
         wire.mouth.0.flush().await.map_err(Error::from)
     };
     let verdict = wire.ear.hear_done(|done| progress(done, total));
-    tokio::try_join!(verdict, blocking(move || unpack::pack(&parcel, &gaps, &packed)), write)?;
+    tokio::try_join!(verdict, aside(move || unpack::pack(&parcel, &gaps, &packed)), write)?;
     Ok(total)
 }
 
@@ -69,7 +70,7 @@ async fn on_shelf<T: Send + 'static>(
     held: Arc<(Shelf, impl Send + Sync + 'static)>,
     work: impl FnOnce(&Shelf) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    blocking(move || {
+    aside(move || {
         let outcome = work(&held.0);
         if outcome.as_ref().is_err_and(Error::is_full_disk) {
             held.0.abandon();

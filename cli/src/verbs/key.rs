@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use bourse_mesh::{AdminKey, Client, ROOT_KEY_NAME};
-use bourse_protocol::{Change, NamedKey, Power};
+use bourse_protocol::{Change, NamedKey, Rights};
 use serde::Serialize;
 
 use crate::exit::Refusal;
@@ -62,9 +62,9 @@ impl Args {
         match self.action {
             Action::Add { name, priorities_only, operations_only, out, contact } => {
                 let power = match (priorities_only, operations_only) {
-                    (true, _) => Power::Priorities,
-                    (_, true) => Power::Operations,
-                    _ => Power::Admin,
+                    (true, _) => Rights::Priorities,
+                    (_, true) => Rights::Operations,
+                    _ => Rights::Admin,
                 };
                 let out = out.unwrap_or_else(|| format!("{name}.key").into());
                 add(&contact.connect().await?, name, power, out).await
@@ -75,7 +75,7 @@ impl Args {
     }
 }
 
-async fn add(client: &Client, name: String, power: Power, out: PathBuf) -> Result<()> {
+async fn add(client: &Client, name: String, power: Rights, out: PathBuf) -> Result<()> {
     let root = AdminKey::load(&home()?)?;
     ensure!(
         valid_keys(client, &name).await?.is_empty(),
@@ -90,7 +90,7 @@ async fn add(client: &Client, name: String, power: Power, out: PathBuf) -> Resul
 #[derive(Serialize)]
 struct Listed {
     name: String,
-    power: Power,
+    power: Rights,
     fingerprint: String,
 }
 
@@ -117,14 +117,14 @@ async fn revoke(client: &Client, name: &str) -> Result<()> {
     let root = AdminKey::load(&home()?)?;
     let keys = valid_keys(client, name).await?;
     ensure!(!keys.is_empty(), Refusal(format!("no valid key is named {name}; `bourse key list` shows them")));
-    let revocations = keys.into_iter().map(|key| Change::SetKey(NamedKey { power: Power::Revoked, ..key }));
+    let revocations = keys.into_iter().map(|key| Change::SetKey(NamedKey { power: Rights::Revoked, ..key }));
     client.publish(&root, revocations.collect()).await.with_context(|| format!("{name} may still be valid"))?;
     Ok(print(&format!("The key {name} is revoked."))?)
 }
 
 /// There can be two of one name, if they were added on two sides of a partition.
 async fn valid_keys(client: &Client, name: &str) -> Result<Vec<NamedKey>> {
-    Ok(client.keys().await?.into_iter().filter(|key| key.name == name && key.power != Power::Revoked).collect())
+    Ok(client.keys().await?.into_iter().filter(|key| key.name == name && key.power != Rights::Revoked).collect())
 }
 
 fn key_name(text: &str) -> Result<String> {

@@ -17,9 +17,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use bourse_control::{
-    AppStatus, AppVersion, Event, Explanation, LastLines, Shift, Status, aside, explain, parse_priority,
-    preview_priority,
+    AppStatus, AppVersion, Event, Explanation, LastLines, Shift, Status, explain, parse_priority, preview_priority,
 };
+use bourse_mesh::aside;
 use bourse_protocol::Priority;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -24,7 +24,7 @@ fn file(folder: &Path, machine: &AppName) -> PathBuf {
 
 async fn read(file: &Path) -> Result<Parcel> {
     let file = file.to_owned();
-    Ok(tokio::task::spawn_blocking(move || Parcel::file(&file, |_, _| ())).await.expect("hashing does not panic")?)
+    Ok(bourse_mesh::aside(move || Parcel::file(&file, |_, _| ())).await?)
 }
 
 impl Snapshot {

@@ -1,6 +1,6 @@
 //! Who may change what.
 
-use bourse_protocol::{Change, NamedKey, Power, PublicKey, Signed, Subject};
+use bourse_protocol::{Change, NamedKey, PublicKey, Rights, Signed, Subject};
 
 use super::{Ledger, MAX_RECORD_BYTES, Record};
 
@@ -56,20 +56,20 @@ impl Ledger {
         let mut subjects = record.edits.iter().map(|edit| &edit.subject);
         match key.power {
             _ if subjects.clone().any(Subject::is_key) => Err(Refusal::NotRoot(key.name.clone())),
-            Power::Admin => Ok(record),
-            Power::Operations if subjects.clone().all(Subject::is_operation) => Ok(record),
-            Power::Operations => Err(Refusal::OnlyOperations(key.name.clone())),
-            Power::Priorities if subjects.all(Subject::is_priority) => Ok(record),
-            Power::Priorities => Err(Refusal::OnlyPriorities(key.name.clone())),
-            Power::Revoked if key.honoured.contains(&signed.digest()) => Ok(record),
-            Power::Revoked => Err(Refusal::Revoked(key.name.clone())),
-            Power::Unknown => Err(Refusal::UnknownKey),
+            Rights::Admin => Ok(record),
+            Rights::Operations if subjects.clone().all(Subject::is_operation) => Ok(record),
+            Rights::Operations => Err(Refusal::OnlyOperations(key.name.clone())),
+            Rights::Priorities if subjects.all(Subject::is_priority) => Ok(record),
+            Rights::Priorities => Err(Refusal::OnlyPriorities(key.name.clone())),
+            Rights::Revoked if key.honoured.contains(&signed.digest()) => Ok(record),
+            Rights::Revoked => Err(Refusal::Revoked(key.name.clone())),
+            Rights::Unknown => Err(Refusal::UnknownKey),
         }
     }
 
     /// Whether `key` may change applications, and so add content and read secrets.
     pub fn is_admin(&self, key: PublicKey) -> bool {
-        key == self.root || self.named_key(key).is_some_and(|named| named.power == Power::Admin)
+        key == self.root || self.named_key(key).is_some_and(|named| named.power == Rights::Admin)
     }
 
     /// Puts records after those that they depend on: the root's name the other keys, and theirs open the trials.
@@ -79,12 +79,12 @@ impl Ledger {
 
     pub(super) fn has_revoked_a_key(&self) -> bool {
         let mut in_force = self.topics.values().filter_map(|topic| Some(&topic.in_force.as_ref()?.change));
-        in_force.any(|change| matches!(change, Change::SetKey(named) if named.power == Power::Revoked))
+        in_force.any(|change| matches!(change, Change::SetKey(named) if named.power == Rights::Revoked))
     }
 
     /// Whether `key` may say where and whether things run, as a console's may.
     pub fn may_operate(&self, key: PublicKey) -> bool {
-        self.is_admin(key) || self.named_key(key).is_some_and(|named| named.power == Power::Operations)
+        self.is_admin(key) || self.named_key(key).is_some_and(|named| named.power == Rights::Operations)
     }
 
     pub(super) fn author(&self, key: PublicKey) -> &str {

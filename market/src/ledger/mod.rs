@@ -18,8 +18,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bourse_protocol::{
-    App, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, MoveOrder, Power,
-    PublicKey, Signed, Subject, Verdict, Version,
+    App, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, MoveOrder, PublicKey,
+    Rights, Signed, Subject, Verdict, Version,
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
@@ -240,7 +240,7 @@ impl Ledger {
                         drains.extend(drain.map(|drain| (*node, drain)));
                     }
                     Change::SetSecret { name, .. } => touched.extend(users_of(&self.catalogue, name)),
-                    Change::SetKey(named) => revokes |= named.power == Power::Revoked,
+                    Change::SetKey(named) => revokes |= named.power == Rights::Revoked,
                     Change::SetSleep { node, sleeper } => list_sleeper(&mut self.catalogue, *node, sleeper.as_deref()),
                     Change::Evict(eviction) => {
                         self.evictions.insert(stamp, eviction.clone());

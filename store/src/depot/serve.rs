@@ -11,7 +11,8 @@ use tracing::{debug, info, warn};
 use super::{Depot, Lease};
 use crate::copies::CANDIDATES;
 use crate::wire::{Meter, PATIENCE, Permit, Request, Wire};
-use crate::{Error, Parcel, Result, blocking, transfer};
+use crate::{Error, Parcel, Result, transfer};
+use bourse_mesh::aside;
 
 impl Depot {
     pub(super) async fn serve(self: &Arc<Self>, mut calls: mpsc::Receiver<Call>) {
@@ -74,7 +75,7 @@ impl Depot {
             return Err(Error::Missing(id));
         }
         let folder = self.folder.clone();
-        match blocking(move || Parcel::downloaded(&folder, id)).await {
+        match aside(move || Parcel::downloaded(&folder, id)).await {
             Ok(parcel) => Ok((Lease(slot), parcel)),
             Err(error) => {
                 slot.doubt().await;

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use crate::shelf::Shelf;
 use crate::wire::{Meter, Wire};
-use crate::{Result, blocking, transfer};
+use crate::{Result, transfer};
+use bourse_mesh::aside;
 
 /// How long a parcel waits for a manifest to name it, or for a broken upload to go on.
 const GRACE: Duration = Duration::from_secs(3600);
@@ -40,7 +41,7 @@ impl Slot {
             return known;
         }
         let shelf = self.shelf.clone();
-        blocking(move || *whole.insert(shelf.is_whole())).await
+        aside(move || *whole.insert(shelf.is_whole())).await
     }
 
     /// Has it read through again.

@@ -12,9 +12,10 @@ use tracing::{info, warn};
 
 use super::Depot;
 use super::slot::Slot;
+use crate::Error;
 use crate::copies::{CANDIDATES, COPIES, spread};
 use crate::wire::{Meter, Request};
-use crate::{Error, blocking};
+use bourse_mesh::aside;
 
 const ROUND: Duration = Duration::from_secs(1);
 /// Catches a copy that was lost while its node stayed up, and moves copies to nodes that have joined.
@@ -64,7 +65,7 @@ impl Depot {
             (state != (known.checksum, known.whole)).then(|| (state, ledger.catalogue().clone(), ledger.records()))
         };
         let Some(((checksum, whole), catalogue, records)) = self.mesh.consult(read) else { return known };
-        let wanted = blocking(move || {
+        let wanted = aside(move || {
             let current = catalogue.apps.values().flat_map(|app| app.spec.contents()).collect();
             Arc::new(Wanted { checksum, whole, current, kept: contents_in(&records, &catalogue) })
         });
@@ -163,7 +164,7 @@ impl Depot {
 
     async fn empty_trash(&self) {
         let folder = self.folder.clone();
-        let emptied = blocking(move || {
+        let emptied = aside(move || {
             let items = fs::read_dir(&folder).map_err(Error::file(&folder))?.flatten();
             let mut trash = items.filter(|item| item.file_name().to_string_lossy().starts_with(TRASH));
             trash.try_for_each(|item| fs::remove_dir_all(item.path()).map_err(Error::file(&item.path())))
