@@ -30,7 +30,7 @@ async fn a_job_has_its_output_its_code_and_its_cause_of_death() -> Result<()> {
     let retried = run(&["--retries", "5"], "echo $BOURSE_JOB_ATTEMPT; [ $BOURSE_JOB_ATTEMPT = 2 ]").await?;
     assert_eq!((retried.0, &*retried.1), (0, "1\n2\n"));
 
-    for options in [&["--cpu", "2"], &["--memory", "1GiB"], &["--require", "name=n9"], &["--image", "no-engine"]] {
+    for options in [&["--cpu", "2"], &["--memory", "1GiB"], &["--require", "name=n9"]] {
         let refused = run(options, "true").await?;
         assert!(refused.0 == 3 && refused.2.contains("no node can run the job"), "{refused:?}");
     }

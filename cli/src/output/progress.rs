@@ -35,6 +35,7 @@ impl Progress {
         let message = format!("waiting for {}", plain(what));
         if !self.spinner.is_hidden() {
             self.spinner.set_message(message);
+            self.spinner.tick();
         } else if message != self.logged && self.logged_at.elapsed() >= LOG_PAUSE {
             note(&message);
             (self.logged, self.logged_at) = (message, Instant::now());
