@@ -525,7 +525,7 @@ fn only_a_machines_present_image_is_kept() {
     for (image, kernel) in [(1, 2), (3, 4)] {
         let [image, kernel] = [image, kernel].map(|byte| Some(content(byte).to_source()));
         let mut spec = AppSpec::new(Mib(64), Program::Vm(VmSpec { image, kernel, ..VmSpec::default() }));
-        spec.machine = Some(MachineSpec { cpus: 1, node: None, publish: None });
+        spec.machine = Some(MachineSpec { cpus: 1, ..MachineSpec::default() });
         change(&mut ledger, Change::Apply { app: name("db"), spec: Box::new(spec) });
     }
     assert_eq!(contents_in(&ledger.records(), ledger.catalogue()), [2, 3, 4].map(content).into());

@@ -15,13 +15,17 @@ pub const MACHINES_SERVICE: &str = "machines";
 pub const MACHINE_PORT_SERVICE: &str = "machine-port";
 
 /// What a machine has beyond the settings of a singleton VM.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MachineSpec {
     pub cpus: u32,
     /// The name of the node that it is pinned to.
     pub node: Option<String>,
     /// A port on every node that leads to it.
     pub publish: Option<u16>,
+    /// What it is expected to read and write in a second, until that has been measured.
+    pub disk_io: Option<Mib>,
+    /// The same, for what it sends or receives.
+    pub network: Option<Mib>,
 }
 
 impl AppSpec {

@@ -40,7 +40,7 @@ fn machine(rig: &mut Rig, called: &str, memory: u64, cores: f64) {
     let custody = Custody { id: CharterId(1, 0), charter, home: first };
     let mut machine = app(called, 1.0, memory);
     machine.spec.program = Program::Vm(VmSpec { disk: Some(Mib(1000)), ..VmSpec::default() });
-    machine.spec.machine = Some(MachineSpec { cpus: 2, node: None, publish: None });
+    machine.spec.machine = Some(MachineSpec { cpus: 2, ..MachineSpec::default() });
     (machine.spec.singleton, machine.spec.max_instances, machine.custody) = (true, Some(1), Some(custody.clone()));
     let record = DiskRecord { custody, deleted: None, backed_up: None, order: None };
     Arc::make_mut(&mut rig.catalogue).disks.insert(name(called), record);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::needs::Needs;
 use super::reader::{Result, Value};
-use super::{app, program, service, supplies};
+use super::{app, program, service, supplies, write};
 use crate::{AppName, AppSpec, Cores, MachineSpec, Priority, Program, VmSpec, Worth};
 
 const KEYS: &[&str] = &[
@@ -12,6 +12,8 @@ const KEYS: &[&str] = &[
     "disk",
     "cpus",
     "min_cpu",
+    "disk_io",
+    "network",
     "priority",
     "requires",
     "node",
@@ -41,6 +43,8 @@ pub(super) fn read(entry: Value, name: &AppName, folder: &Path, needs: &mut Need
         cpus: cpus.into(),
         node: table.read("node", |value| Ok(value.scalar()?.trim().to_owned()))?,
         publish: table.read("publish", |value| value.whole(1..=u16::MAX))?,
+        disk_io: table.read("disk_io", Value::memory)?,
+        network: table.read("network", Value::memory)?,
     };
     let priority = table.read("priority", |value| value.number(Priority::RANGE))?;
     Ok(AppSpec {
@@ -63,6 +67,7 @@ pub(super) fn flatten(mut settings: toml::Table) -> toml::Table {
             settings.extend(inner);
         }
     }
+    write::add_units(&mut settings, &["disk_io", "network"]);
     settings
 }
 
@@ -88,7 +93,7 @@ mod tests {
     #[test]
     fn a_machine_is_a_singleton_that_reads_back_as_it_was_written() {
         let more = "cpus = 4\nmin_cpu = 0.5\npriority = 7\nnode = 'n1'\npublish = 5432\nrequires = { ssd = 'yes' }\n\
-                    env = { A = 'b', C = { secret = 'db' } }";
+                    disk_io = '40MiB'\nnetwork = '5M'\nenv = { A = 'b', C = { secret = 'db' } }";
         let (name, spec) = Manifest::parse(&format!("{DB}{more}"), Path::new("/")).unwrap().apps.pop_first().unwrap();
         assert_eq!((spec.singleton, spec.disk(), spec.pin()), (true, Mib(8192), Some("n1")));
         assert!(Manifest::write(&name, &spec).unwrap().contains("[machine.db]"));

@@ -68,7 +68,7 @@ fn is_unset(value: &Value) -> bool {
         || value.as_table().is_some_and(Table::is_empty)
 }
 
-fn add_units(table: &mut Table, keys: &[&str]) {
+pub(super) fn add_units(table: &mut Table, keys: &[&str]) {
     for (_, value) in table.iter_mut().filter(|(key, _)| keys.contains(&key.as_str())) {
         *value = format!("{value}MiB").into();
     }

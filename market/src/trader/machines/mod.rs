@@ -70,7 +70,9 @@ pub fn block_of(spec: &AppSpec, footprint: Mib) -> Block {
     let (memory, disk) = (footprint.0 as f64, spec.disk().0 as f64);
     let booked = Amounts { cpu: spec.min_cpu.0, memory, disk, ..Amounts::default() };
     let assumed = ASSUMED_MACHINE_LOAD * spec.machine.as_ref().map_or(1.0, |machine| machine.cpus.into());
-    Block { booked, used: Amounts { cpu: booked.cpu.max(assumed), ..booked } }
+    let stated = spec.machine.as_ref().map_or([None; 2], |machine| [machine.disk_io, machine.network]);
+    let [disk_io, network] = stated.map(|rate| rate.unwrap_or_default().0 as f64);
+    Block { booked, used: Amounts { cpu: booked.cpu.max(assumed), disk_io, network, ..booked } }
 }
 
 impl Trader {
@@ -151,7 +153,8 @@ impl Trader {
         block.used.cpu = stay.cpu.unwrap_or(block.used.cpu);
         if let Some(disk) = self.machines.disks.iter().find(|disk| disk.id == stay.disk) {
             block.booked.disk = block.booked.disk.max(disk.size.0 as f64);
-            block.used = Amounts { disk: disk.allocated.0 as f64, ..block.used + disk.traffic };
+            let Amounts { disk_io, network, .. } = disk.traffic;
+            block.used = Amounts { disk: disk.allocated.0 as f64, disk_io, network, ..block.used };
         }
         block
     }
