@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bourse_market::ledger::{Draft, Ledger};
 use bourse_protocol::{
-    Catalogue, Change, Edition, Eviction, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey, Signed, Subject,
-    Version,
+    Catalogue, Change, Edition, Eviction, FEWEST_COPIES, MemberId, NamedKey, Report, Roster, SecretInfo, SecretKey,
+    Signed, Subject, Version,
 };
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -200,7 +200,7 @@ impl Client {
         let Reply::Stored { copies } = self.ask(Request::Publish(Batch { records, token })).await? else {
             return Err(irrelevant());
         };
-        if copies < 2 {
+        if copies < FEWEST_COPIES {
             warn!("there is only one copy of this change, as no member on a second host has stored it");
         }
         Ok(copies)

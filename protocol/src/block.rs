@@ -7,6 +7,8 @@ use derive_more::{Add, AddAssign, Display, Mul, Sub, SubAssign, Sum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::fraction;
+
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Resource {
@@ -58,10 +60,10 @@ impl Amounts {
         }
     }
 
-    /// The part of `whole` that this is. Of nothing, it is none.
+    /// The part of `whole` that this is.
     #[inline]
     pub fn part_of(&self, whole: &Self) -> Self {
-        Self::from_fn(|it| if whole[it] > 0.0 { self[it] / whole[it] } else { 0.0 })
+        Self::from_fn(|it| fraction(self[it], whole[it]))
     }
 
     /// The first resource of which this is more than `limit`, beyond rounding.

@@ -147,3 +147,9 @@ impl ops::Sub for Moment {
         self.0.saturating_sub(earlier.0)
     }
 }
+
+/// The part of `whole` that `part` is. Of nothing, it is none.
+#[inline]
+pub fn fraction(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}

@@ -1,5 +1,6 @@
 //! How a run went.
 
+use bourse_protocol::fraction;
 use bourse_protocol::{AppName, Cores};
 use serde::Serialize;
 
@@ -81,8 +82,4 @@ impl Outcome {
             steps,
         }
     }
-}
-
-pub(crate) fn fraction(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { part / whole } else { 0.0 }
 }

@@ -7,6 +7,7 @@ mod orders;
 mod summary;
 
 use bourse_mesh::{Survey, given_name};
+pub use bourse_protocol::fraction;
 use bourse_protocol::{App, AppName, DispatcherReport, Member, MemberId, NodeReport, Report, closest};
 use jiff::Timestamp;
 
@@ -128,11 +129,6 @@ impl View {
     fn reports(&self) -> impl Iterator<Item = (&Member, &Report)> {
         self.survey.reports.iter().filter_map(|(id, report)| Some((self.survey.roster.get(*id)?, report)))
     }
-}
-
-/// Nothing out of nothing is nothing.
-pub fn fraction(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { part / whole } else { 0.0 }
 }
 
 /// Unlike `Iterator::sum`, it makes 0 of nothing, not -0.

@@ -6,14 +6,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bourse_market::queues::{Queues, Room, shortest_queue, sla};
-use bourse_protocol::{Amounts, Moment, Occupancy, Resource};
+use bourse_protocol::{Amounts, Moment, Occupancy, Resource, fraction};
 use derive_more::Display;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
 pub use self::trace::{JobTrace, JobTraceError};
-use crate::outcome::fraction;
 use crate::{Agenda, Workload};
 
 /// The time between the rows of a trace of use, which is also the SLA's window.

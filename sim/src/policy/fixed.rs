@@ -2,11 +2,10 @@
 
 use std::num::NonZeroU8;
 
-use bourse_protocol::{Cores, InstanceId, Moment};
+use bourse_protocol::{Cores, InstanceId, Moment, fraction};
 use serde::{Deserialize, Serialize};
 
 use super::{Policy, proportional_weight};
-use crate::outcome::fraction;
 use crate::{AppIndex, Leg, Notice, Scenario, Violation, World};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

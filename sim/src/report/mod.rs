@@ -2,10 +2,10 @@
 
 mod chart;
 
+use bourse_protocol::fraction;
 use maud::{DOCTYPE, PreEscaped, html};
 
 pub use self::chart::{Chart, Line};
-use crate::outcome::fraction;
 use crate::{Outcome, PolicyChoice, Scenario, Step};
 
 /// How many applications the table lists.

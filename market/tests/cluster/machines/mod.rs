@@ -1,5 +1,8 @@
 //! Machines. The rig itself checks, at every tick, that none runs twice or without a write that it has made.
 
+mod chaos;
+mod packing;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -322,115 +325,4 @@ fn its_disk_is_booked_in_full_and_outlives_it_until_it_is_deleted() {
     rig.remove("db");
     edit_record(&mut rig, |record| record.deleted = Some(record.custody.id));
     rig.within(5.0, |rig| disks(rig) == [0, 0, 0]);
-}
-
-/// One mishap, or one thing that an administrator might do whatever the state of the cluster.
-fn disturb(rig: &mut Rig) {
-    let node = rig.rng.random_range(0..rig.nodes.len());
-    match rig.rng.random_range(0..16) {
-        choice @ 0..=4 => order(rig, node, choice == 0),
-        5 => rig.edit("db", |db| db.revision.0 += 1),
-        6 => rig.kill(node),
-        7 | 8 => restart(rig, node),
-        9 => _ = rig.network.island.insert(rig.nodes[node].config.id),
-        10 => rig.nodes[node].stale = rig.nodes[node].stale.take().or_else(|| Some(rig.catalogue.clone())),
-        11 => rig.nodes[node].disk_full = true,
-        12 => rig.moves.fail_at = Some(Step::ALL[rig.rng.random_range(0..Step::ALL.len())]),
-        13 => rig.drain(node, Some(Drain { force: node == 0 })),
-        _ => mend(rig),
-    }
-    rig.announce();
-}
-
-fn mend(rig: &mut Rig) {
-    rig.network.island.clear();
-    rig.moves.fail_at = None;
-    for node in 0..rig.nodes.len() {
-        (rig.nodes[node].stale, rig.nodes[node].disk_full) = (None, false);
-        rig.drain(node, None);
-        if !rig.nodes[node].up {
-            restart(rig, node);
-        }
-    }
-    rig.announce();
-}
-
-#[test]
-fn no_mix_of_loss_partitions_crashes_and_orders_runs_it_twice_or_loses_a_write() {
-    let mut moves = 0;
-    for seed in 0..100 {
-        let mut rig = database(seed);
-        (rig.network.loss, rig.network.repeats, rig.network.jitter) = (0.3, 0.3, Duration::from_secs(seed % 3));
-        for _ in 0..40 {
-            disturb(&mut rig);
-            let pause = rig.rng.random_range(0.0..2.0_f64).powi(3);
-            rig.run(pause);
-        }
-        moves += rig.moves.completed;
-
-        mend(&mut rig);
-        rig.network.loss = 0.0;
-        pin(&mut rig, 2);
-        rig.within(300.0, |rig| rig.holders("db") == [2] && rig.instances("db").len() == 1);
-    }
-    assert!(moves > 150, "only {moves} moves");
-}
-
-/// The first of three nodes has the machine, and is the only one that can switch off.
-fn packing_database() -> Rig {
-    let mut rig = database(1);
-    rig.equip(|node, equipment| equipment.switches_off = node == 0);
-    rig.tick = Duration::from_millis(50);
-    rig
-}
-
-#[test]
-fn under_pack_a_node_moves_its_machine_away_before_it_sleeps_and_an_order_wakes_it() {
-    let mut rig = packing_database();
-    rig.set_goal(Goal::Pack);
-    rig.within(120.0, |rig| !rig.nodes[0].up);
-    assert_eq!((rig.nodes[0].disk_of(&name("db")), rig.holders("db").len(), boots(&rig)), (None, 1, 1));
-    order(&mut rig, 0, false);
-    rig.within(15.0, |rig| rig.nodes[0].up);
-}
-
-#[test]
-fn under_pack_a_pinned_machine_or_a_kept_disk_keeps_its_node_on() {
-    let mut rig = packing_database();
-    pin(&mut rig, 0);
-    rig.set_goal(Goal::Pack);
-    rig.run(150.0);
-    assert_eq!(rig.holders("db"), [0]);
-    rig.remove("db");
-    rig.run(150.0);
-    assert!(rig.nodes[0].up && rig.nodes[0].disk_of(&name("db")).is_some());
-}
-
-#[test]
-fn under_pack_no_node_is_made_hot_so_that_another_may_rest() {
-    let mut rig = cluster(1, &[(2.0, 1000), (1.0, 1000), (1.0, 1000), (1.0, 300)]);
-    ["db", "mail", "wiki"].into_iter().for_each(|called| machine(&mut rig, called, 310, 0.48));
-    rig.equip(|node, equipment| equipment.switches_off = node == 0);
-    rig.tick = Duration::from_millis(50);
-    rig.run(200.0);
-    rig.set_goal(Goal::Pack);
-    rig.run(200.0);
-    assert_eq!((disks(&rig), rig.moves.completed), (vec![1, 1, 1, 0], 2));
-}
-
-#[test]
-fn under_pack_a_hot_node_with_no_buyer_wakes_one_sleeper_that_would_be_one() {
-    let mut rig = cluster(1, &[(2.0, 4000), (1.0, 300), (1.0, 300), (1.0, 300), (0.5, 4000), (2.0, 4000), (2.0, 4000)]);
-    ["db", "mail"].into_iter().for_each(|called| machine(&mut rig, called, 400, 0.1));
-    rig.equip(|node, equipment| equipment.switches_off = node >= 4);
-    rig.tick = Duration::from_millis(50);
-    rig.set_goal(Goal::Pack);
-    rig.within(200.0, |rig| rig.awake().len() == 4);
-    ["db", "mail"].into_iter().for_each(|called| rig.workload(called).idle_cpu = 0.95);
-    rig.within(300.0, |rig| rig.awake().len() > 4);
-    let woken = rig.awake()[4];
-    give_disk(&mut rig, woken, 10_000.0);
-    rig.within(15.0, |rig| disks(rig)[woken] == 1);
-    rig.run(200.0);
-    assert!(woken > 4 && rig.nodes.iter().filter(|node| node.plug.wakes > 0).count() == 1);
 }

@@ -1,5 +1,9 @@
 //! The catalogue's merge.
 
+mod newer;
+mod sleepers;
+mod verdicts;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -22,6 +26,10 @@ fn root() -> SecretKey {
 
 fn alice() -> SecretKey {
     SecretKey::from_seed([2; 32])
+}
+
+fn node() -> SecretKey {
+    SecretKey::from_seed([3; 32])
 }
 
 fn empty() -> Ledger {
@@ -182,91 +190,6 @@ fn only_what_an_instance_is_started_and_checked_with_makes_a_new_revision() {
     );
 }
 
-/// The record of `change`, as a newer version might have written it.
-fn with_field(ledger: &Ledger, change: Change, field: &str, value: &str) -> Signed<Record> {
-    let mut record = draft(ledger, NOON, vec![change]);
-    let Edit { change, .. } = &mut record.edits[0];
-    let Value::Map(mut fields) = cbor::decode(change).unwrap() else { panic!("a change is a map") };
-    fields.retain(|(key, _)| *key != Value::Text(field.into()));
-    fields.push((Value::Text(field.into()), Value::Text(value.into())));
-    *change = cbor::encode(&Value::Map(fields));
-    root().sign(&record)
-}
-
-#[test]
-fn an_unknown_field_is_skipped_here_and_relayed_intact() {
-    let mut ledger = empty();
-    let newer = with_field(&ledger, apply("shop", 2), "canary", "10%");
-    ledger.merge(vec![newer.clone()]);
-    assert_eq!(shop(&ledger).spec.memory, Mib(2));
-    assert_eq!(cbor::encode(&copy(&ledger).records()), cbor::encode(&[newer].to_vec()));
-}
-
-#[test]
-fn an_application_with_a_runtime_from_a_newer_version_is_in_the_catalogue() {
-    let mut ledger = empty();
-    let mut record = draft(&ledger, NOON, vec![apply("shop", 2)]);
-    let change = &mut record.edits[0].change;
-    let at = change.windows(7).position(|window| window == b"process").unwrap();
-    change[at..at + 7].copy_from_slice(b"unikern");
-    ledger.merge(vec![root().sign(&record)]);
-    assert_eq!(shop(&ledger).spec.program, Program::Unknown);
-}
-
-/// `shop` as it is read from an author of another version, who gave it this revision and this setting.
-fn from_another_version(revision: Revision, setting: Option<(&str, Value)>) -> Arc<App> {
-    let mut record = draft(&empty(), NOON, vec![apply("shop", 2)]);
-    let mut change: BTreeMap<String, Value> = cbor::decode(&record.edits[0].change).unwrap();
-    let mut settings: BTreeMap<String, Value> = cbor::decode(&cbor::encode(&change["spec"])).unwrap();
-    settings.extend(setting.map(|(key, value)| (key.to_owned(), value)));
-    change.insert("spec".into(), cbor::decode(&cbor::encode(&settings)).unwrap());
-    (record.edits[0].change, record.edits[0].revision) = (cbor::encode(&change), Some(revision));
-    let mut ledger = empty();
-    ledger.merge(vec![root().sign(&record)]);
-    shop(&ledger)
-}
-
-#[test]
-fn versions_agree_on_a_revision_and_none_runs_one_that_it_reads_only_in_part() {
-    let (same, other, text) = (revision(&spec(2)), Revision(7), |text: &str| Value::Text(text.into()));
-    let worth = Value::Map(vec![(text("kind"), text("per_byte")), (text("amount"), Value::Float(0.5))]);
-    for (revision, setting, runs) in [
-        (other, None, true),
-        (other, Some(("gpu", Value::Null)), true),
-        (same, Some(("canary", text("10%"))), true),
-        (same, Some(("worth", worth)), true),
-        (other, Some(("gpu", text("any"))), false),
-        (other, Some(("protocol", text("http3"))), false),
-    ] {
-        let app = from_another_version(revision, setting.clone());
-        assert_eq!((app.revision, app.spec.program != Program::Unknown), (revision, runs), "{setting:?}");
-    }
-}
-
-#[test]
-fn unreadable_changes_are_relayed_and_the_last_good_one_stays_in_force() {
-    let mut ledger = empty();
-    change(&mut ledger, apply("shop", 1));
-    for (field, value) in [("spec", "bad"), ("change", "teleport")].repeat(HISTORY) {
-        let newer = with_field(&ledger, apply("shop", 2), field, value);
-        assert_eq!(ledger.merge(vec![newer]).fresh.len(), 1);
-    }
-    let restarted = copy(&ledger);
-    assert_eq!(shop(&restarted).spec.memory, Mib(1));
-    assert_eq!(fates(&restarted), [Fate::Unreadable; HISTORY]);
-}
-
-#[test]
-fn a_ledger_says_when_a_copy_of_it_would_lose_something() {
-    let mut ledger = empty();
-    for (field, value) in [("spec", "bad"), ("change", "teleport"), ("novelty", "set")] {
-        ledger.merge(vec![with_field(&ledger, apply("shop", 2), field, value)]);
-        assert_eq!(ledger.unreadable(), Some(Subject::manifest(&name("shop"))), "{field}");
-        change(&mut ledger, apply("shop", 1));
-        assert_eq!(ledger.unreadable(), None);
-    }
-}
-
 #[test]
 fn an_altered_record_is_refused() {
     let mut ledger = empty();
@@ -316,93 +239,6 @@ fn update(ledger: &mut Ledger, key: &SecretKey, memory: u64) -> Digest {
     shop(ledger).trial.clone().unwrap().update
 }
 
-fn verdict(update: Digest, passed: bool) -> Verdict {
-    let fault = (!passed).then(|| Fault { revision: Revision(0), tried: None, detail: "it crashed".into() });
-    Verdict { app: name("shop"), update, fault }
-}
-
-fn node() -> SecretKey {
-    SecretKey::from_seed([3; 32])
-}
-
-/// A node's failure and pass of the trial that is open.
-fn verdicts(ledger: &Ledger, update: Digest) -> [Vec<Signed<Record>>; 2] {
-    let record = |passed| ledger.verdict_record(verdict(update, passed), Timestamp::UNIX_EPOCH).unwrap();
-    [false, true].map(|passed| vec![node().sign(&record(passed))])
-}
-
-/// The memory in force, and whether it is on trial or was rolled back to. A restart must not change them.
-fn outcome(ledger: &Ledger) -> (u64, bool, bool) {
-    let app = shop(ledger);
-    assert_eq!((&app, ledger.checksum()), (&shop(&copy(ledger)), copy(ledger).checksum()));
-    (app.spec.memory.0, app.trial.is_some(), app.rejection.is_some())
-}
-
-#[test]
-fn a_verdict_chooses_between_a_manifest_and_its_fallback_and_lasts() {
-    let mut ledger = empty();
-    let second = update(&mut ledger, &root(), 2);
-    assert_eq!((outcome(&ledger), ledger.changes()), ((2, true, false), vec![apply("shop", 1)]));
-    let [failure, late] = verdicts(&ledger, second);
-    ledger.merge(failure);
-    assert_eq!(outcome(&ledger), (1, false, true));
-
-    let third = update(&mut ledger, &root(), 3);
-    ledger.merge(late);
-    assert_eq!(outcome(&ledger), (3, true, false));
-    let [_, pass] = verdicts(&ledger, third);
-    ledger.merge(pass);
-    assert_eq!(outcome(&ledger), (3, false, false));
-    change(&mut ledger, apply("shop", 4));
-    assert_eq!(outcome(&ledger), (4, false, false));
-    assert_eq!(publish(&mut ledger, &node(), NOON, vec![apply("shop", 5)]), [Refusal::UnknownKey]);
-}
-
-#[test]
-fn no_member_can_take_back_a_pass_or_overturn_what_an_administrator_confirmed() {
-    let mut ledger = empty();
-    let second = update(&mut ledger, &root(), 2);
-    let [failure, pass] = verdicts(&ledger, second);
-    ledger.merge(pass);
-    ledger.merge(failure);
-    let outranking = vec![Change::Judge(verdict(second, false))];
-    assert_eq!(publish(&mut ledger, &node(), NOON + YEAR, outranking), [Refusal::Forged]);
-    let confirmation = vec![Change::Confirm(verdict(second, false))];
-    assert_eq!(publish(&mut ledger, &node(), NOON, confirmation), [Refusal::UnknownKey]);
-    assert_eq!(outcome(&ledger), (2, false, false));
-
-    let third = update(&mut ledger, &root(), 3);
-    let [failure, pass] = verdicts(&ledger, third);
-    ledger.merge(failure);
-    let unconfirmed = Verdict::clone(shop(&ledger).unconfirmed.as_ref().unwrap());
-    change(&mut ledger, Change::Confirm(unconfirmed));
-    ledger.merge(pass);
-    assert_eq!((outcome(&ledger), &shop(&ledger).unconfirmed), ((1, false, true), &None));
-}
-
-#[test]
-fn verdicts_are_kept_only_with_the_update_that_they_judge() {
-    let mut ledger = empty();
-    change(&mut ledger, grant(Rights::Admin));
-    let baseless = vec![Change::Judge(verdict(Digest::default(), true))];
-    assert_eq!(publish(&mut ledger, &node(), NOON, baseless), [Refusal::NoSuchTrial]);
-
-    let mut stale = copy(&ledger);
-    for memory in 2..2 + 3 * HISTORY as u64 {
-        let update = update(&mut ledger, &alice(), memory);
-        let [_, pass] = verdicts(&ledger, update);
-        ledger.merge(pass);
-        if memory == 2 {
-            stale = copy(&ledger);
-        }
-    }
-    exchange(&mut ledger, &mut stale);
-    assert_eq!(ledger.records().len(), 1 + 2 * HISTORY);
-    let mut one_by_one = empty();
-    ledger.records().into_iter().for_each(|record| _ = one_by_one.merge(vec![record]));
-    assert_eq!(one_by_one.checksum(), ledger.checksum());
-}
-
 #[test]
 fn what_was_found_running_is_presumed_until_the_ledger_has_word_of_it_or_of_a_revocation() {
     let found = |app| Arc::new(App::new(name(app), Revision(1), spec(1)));
@@ -430,83 +266,6 @@ fn a_key_for_operations_drains_and_freezes_but_applies_nothing() {
 
     change(&mut ledger, grant(Rights::Revoked));
     assert_eq!(**ledger.catalogue(), Catalogue::default());
-}
-
-fn sleeper() -> Sleeper {
-    Sleeper {
-        name: "n3".to_owned().try_into().unwrap(),
-        address: ([127, 0, 0, 3], 7400).into(),
-        boot: 1,
-        profile: Profile::default(),
-        occupancy: Occupancy::default(),
-        card: None,
-        wake_time: std::time::Duration::from_secs(60),
-        wanted: false,
-    }
-}
-
-fn sleep(ledger: &Ledger, node: &SecretKey, clock: i64, sleeper: Sleeper) -> Signed<Record> {
-    node.sign(&ledger.sleep_record(node.public().member_id(), Some(sleeper), Timestamp::from_second(clock).unwrap()))
-}
-
-#[test]
-fn a_node_lists_only_itself_as_a_sleeper_and_an_eviction_strikes_it_off() {
-    let (mut ledger, node, at) = (empty(), SecretKey::from_seed([3; 32]), Timestamp::from_second(NOON).unwrap());
-    let id = node.public().member_id();
-    let sleeper = sleeper();
-    let sleep = ledger.sleep_record(id, Some(sleeper.clone()), at);
-    assert_eq!(ledger.merge(vec![alice().sign(&sleep)]).refused, [Refusal::UnknownKey]);
-    ledger.merge(vec![node.sign(&sleep)]);
-    assert_eq!(copy(&ledger).catalogue().sleepers[&id], sleeper);
-    assert!(ledger.changes().is_empty() && ledger.editions().is_empty());
-
-    // A host that has just booted may not know the time.
-    ledger.merge(vec![node.sign(&ledger.sleep_record(id, None, Timestamp::UNIX_EPOCH))]);
-    assert!(ledger.catalogue().sleepers.is_empty());
-
-    ledger.merge(vec![node.sign(&ledger.sleep_record(id, Some(sleeper), at))]);
-    let token = Digest::of(&[]);
-    change(
-        &mut ledger,
-        Change::Evict(Eviction { member: id, old_token: token, new_token: token, remaining: [].into() }),
-    );
-    assert!(ledger.catalogue().sleepers.is_empty() && copy(&ledger).catalogue().sleepers.is_empty());
-    assert!(ledger.merge(vec![node.sign(&sleep)]).fresh.is_empty());
-    assert_eq!(ledger.records().len(), 1);
-}
-
-#[test]
-fn the_list_of_sleepers_is_bounded_and_members_agree_on_it() {
-    let mut ledger = empty();
-    for clock in 0..3 {
-        ledger.merge(vec![sleep(&ledger, &node(), clock, sleeper())]);
-    }
-    assert_eq!(ledger.records().len(), 1);
-    let profile = Profile { labels: [("note".to_owned(), "x".repeat(4 << 10))].into(), ..Profile::default() };
-    let large = sleep(&ledger, &node(), NOON, Sleeper { profile, ..sleeper() });
-    assert_eq!(ledger.merge(vec![large]).refused, [Refusal::SleeperTooLarge]);
-
-    let key = |number: usize| SecretKey::from_seed(Digest::of(&[&number.to_be_bytes()]).0);
-    let crowd = (0..MAX_SLEEPERS + 3).map(|number| sleep(&ledger, &key(number), NOON + number as i64, sleeper()));
-    let (crowd, mut other): (Vec<_>, _) = (crowd.collect(), empty());
-    ledger.merge(crowd.clone());
-    assert_eq!(other.merge(crowd.into_iter().rev().collect()).fresh.len(), MAX_SLEEPERS);
-    assert_eq!((ledger.checksum(), ledger.catalogue()), (other.checksum(), other.catalogue()));
-    assert_eq!((ledger.records().len(), ledger.catalogue().sleepers.len()), (MAX_SLEEPERS, MAX_SLEEPERS));
-}
-
-#[test]
-fn a_wake_supersedes_a_sleep_whatever_the_sleepers_clock_said() {
-    let (mut ledger, id) = (empty(), node().public().member_id());
-    ledger.merge(vec![sleep(&ledger, &node(), NOON + 2 * YEAR, sleeper())]);
-    change(&mut ledger, Change::SetSleep { node: id, sleeper: Some(Box::new(Sleeper { wanted: true, ..sleeper() })) });
-    assert!(ledger.catalogue().sleepers[&id].wanted);
-
-    let last_number = Record { serial: u64::MAX, ..ledger.sleep_record(id, Some(sleeper()), Timestamp::UNIX_EPOCH) };
-    ledger.merge(vec![node().sign(&last_number)]);
-    publish(&mut ledger, &root(), NOON, vec![Change::SetSleep { node: id, sleeper: None }, apply("shop", 1)]);
-    publish(&mut ledger, &root(), NOON - YEAR, vec![apply("shop", 2)]);
-    assert_eq!(shop(&ledger).spec.memory, Mib(2));
 }
 
 #[test]
