@@ -2,6 +2,7 @@
 //!
 //! Inputs are `handle_*` and take the time; outputs are `poll_*`. The daemons and the simulator run the same code.
 
+pub mod balancer;
 mod context;
 mod fit;
 mod forecast;
@@ -29,3 +30,10 @@ pub use router::*;
 pub use seating::*;
 pub use steward::steward_of;
 pub use trader::*;
+#[macro_export] // DEBUG
+macro_rules! knob {
+    ($n:literal, $d:expr) => {{
+        static V: std::sync::OnceLock<f64> = std::sync::OnceLock::new();
+        *V.get_or_init(|| std::env::var($n).map_or($d, |v| v.parse().unwrap()))
+    }};
+} // DEBUG

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use bourse_protocol::{Amounts, Bid, Brief, Holding, Lot, MachineMessage, Message, Quote, Resource, Stake, Standing};
+use bourse_protocol::{
+    Amounts, Bid, Brief, Demand, Holding, Lot, MachineMessage, Message, Quote, Resource, Stake, Standing,
+};
 
 /// Far beyond any real quantity, yet products of a few stay finite.
 const LARGEST: f64 = 1e30;
@@ -15,7 +17,7 @@ fn amounts(numbers: impl IntoIterator<Item = f64>) -> bool {
 }
 
 /// For what is divided by.
-fn divisors(numbers: impl IntoIterator<Item = f64>) -> bool {
+pub fn divisors(numbers: impl IntoIterator<Item = f64>) -> bool {
     numbers.into_iter().all(|number| number > 0.0 && number <= LARGEST)
 }
 
@@ -27,14 +29,14 @@ fn gains(numbers: impl IntoIterator<Item = f64>) -> bool {
 pub fn is_sound(message: &Message) -> bool {
     match message {
         Message::Holdings(all) => all.holdings.iter().all(holding),
-        Message::Demand(demand) => demand
-            .apps
-            .iter()
-            .all(|app| amounts([app.rate.0, app.spill.0, app.total_weight, app.completed, app.errors])),
+        Message::Demand(it) => demand(it),
+        Message::Relay(relay) => demand(&relay.demand),
         Message::Claim(claim) => claim.stake.iter().all(stake),
         Message::Notice(notice) => brief(&notice.brief),
         Message::Offer(offer) => divisors([offer.capacity.0]) && offer.lots.iter().all(lot),
-        Message::Tender(tender) => quote(&tender.quote) && amounts([tender.weight]) && standing(tender.standing),
+        Message::Tender(tender) => {
+            quote(&tender.quote) && amounts([tender.weight]) && amounts(tender.most_loss) && standing(tender.standing)
+        }
         Message::Bid(terms) => bid(terms),
         Message::Award(award) => amounts([award.weight]),
         Message::Machine(MachineMessage::Bid { occupancy: it, .. }) => {
@@ -49,12 +51,19 @@ pub fn each_resource(all: impl IntoIterator<Item = Amounts>) -> bool {
     all.into_iter().all(|it| gains(Resource::ALL.map(|resource| it[resource])))
 }
 
+fn demand(demand: &Demand) -> bool {
+    demand.apps.iter().all(|app| {
+        amounts([app.rate.0, app.spill.0, app.total_weight, app.completed, app.errors]) && divisors(app.workers)
+    })
+}
+
 fn holding(holding: &Holding) -> bool {
     amounts([holding.weight]) && amounts(holding.rate.map(|rate| rate.0))
 }
 
 fn stake(stake: &Stake) -> bool {
     amounts([stake.weight])
+        && amounts(stake.transition.yields)
         && gains([stake.limit.0])
         && stake.instances <= MOST_INSTANCES
         && divisors(stake.cost.map(|cost| cost.0))
@@ -81,7 +90,7 @@ fn quote(quote: &Quote) -> bool {
 }
 
 fn bid(bid: &Bid) -> bool {
-    amounts([bid.weight]) && divisors([bid.capacity.0]) && gains([bid.gain, bid.outlay, bid.utilisation])
+    amounts([bid.weight, bid.crowding]) && divisors([bid.capacity.0]) && gains([bid.gain, bid.outlay, bid.utilisation])
 }
 
 fn standing(standing: Standing) -> bool {

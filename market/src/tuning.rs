@@ -22,6 +22,8 @@ pub const START_COST: f64 = 0.008;
 pub const FETCH_COST: f64 = 0.005;
 /// The cost of unloading an application that has requests, which must then find another node, for each core.
 pub const UNLOAD_COST: f64 = 0.003;
+/// The same for one whose WebSockets or long requests would be cut.
+pub const CUT_COST: f64 = 0.05;
 /// The part of an unloaded share that the application's other holders are expected to take. From about 0.8 up, each
 /// unloading leads to more than one other, and the market churns.
 pub const RESALE: f64 = 0.6;
@@ -162,9 +164,16 @@ pub const RESERVATION_LEAD: Duration = secs(120);
 pub const MEMORY_HEADROOM: f64 = 1.3;
 /// How long a grant must have been too large before it shrinks.
 pub const SHRINK_AFTER: Duration = secs(5);
-/// The part of a full node's CPU that is withheld while it has a backlog, which a node admitting all that it can serve
-/// would never work off: from all its work, and further from all but the most valuable.
-pub const CATCH_UP: (f64, f64) = (0.05, 0.2);
+/// An application that has had too many instances for `IDLE_TIME` loses one this often.
+pub const SHRINK_PAUSE: Duration = secs(10);
+/// How long the latest instance must have served before it is known whether more are needed.
+pub const GROWTH_PAUSE: Duration = secs(2);
+/// The pause between tries to move quiet minimums out of a busy application's way.
+pub const ROOM_PAUSE: (Duration, Duration) = (secs(4), secs(60));
+/// How long an instance must have been out of a dispatcher's reach before it moves.
+pub const CUT_OFF_AFTER: Duration = secs(1);
+/// How long its node then takes no work that others would, doubling while it keeps happening.
+pub const CUT_OFF_PAUSE: (Duration, Duration) = (secs(10), secs(600));
 pub const LEAST_CPU_GRANT: Cores = Cores(0.01);
 /// The most instances of one application that a node runs.
 pub const MOST_INSTANCES_ON_A_NODE: u32 = 128;
@@ -198,6 +207,10 @@ pub const RELIEF_WAIT: Duration = secs(3);
 
 /// The shortest time over which CPU is set against requests.
 pub const METER_WINDOW: Duration = ms(500);
+/// How long a reading of the CPU in use takes to fade.
+pub const USE_MEMORY: Duration = ms(300);
+/// For how long dispatchers are still told that an application is out of CPU, so that a lull does not flood it.
+pub const EXHAUSTION_MEMORY: Duration = secs(1);
 /// How long a measurement of cost takes to fade.
 pub const METER_MEMORY: Duration = secs(10);
 /// How long a steady demand is averaged over.
@@ -257,6 +270,8 @@ pub const FULLEST_FOR_SPARES: f64 = 0.95;
 /// An application gets spares once a holder has been this busy, or if it could not take twice its forecast.
 pub const BUSY: f64 = 0.5;
 pub const BUSY_MEMORY: Duration = secs(1800);
+/// A holder beyond the minimum is let go once nothing has called for it for this long, and another after each pause.
+pub const SURPLUS_TIME: (Duration, Duration) = (secs(600), secs(60));
 /// The time between the points of a forecast.
 pub const FORECAST_PERIOD: Duration = secs(20);
 /// How long a high forecast takes to fade.

@@ -56,6 +56,12 @@ pub struct Tender {
     pub bidders: Bidders,
     /// Zones in which the application already runs.
     pub zones: Vec<String>,
+    /// Requests are waiting for the spare that it asks for.
+    #[serde(default)]
+    pub pressing: bool,
+    /// The most value that the winner may give up, if the application only moves to make room where it is.
+    #[serde(default)]
+    pub most_loss: Option<f64>,
 }
 
 /// Who may answer a tender.
@@ -101,6 +107,9 @@ pub struct Bid {
     pub warm: bool,
     /// Whether it is in a zone that the application is not yet in.
     pub new_zone: bool,
+    /// How much less it would have bid on a tender for each other one that it wins meanwhile.
+    #[serde(default)]
+    pub crowding: f64,
 }
 
 /// It is repeated until a receipt says that the lot was taken or refused.

@@ -69,7 +69,13 @@ mod tests {
     #[test]
     fn a_message_shows_its_kind_before_it_is_decoded() {
         let (sequence, heard) = Default::default();
-        let demand = Message::Demand(Demand { sequence, heard, apps: Vec::new(), released: vec![InstanceId(1)] });
+        let demand = Message::Demand(Demand {
+            sequence,
+            heard,
+            apps: Vec::new(),
+            conditions: Vec::new(),
+            released: vec![InstanceId(1)],
+        });
         let holdings = Message::Holdings(Holdings { sequence, holdings: Vec::new() });
         for (message, kind) in [(demand, "demand"), (holdings, "holdings"), (Message::Unknown, "unknown")] {
             let bytes = encode(&message);
@@ -84,7 +90,14 @@ mod tests {
         let address = "10.0.0.1:80".parse().unwrap();
         let endpoints =
             vec![Endpoint { instance: InstanceId(1), address, state: InstanceState::Ready, interface: None }];
-        let holding = Holding { app: "shop".parse().unwrap(), weight: 1.0, rate: None, expecting: false, endpoints };
+        let holding = Holding {
+            app: "shop".parse().unwrap(),
+            weight: 1.0,
+            rate: None,
+            cpu: Default::default(),
+            expecting: false,
+            endpoints,
+        };
         let message = Message::Holdings(Holdings { sequence: Sequence::default(), holdings: vec![holding] });
         assert_eq!(decode::<Message>(&encode(&message)).unwrap(), message);
         for http in [None, Some(address)] {

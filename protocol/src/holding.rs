@@ -22,11 +22,22 @@ pub struct Holding {
     pub app: AppName,
     /// Its share is this over the sum for all holdings with a healthy instance.
     pub weight: f64,
-    /// The most that the receiving dispatcher may send, once the cost of a request is known.
+    /// The most that the receiving dispatcher may send, while the node rations its CPU.
     pub rate: Option<Rps>,
+    #[serde(default)]
+    pub cpu: CpuRoom,
     /// Whether an instance is on its way.
     pub expecting: bool,
     pub endpoints: Vec<Endpoint>,
+}
+
+/// What a node's CPU leaves for each instance of an application.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CpuRoom {
+    /// How many requests it can have in flight before they slow each other down, once that has been measured.
+    pub requests: Option<u32>,
+    /// The cores that it has, rounded up, while it uses them all. Slow replies then mean that it has too many requests.
+    pub exhausted: Option<u32>,
 }
 
 /// An instance that is healthy or draining.
@@ -51,6 +62,33 @@ pub struct Demand {
     pub apps: Vec<AppDemand>,
     /// Draining instances that the dispatcher has finished with.
     pub released: Vec<InstanceId>,
+    /// The node's instances about which there is something to say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<(InstanceId, Condition)>,
+}
+
+/// What a dispatcher sees of an instance that its node cannot. If several hold, the first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// The dispatcher cannot connect to it.
+    Unreachable,
+    /// A client has been waiting for its reply for a while.
+    Working,
+    /// It answers no probe, and no client waits for it.
+    Silent,
+    /// It has a WebSocket, a download or another long reply open.
+    Streaming,
+    #[serde(other)]
+    Unknown,
+}
+
+/// A demand that goes by way of a third member, because the link between the other two may be cut.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relay {
+    pub dispatcher: MemberId,
+    pub node: MemberId,
+    pub demand: Demand,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +107,30 @@ pub struct AppDemand {
     pub errors: f64,
     /// The sum of their times to the head of the reply.
     pub latency: Duration,
+    /// How many requests one of the node's instances serves at once, if it was found to have a limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers: Option<f64>,
+    #[serde(default, skip_serializing_if = "Backlog::is_none")]
+    pub backlog: Backlog,
+}
+
+/// Whether an application's instances keep up with its requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backlog {
+    /// Requests wait noticeably, are refused, or are given up.
+    Some = 1,
+    /// The same, and more instances have not served more of them.
+    Stubborn = 2,
+    #[default]
+    #[serde(other)]
+    None = 0,
+}
+
+impl Backlog {
+    pub fn is_none(&self) -> bool {
+        *self == Self::None
+    }
 }
 
 /// What a holder tells an application's steward. It is repeated until a `Notice` acknowledges it.
@@ -109,6 +171,13 @@ pub struct Stake {
     pub saturation: Option<Cores>,
 }
 
+impl Stake {
+    /// Whether the holder means to keep the application.
+    pub fn stays(&self) -> bool {
+        !self.unfit && self.transition.yields.is_none()
+    }
+}
+
 /// Where a holder stands in an update, or in giving an application up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Transition {
@@ -120,6 +189,9 @@ pub struct Transition {
     pub cramped: bool,
     /// It is unfit, and has load to sell before it can go.
     pub laden: bool,
+    /// Its node wants the memory for busier work, and it may move elsewhere at this loss of value at most.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub yields: Option<f64>,
 }
 
 /// What a steward tells a holder.

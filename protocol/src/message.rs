@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cbor::{self, Undecodable};
 use crate::{
-    AcmeMessage, Award, Bid, Claim, Demand, Holdings, JobMessage, MachineMessage, Notice, Offer, Pulse, Receipt,
-    Tender, TitleMessage,
+    AcmeMessage, Award, Bid, Claim, Demand, Holdings, InFlight, JobMessage, MachineMessage, Notice, Offer, Pulse,
+    Receipt, Relay, Tender, TitleMessage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,10 @@ pub enum Message {
     Holdings(Holdings),
     /// From a dispatcher to a node.
     Demand(Demand),
+    /// From a dispatcher to any node, and from that to the one that it is for.
+    Relay(Box<Relay>),
+    /// Between dispatchers.
+    InFlight(Arc<InFlight>),
     /// From a holder to the application's steward.
     Claim(Box<Claim>),
     /// From a steward to a holder.

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AppName, Cores, Deed, DiskReport, Grant, InstanceId, InstanceState, JobsReport, Labels, MachineReport, MemberId,
-    Mib, Occupancy, PowerReport, Resources, Revision, Rps, RuntimeTerms, ServiceReport,
+    AppName, Backlog, Cores, Deed, DiskReport, Grant, InstanceId, InstanceState, JobsReport, Labels, MachineReport,
+    MemberId, Mib, Occupancy, PowerReport, Resources, Revision, Rps, RuntimeTerms, ServiceReport,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +81,9 @@ pub struct InstanceReport {
     pub working_set: Mib,
     /// Measured CPU time for each request, once there have been enough.
     pub cpu_ms_per_request: Option<f64>,
+    /// How long it has been in this state.
+    #[serde(default)]
+    pub age: Duration,
     /// Why it runs here.
     pub reason: Reason,
 }
@@ -131,6 +135,10 @@ pub enum Reason {
     Spare,
     /// The instances on its node could not use all the CPU that their share needs.
     Saturation,
+    /// The application's requests were waiting for its other instances.
+    Waiting,
+    /// It replaces a quiet instance whose node wanted the memory for busier work.
+    Room,
     /// It replaces an instance of an older revision.
     Update,
     /// It is a machine that came from another node, running.
@@ -174,6 +182,9 @@ pub struct DispatcherReport {
     #[serde(with = "crate::cbor::address")]
     pub http: Option<SocketAddr>,
     pub apps: Vec<DemandReport>,
+    /// Nodes that are up, and to whose instances it cannot connect.
+    #[serde(default)]
+    pub unreachable: Vec<MemberId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -184,12 +195,54 @@ pub struct DemandReport {
     #[serde(default)]
     pub routing: u64,
     pub demand: Rps,
+    /// Refused, or given up by their clients.
     pub unserved: Rps,
+    /// The part of that which was given up.
+    #[serde(default)]
+    pub abandoned: Rps,
+    #[serde(default)]
+    pub backlog: Backlog,
     /// The instances that it routes to, so that `apply` can tell when a change is live.
     pub targets: Vec<InstanceId>,
     /// What clients got lately. The proxy fills it in, so a router leaves it `None`, as does an idle application.
     #[serde(default)]
     pub replies: Option<Replies>,
+    /// Likewise, and `None` while no request waits or is given up.
+    #[serde(default)]
+    pub waiting: Option<Waiting>,
+}
+
+/// How an application's requests waited over the last 5 to 10 seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Waiting {
+    /// Requests that are in a dispatcher's queue now.
+    pub queued: u64,
+    /// The time in the queue, over all requests, those that never queued included.
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    /// What most of that time was spent waiting for.
+    pub cause: Option<Shortage>,
+    /// Requests whose clients left before the head of a reply, in the queue or after it.
+    pub gave_up: u64,
+}
+
+/// What a queue waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortage {
+    /// The instances have all the CPU that their nodes can give them.
+    Cpu,
+    /// The instances have CPU to spare, but each is serving as many requests as it can at once.
+    Workers,
+    /// The first instance is starting.
+    Start,
+    /// No instance answers, and none is on its way.
+    #[serde(other)]
+    Instance,
+}
+
+impl Shortage {
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::Workers, Self::Start, Self::Instance];
 }
 
 /// The replies to an application's admitted requests over the last 5 to 10 seconds.

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bourse_protocol::{AppName, Endpoint, Holding, InstanceState, MemberId, Moment, Route};
+use bourse_protocol::{AppName, CpuRoom, Endpoint, Holding, InstanceState, MemberId, Moment, Route};
 
 /// How long the nodes get to speak for themselves. Requests wait meanwhile.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -26,6 +26,7 @@ impl Memory {
                     app: app.name.clone(),
                     weight: 0.0,
                     rate: None,
+                    cpu: CpuRoom::default(),
                     expecting: false,
                     endpoints: Vec::new(),
                 });

@@ -1,5 +1,6 @@
 //! A dispatcher's side of the market: holdings in, routes out; traffic in, demand out.
 
+mod backlog;
 mod gauge;
 mod listing;
 mod memory;
@@ -10,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_protocol::{
-    AppName, AppTraffic, Catalogue, Demand, DemandReport, Holding, Holdings, InstanceId, MemberId, Message, Moment,
-    Roster, Route, Sequence,
+    AppName, AppTraffic, Catalogue, Condition, Demand, DemandReport, Holding, Holdings, InstanceId, MemberId, Message,
+    Moment, Relay, Roster, Route, Sequence,
 };
 
 use self::listing::{Holder, Listing, is_draining};
@@ -54,6 +55,8 @@ struct Link {
     told_at: Moment,
     /// Whether it has news of requests that go unserved.
     urgent: bool,
+    /// How many demands have gone to it by way of other nodes.
+    relayed: usize,
 }
 
 impl Router {
@@ -163,10 +166,14 @@ impl Router {
 
         traffic.sort_unstable_by(|a, b| a.app.cmp(&b.app));
         let mut traffic = traffic.iter().peekable();
+        let mut any_unreachable = false;
         for (name, listing) in &mut self.listings {
             while traffic.next_if(|counted| counted.app < *name).is_some() {}
             let counted = traffic.next_if(|counted| counted.app == *name);
-            let unserved = counted.is_some_and(|counted| counted.refused + counted.waiting > 0.0);
+            let unserved = counted.is_some_and(|counted| counted.refused + counted.waiting + counted.abandoned > 0.0);
+            any_unreachable |= counted.is_some_and(|counted| {
+                counted.instances.iter().any(|instance| instance.condition == Some(Condition::Unreachable))
+            });
             listing.count(counted, elapsed, |node| {
                 let link = self.links.entry(node).or_default();
                 link.repeat.reset(now);
@@ -176,11 +183,20 @@ impl Router {
                 self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
             }
         }
-        self.send_demand(now);
+        // A dispatcher that cannot reach most nodes has a fault of its own, which no move would cure.
+        let is_isolated = any_unreachable && self.unreachable().len() > (self.roster.nodes().len() / 2).max(1);
+        self.send_demand(now, is_isolated);
     }
 
     pub fn poll_action(&mut self) -> Option<RouterAction> {
         self.actions.pop_front()
+    }
+
+    /// The nodes that are up, and have an instance to which no connection can be made.
+    pub fn unreachable(&self) -> Vec<MemberId> {
+        let holders = self.listings.values().flat_map(|listing| &listing.holders);
+        let cut = holders.filter(|(node, holder)| holder.is_unreachable() && self.roster.is_up(**node));
+        cut.map(|(node, _)| *node).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn report(&self) -> Vec<DemandReport> {
@@ -258,7 +274,7 @@ impl Router {
         }
     }
 
-    fn send_demand(&mut self, now: Moment) {
+    fn send_demand(&mut self, now: Moment, is_isolated: bool) {
         // Each message is whole, so its cost is spread out as the cluster grows.
         let holdings = self.links.values().map(|link| link.holdings.len()).sum::<usize>();
         let pause = DEMAND_PAUSE_PER_HOLDING.mul_f64(holdings as f64).min(LONGEST_NEWS_PAUSE);
@@ -275,10 +291,29 @@ impl Router {
             let mut names: Vec<_> = link.holdings.iter().map(|holding| &holding.app).chain(&link.stewarded).collect();
             names.sort();
             names.dedup();
-            let apps = names.into_iter().filter_map(|name| self.listings.get(name)?.demand_for(*node)).collect();
+            let listings = || names.iter().filter_map(|name| self.listings.get(*name));
+            let apps = listings().filter_map(|listing| listing.demand_for(*node)).collect();
+            let holders = listings().filter_map(|listing| listing.holders.get(node));
+            let mut conditions: Vec<_> = holders.flat_map(|holder| &holder.conditions).copied().collect();
+            let is_cut = |(_, condition): &(InstanceId, Condition)| *condition == Condition::Unreachable;
+            conditions.retain(|condition| !(is_isolated && is_cut(condition)));
+            let may_be_cut = conditions.iter().any(is_cut) || listings().any(Listing::is_stranded);
+
             self.sequence.count += 1;
-            let demand = Demand { sequence: self.sequence, heard: link.heard, apps, released: link.released.clone() };
+            let (sequence, released) = (self.sequence, link.released.clone());
+            let demand = Demand { sequence, heard: link.heard, apps, released, conditions };
+            if may_be_cut && let Some(to) = go_between(&self.roster, *node, &mut link.relayed) {
+                let relay = Relay { dispatcher: self.id, node: *node, demand: demand.clone() };
+                self.actions.push_back(RouterAction::Send { to, message: Message::Relay(Box::new(relay)) });
+            }
             self.actions.push_back(RouterAction::Send { to: *node, message: Message::Demand(demand) });
         }
     }
+}
+
+/// Each other node in turn, since more than one link may be cut.
+fn go_between(roster: &Roster, node: MemberId, turn: &mut usize) -> Option<MemberId> {
+    *turn += 1;
+    let others = roster.nodes().len().checked_sub(1)?;
+    roster.nodes().iter().copied().filter(|other| *other != node).nth(turn.checked_rem(others)?)
 }

@@ -1,4 +1,4 @@
-//! A rate of arrivals for people to read, when they are too few for the gauge.
+//! A rate of arrivals that are too few for the gauge.
 //!
 //! The gauge takes one request after a silence for a surge, as it may be the start of one.
 
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::pacing::fade;
 
-/// A mean is worth showing once it rests on this many requests.
+/// A mean is believed once it rests on this many requests.
 pub const ENOUGH: f64 = 10.0;
 const MEMORY: Duration = Duration::from_secs(20);
 /// The least that a first request is spread over, in seconds.

@@ -5,7 +5,10 @@ use bourse_protocol::{AppName, Brief, Cost, Cover, MemberId, Message, Notice, St
 use super::ward::{Needs, Ward};
 use crate::context::Context;
 use crate::pacing::{differs, differs_if_known};
-use crate::tuning::{PEERS_KNOWN, RESEND_PAUSE};
+use crate::tuning::{PEERS_KNOWN, RESEND_PAUSE, SURPLUS_TIME};
+
+/// How many times the expected peak the other holders must have room for, before one is let go.
+const SURPLUS_ROOM: f64 = 4.0;
 
 impl Ward {
     pub fn brief_holders(&mut self, context: &mut Context, name: &AppName, needs: &Needs) {
@@ -28,7 +31,7 @@ impl Ward {
                     peers: neighbours(&nodes, at),
                     may_add: standings[at].2,
                     leave: self.rollout.leave_for(*node),
-                    relief: relief && stake.unfit,
+                    relief: relief && !stake.stays(),
                     others_weight: (total_weight - stake.weight).max(0.0),
                     cost: shared_cost,
                     saturation,
@@ -51,11 +54,31 @@ impl Ward {
         }
     }
 
+    /// Lets holders go, one at a time, once the rest could serve several times the most that is expected.
+    pub fn shrink(&mut self, context: &mut Context, needs: &Needs) {
+        let ranked = self.ranked();
+        let last = ranked.split_last().filter(|(_, rest)| rest.len() as u32 >= needs.minimum.instances.max(1));
+        let surplus = last.filter(|(_, rest)| {
+            let room: f64 = rest.iter().map(|(_, stake)| stake.limit.0).sum();
+            room > SURPLUS_ROOM * needs.peak.0 && rest.iter().all(|(_, stake)| stake.stays() && stake.serving.is_some())
+        });
+        let is_calm = self.backlog.is_none() && needs.app.trial.is_none() && !context.catalogue.is_frozen(&needs.app);
+        let Some(((node, _), _)) = surplus.filter(|_| is_calm && !self.wants_cover(needs)) else {
+            self.shrinks_at = None;
+            return;
+        };
+        let node = *node;
+        if context.reached(*self.shrinks_at.get_or_insert(context.now + SURPLUS_TIME.0)) {
+            self.claims.entry(node).and_modify(|claimant| claimant.surplus = true);
+            self.shrinks_at = Some(context.now + SURPLUS_TIME.1);
+        }
+    }
+
     /// Each holder's standing, and whether it may add an instance.
     fn standings(&self, needs: &Needs, uncontested: bool) -> Vec<(MemberId, Standing, bool)> {
         let ranked = self.ranked();
         let most = needs.app.spec.max_instances.unwrap_or(u32::MAX);
-        let fit = || ranked.iter().filter(|(_, stake)| !stake.unfit);
+        let fit = || ranked.iter().filter(|(_, stake)| stake.stays());
         let running: u32 = fit().map(|(_, stake)| stake.instances).sum();
         let needed = needs.minimum.instances.max(u32::from(self.demand.0 > 0.0));
         let is_sure = |node: &MemberId| uncontested || !self.claims[node].doubted;
@@ -67,11 +90,12 @@ impl Ward {
         let mut kept = 0;
         let judge = |(place, (node, stake)): (usize, &(MemberId, &Stake))| {
             let standing = if needs.dormant
-                || (stake.unfit && relieved && !stake.transition.laden)
-                || (!stake.unfit && kept >= most && uncontested)
+                || (!stake.stays() && relieved && !stake.transition.laden)
+                || (stake.stays() && kept >= most && uncontested)
+                || (self.claims[node].surplus && place as u32 >= needed.max(1))
             {
                 Standing::Retired
-            } else if (place as u32) < needs.minimum.instances {
+            } else if (place as u32) < needs.minimum.instances || stake.transition.yields.is_some() {
                 Standing::Minimum
             } else {
                 Standing::Cover(Cover { peak: needs.peak, rank: place as u32 + 1 })
@@ -91,7 +115,7 @@ impl Ward {
         // A present member of the minimum is favoured, so that the choice does not flap with the weights.
         let merit = |(node, stake): &(MemberId, &Stake)| {
             let favour = if self.claims[node].minimum { 2.0 } else { 1.0 };
-            (!stake.unfit, stake.serving.is_some(), stake.weight * favour, favour)
+            (stake.stays(), stake.serving.is_some(), stake.weight * favour, favour)
         };
         ranked.sort_by(|a, b| merit(b).partial_cmp(&merit(a)).unwrap_or(std::cmp::Ordering::Equal));
         let mut zones = Vec::new();
@@ -101,7 +125,7 @@ impl Ward {
                     zones.push(zone);
                     zones.iter().filter(|seen| **seen == zone).count() - 1
                 });
-                ((holder.1.unfit, holder.1.serving.is_none(), repeats), holder)
+                ((!holder.1.stays(), holder.1.serving.is_none(), repeats), holder)
             })
             .collect();
         keyed.sort_by_key(|(key, _)| *key);

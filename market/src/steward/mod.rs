@@ -12,9 +12,10 @@ mod ward;
 
 use std::collections::BTreeMap;
 
-use bourse_protocol::{AppName, Bid, Claim, MemberId, Moment, Receipt, Rps};
+use bourse_protocol::{AppName, Backlog, Bid, Claim, MemberId, Moment, Receipt, Rps};
 
 pub use self::ring::steward_of;
+use self::tendering::Awards;
 use self::ward::Ward;
 use crate::context::Context;
 use crate::tuning::{BATCH, LONGEST_SLEEP, STEWARD_GRACE};
@@ -23,6 +24,7 @@ use crate::tuning::{BATCH, LONGEST_SLEEP, STEWARD_GRACE};
 pub struct Steward {
     /// The applications that this node stewards, and those that a holder with another roster thinks it does.
     wards: BTreeMap<AppName, Ward>,
+    awards: Awards,
     due: Option<Moment>,
     last_awake: Moment,
 }
@@ -64,7 +66,7 @@ impl Steward {
         }
     }
 
-    pub fn follow_demand(&mut self, now: Moment, demand: impl Fn(&AppName) -> Rps) {
+    pub fn follow_demand(&mut self, now: Moment, demand: impl Fn(&AppName) -> (Rps, Backlog)) {
         self.wards.iter_mut().for_each(|(name, ward)| ward.follow(now, demand(name)));
         self.due = self.wards.values().map(|ward| ward.due).min();
     }
@@ -81,7 +83,7 @@ impl Steward {
         }
         if self.due.is_some_and(|due| due <= context.now) {
             self.wards.retain(|name, ward| {
-                ward.review(context, name);
+                ward.review(context, name, &mut self.awards);
                 !ward.is_empty()
             });
             self.due = self.wards.values().map(|ward| ward.due).min();

@@ -84,6 +84,6 @@ impl Ward {
 
     /// Whether a node is about to be able to take over from those that are unfit.
     pub fn expects_relief(&self) -> bool {
-        self.tendering.awaited() > 0 || self.holders().any(|(_, stake)| !stake.unfit && stake.serving.is_none())
+        self.tendering.awaited() > 0 || self.holders().any(|(_, stake)| stake.stays() && stake.serving.is_none())
     }
 }

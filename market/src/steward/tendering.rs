@@ -1,16 +1,18 @@
 //! Finding a node for an application that needs one.
 
+use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bourse_protocol::{
-    AuctionId, Award, Bid, BidId, Bidders, Cover, MemberId, Message, Moment, Outcome, Reason, Receipt, Stake, Standing,
-    Tender,
+    AuctionId, Award, Backlog, Bid, BidId, Bidders, Cover, MemberId, Message, Moment, Outcome, Reason, Receipt, Stake,
+    Standing, Tender,
 };
 use rand::RngExt;
 
 use super::ward::{Needs, Ward};
 use crate::context::Context;
-use crate::pacing::Backoff;
+use crate::pacing::{Backoff, differs};
 use crate::tuning::{
     AUDIENCE, BID_LIFE, BIDDING_TIME, DISPLACEMENT_WAIT, MAX_BIDS, MINIMUM_WORTH, SPARE_PAUSE, SPARE_TRIES,
     TENDER_PAUSE, WIDE_OFFERS, WIDEST_AUDIENCE,
@@ -28,6 +30,10 @@ pub struct Tendering {
     /// a new kind of need does not wait out the pause of the old.
     last: Option<(Bidders, bool, usize)>,
 }
+
+/// The nodes that have lately won a steward's tenders. Their other bids were made without knowing that.
+#[derive(Default)]
+pub struct Awards(VecDeque<(Moment, MemberId)>);
 
 struct Open {
     tender: Arc<Tender>,
@@ -48,6 +54,8 @@ struct Want {
     weight: f64,
     standing: Standing,
     urgent: bool,
+    pressing: bool,
+    most_loss: Option<f64>,
 }
 
 impl Tendering {
@@ -99,7 +107,7 @@ impl Ward {
         refused
     }
 
-    pub fn tender(&mut self, context: &mut Context, needs: &Needs) {
+    pub fn tender(&mut self, context: &mut Context, needs: &Needs, awards: &mut Awards) {
         self.tendering.winner.take_if(|winner| !context.roster.is_up(winner.node) || context.reached(winner.until));
         let Some(want) = self.want(context, needs).filter(|_| self.tendering.winner.is_none()) else {
             self.tendering.open = None;
@@ -118,7 +126,7 @@ impl Ward {
             self.tendering.hurry(context.now + BIDDING_TIME);
         }
         if let Some(open) = self.tendering.open.take_if(|open| !open.bids.is_empty() && context.reached(open.closes)) {
-            self.award(context, open);
+            self.award(context, open, awards);
         } else if (want.urgent || self.tendering.retry.taken() < SPARE_TRIES)
             && context.reached(self.tendering.retry.due())
         {
@@ -128,14 +136,25 @@ impl Ward {
     }
 
     fn want(&self, context: &Context, needs: &Needs) -> Option<Want> {
-        let fit = || self.holders().filter(|(_, stake)| !stake.unfit);
+        let fit = || self.holders().filter(|(_, stake)| stake.stays());
         let count = fit().count() as u32;
         let weight: f64 = self.holders().map(|(_, stake)| stake.weight).sum();
         let even_weight = if weight > 0.0 { weight / self.holders().count() as f64 } else { 1.0 };
         let running: u32 = fit().map(|(_, stake)| stake.instances).sum();
         let has_room = (self.holders().count() < context.roster.nodes().len())
             && needs.app.spec.max_instances.is_none_or(|most| running < most);
-        let want = |bidders, standing, urgent| Some(Want { bidders, weight: even_weight, standing, urgent });
+        let plain = |bidders, standing, urgent| Want {
+            bidders,
+            weight: even_weight,
+            standing,
+            urgent,
+            pressing: false,
+            most_loss: None,
+        };
+        let want = |bidders, standing, urgent| Some(plain(bidders, standing, urgent));
+        let yields =
+            || self.holders().filter(|(_, stake)| !stake.unfit).filter_map(|(_, stake)| stake.transition.yields);
+        let serving = fit().filter(|(_, stake)| stake.serving.is_some()).count() as u32;
 
         if needs.dormant || needs.app.spec.singleton {
             None
@@ -143,12 +162,16 @@ impl Ward {
             want(Bidders::Holders, Standing::Ordinary, true)
         } else if !has_room {
             None
-        } else if count < needs.minimum.instances {
+        } else if count + (yields().count() as u32) < needs.minimum.instances {
             want(Bidders::Newcomers, Standing::Minimum, true)
+        } else if count < needs.minimum.instances {
+            Some(Want { most_loss: yields().reduce(f64::min), ..plain(Bidders::Newcomers, Standing::Ordinary, true) })
         } else if count == 0 && self.demand.0 > 0.0 || self.rollout.wants_room {
             want(Bidders::Newcomers, Standing::Ordinary, true)
         } else if needs.app.trial.is_some() {
             None
+        } else if self.backlog == Backlog::Some && count - serving <= serving && serving > 0 {
+            Some(Want { weight: 0.0, pressing: true, ..plain(Bidders::Newcomers, Standing::Ordinary, true) })
         } else if !context.catalogue.is_frozen(&needs.app)
             && (1..needs.minimum.instances as usize).contains(&self.zones().len())
         {
@@ -156,20 +179,20 @@ impl Ward {
         } else {
             let cover = Standing::Cover(Cover { peak: needs.peak, rank: count + 1 });
             let weight = if count == 0 { even_weight } else { 0.0 };
-            let want = Want { bidders: Bidders::Newcomers, weight, standing: cover, urgent: false };
+            let want = Want { weight, ..plain(Bidders::Newcomers, cover, false) };
             (self.wants_cover(needs) && !context.catalogue.is_frozen(&needs.app)).then_some(want)
         }
     }
 
     /// A quiet cluster keeps no spares, except the one instance of an application that asks to be kept warm.
-    fn wants_cover(&self, needs: &Needs) -> bool {
+    pub fn wants_cover(&self, needs: &Needs) -> bool {
         if self.holders().next().is_none() {
             return needs.app.spec.keep_warm;
         }
         // A holder that is still starting will have the capacity that it bid with.
         let limit = |stake: &Stake| if stake.serving.is_some() { stake.limit.0 } else { f64::INFINITY };
         let exposed = self.cost.is_some() && 2.0 * needs.peak.0 > self.holders().map(|(_, stake)| limit(stake)).sum();
-        let in_use = needs.peak.0 > 0.0 || needs.app.spec.keep_warm || needs.minimum.instances > 0;
+        let in_use = needs.peak.0 > 0.0 || needs.app.spec.keep_warm;
         exposed || in_use && self.holders().any(|(_, stake)| stake.busy)
     }
 
@@ -201,6 +224,8 @@ impl Ward {
             standing: want.standing,
             bidders: want.bidders,
             zones: self.zones(),
+            pressing: want.pressing,
+            most_loss: want.most_loss,
         });
         for node in audience {
             context.send(node, Message::Tender(tender.clone()));
@@ -210,12 +235,27 @@ impl Ward {
         context.wake_at(self.tendering.retry.due());
     }
 
-    fn award(&mut self, context: &mut Context, Open { tender, bids, .. }: Open) {
-        let best = bids.into_iter().max_by(|(_, a), (_, b)| {
-            a.new_zone.cmp(&b.new_zone).then((a.gain - a.outlay).total_cmp(&(b.gain - b.outlay)))
+    fn award(&mut self, context: &mut Context, Open { tender, bids, closes }: Open, Awards(awards): &mut Awards) {
+        while awards.pop_front_if(|(at, _)| context.now - *at > BID_LIFE).is_some() {}
+        let score = |(node, bid): &(MemberId, Bid)| {
+            let won_since = awards.iter().filter(|(at, winner)| winner == node && *at + BIDDING_TIME >= closes);
+            bid.gain - bid.outlay - if bid.crowding > 0.0 { bid.crowding * won_since.count() as f64 } else { 0.0 }
+        };
+        // Stewards award at the same time, so each breaks ties in its own order.
+        let distance = |(node, _): &(MemberId, Bid)| node.0.wrapping_sub(context.id.0);
+        let best = bids.iter().max_by(|a, b| {
+            let by_score =
+                if differs(score(a), score(b), 1e-9) { score(a).total_cmp(&score(b)) } else { Ordering::Equal };
+            a.1.new_zone.cmp(&b.1.new_zone).then(by_score).then(distance(b).cmp(&distance(a)))
         });
-        let Some((node, bid)) = best else { return };
-        let reason = if matches!(tender.standing, Standing::Cover(_)) { Reason::Spare } else { Reason::Minimum };
+        let Some(&(node, ref bid)) = best else { return };
+        awards.push_back((context.now, node));
+        let reason = match tender.standing {
+            _ if tender.pressing => Reason::Waiting,
+            _ if tender.most_loss.is_some() => Reason::Room,
+            Standing::Cover(_) => Reason::Spare,
+            _ => Reason::Minimum,
+        };
         context.send(node, Message::Award(Award { bid: bid.id, weight: tender.weight, reason }));
         let until = context.now + BID_LIFE;
         self.tendering.winner = Some(Winner { node, bid: bid.id, weight: tender.weight, until });

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_protocol::{
-    App, AppName, Brief, Claim, Cores, Cost, MemberId, Moment, Quote, Revision, Rps, Sequence, Stake,
+    App, AppName, Backlog, Brief, Claim, Cores, Cost, MemberId, Moment, Quote, Revision, Rps, Sequence, Stake,
 };
 
 use super::outlook::Outlook;
 use super::rollout::Rollout;
-use super::tendering::Tendering;
+use super::tendering::{Awards, Tendering};
 use crate::Minimum;
 use crate::context::Context;
 use crate::pacing::differs;
@@ -23,6 +23,9 @@ pub struct Ward {
     pub tendering: Tendering,
     pub rollout: Rollout,
     pub demand: Rps,
+    pub backlog: Backlog,
+    /// When a holder that nothing calls for is next let go.
+    pub shrinks_at: Option<Moment>,
     /// The latest measure, which outlasts the holders that took it.
     pub cost: Option<Cost>,
     start_time: Duration,
@@ -46,6 +49,8 @@ pub struct Claimant {
     pub told: Option<Brief>,
     pub told_at: Moment,
     pub minimum: bool,
+    /// It is being let go, as the application has long had no use for it.
+    pub surplus: bool,
     pub live: bool,
     /// Its node has been away or has restarted since it was made.
     pub doubted: bool,
@@ -70,6 +75,8 @@ impl Ward {
             tendering: Tendering::default(),
             rollout: Rollout::default(),
             demand: Rps(0.0),
+            backlog: Backlog::None,
+            shrinks_at: None,
             cost: None,
             start_time: Duration::ZERO,
             outlook: Outlook::default(),
@@ -131,6 +138,7 @@ impl Ward {
             told: None,
             told_at: context.now,
             minimum: known.is_some_and(|known| known.minimum),
+            surplus: known.is_some_and(|known| known.surplus) && claim.stake.is_some(),
             // A node that has just joined may be heard before the roster lists it.
             live: context.roster.get(from).is_none_or(|member| member.up),
             doubted: context.boot_of(from) > claim.sequence.boot,
@@ -164,7 +172,7 @@ impl Ward {
         }
     }
 
-    pub fn review(&mut self, context: &mut Context, name: &AppName) {
+    pub fn review(&mut self, context: &mut Context, name: &AppName, awards: &mut Awards) {
         if context.now < self.due {
             return;
         }
@@ -183,13 +191,17 @@ impl Ward {
             let peak = Cores(expected.0 * self.cost.unwrap_or(ASSUMED_COST).0);
             let needs = Needs { app, minimum, dormant: self.dormant, peak };
             self.pace_update(context, &needs.app);
+            self.shrink(context, &needs);
             self.brief_holders(context, name, &needs);
-            self.tender(context, &needs);
+            self.tender(context, &needs, awards);
         }
         self.due = std::mem::replace(&mut context.alarm, others);
     }
 
-    pub fn follow(&mut self, now: Moment, demand: Rps) {
+    pub fn follow(&mut self, now: Moment, (demand, backlog): (Rps, Backlog)) {
+        if std::mem::replace(&mut self.backlog, backlog) != backlog {
+            self.due = now;
+        }
         if !differs(demand.0, self.demand.0, 0.05) {
             return;
         }

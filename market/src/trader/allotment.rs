@@ -2,7 +2,8 @@
 
 use super::Trader;
 use super::position::Position;
-use crate::tuning::CATCH_UP;
+use super::rationing::{Contender, is_full, supplies};
+use crate::tuning::EXHAUSTION_MEMORY;
 use crate::valuation::request_load;
 
 /// One application's part of the CPU, in standard cores.
@@ -33,11 +34,7 @@ struct Portion {
 
 impl Trader {
     pub(super) fn allot(&mut self) {
-        let mut backlogs = self.positions.values().filter_map(|position| position.saturation.backlog_until());
-        let (from_all, from_lesser) =
-            if backlogs.any(|until| !self.context.reached(until)) { CATCH_UP } else { (0.0, 0.0) };
-        let (capacity, speed) = (self.capacity() * (1.0 - from_all), self.speed);
-        let mut withheld = capacity * from_lesser;
+        let (capacity, speed) = (self.capacity(), self.speed);
         let mut positions: Vec<_> = self.positions.values_mut().collect();
         let mut portions = Vec::with_capacity(positions.len());
         for (index, position) in positions.iter_mut().enumerate() {
@@ -51,7 +48,7 @@ impl Trader {
         for equals in portions.chunk_by_mut(|a, b| a.rank == b.rank) {
             let wanted: f64 = equals.iter().map(|portion| portion.load).sum();
             let served = (idle / wanted).min(1.0);
-            idle = (idle - wanted - std::mem::take(&mut withheld)).max(0.0);
+            idle = (idle - wanted).max(0.0);
             for portion in equals {
                 portion.load *= served;
                 positions[portion.position].allotment.given += portion.load;
@@ -67,6 +64,49 @@ impl Trader {
                 false => 0.0,
             };
             position.allotment.limit = by_priority.max(by_guarantee).min(position.cap(speed));
+        }
+        self.ration();
+    }
+
+    /// The cores of this node that instances and services have used lately.
+    pub(super) fn cpu_lately(&self) -> f64 {
+        self.positions.values().map(Position::cpu_lately).sum::<f64>() + self.services.cpu_used()
+    }
+
+    fn ration(&mut self) {
+        let (capacity, speed) = (self.capacity() / self.speed, self.speed);
+        self.is_full = is_full(self.cpu_lately(), capacity, self.is_full);
+        let contender = |position: &Position| {
+            let (used, wanted) = (position.cpu_lately(), position.allotment.wanted / speed);
+            Contender {
+                priority: position.quote.priority.0,
+                weight: position.healthy().map(|instance| f64::from(instance.grant.cpu_weight)).sum::<f64>().max(1.0),
+                instances: position.healthy().count() as f64,
+                used,
+                peak: used.max(position.instances.iter().map(|instance| instance.cpu_used).sum()),
+                needed: if position.backlog.is_none() { used } else { used.max(wanted) },
+                guaranteed: position.allotment.guaranteed / speed,
+                cap: position.cap(speed) / speed,
+                enforced: self.config.enforces(&position.app),
+                before: position.supply,
+            }
+        };
+        let contenders: Vec<_> = self.positions.values().map(contender).collect();
+        let supplies = supplies(&contenders, capacity - self.services.cpu_used(), self.is_full);
+        for (position, supply) in self.positions.values_mut().zip(supplies) {
+            if supply.starved || position.supply.starved {
+                position.saturation.note_starvation(self.context.now);
+            }
+            let before = std::mem::replace(&mut position.supply, supply);
+            if supply.exhausted || before.exhausted {
+                let each = position.cpu_lately() / position.healthy().count().max(1) as f64;
+                let cores = ((each - 0.1).ceil() as u32).max(position.exhausted.map_or(1, |(cores, _)| cores));
+                position.exhausted = Some((cores, self.context.now + EXHAUSTION_MEMORY));
+            }
+            if !supply.exhausted {
+                position.exhausted.take_if(|(_, until)| self.context.reached(*until));
+            }
+            position.instances.iter_mut().for_each(|instance| instance.cpu_at_review = instance.cpu_lately);
         }
     }
 }
@@ -85,7 +125,7 @@ impl Position {
         self.allotment = Allotment { wanted: share + spill, given: 0.0, limit: 0.0, guaranteed };
 
         // A learned ceiling frees CPU for others, but may be wrong, so it never limits the application's own rate.
-        let utmost = self.saturation.utmost().zip(self.quote.cost).map_or(f64::INFINITY, |(rate, cost)| rate * cost.0);
+        let utmost = self.saturation.ceiling().map_or(f64::INFINITY, |cores| cores * speed);
         let ceiling = self.cap(speed).min(utmost * self.healthy().count().max(1) as f64);
         let share = share.min(ceiling);
         let portion = |first, kind, load| Portion { position, rank: (first, self.quote.priority.0, kind), load };

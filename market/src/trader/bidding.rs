@@ -1,5 +1,6 @@
 //! Answering offers and tenders.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bourse_protocol::{
@@ -64,7 +65,7 @@ impl Prospect<'_> {
 
 impl Trader {
     pub(super) fn handle_offer(&mut self, seller: MemberId, offer: &Offer) {
-        if seller == self.config.id {
+        if seller == self.config.id || self.is_cut_off() {
             return;
         }
         let outlook = self.outlook();
@@ -107,6 +108,7 @@ impl Trader {
             None => {
                 if let Some(prospect) = prospects.first() {
                     self.note_refusal(prospect.app, prospect.gain, prospect.worth());
+                    self.make_room_by_moving(prospect.memory.unwrap_or_default(), prospect.gain);
                 }
                 self.consider_counter_offer(seller, offer, &theirs, &outlook.curve);
             }
@@ -118,10 +120,14 @@ impl Trader {
         self.bids.retain(|bid| now - bid.made < BID_LIFE);
         let books = self.books.take().unwrap_or_else(|| Outlook { curve: self.curve(), memory: self.booked_memory() });
         let mut outlook = self.books.insert(books).clone();
+        let mut starts = BTreeSet::new();
         for bid in self.bids.iter().filter(|bid| now - bid.made < BID_HOLD) {
             let line = Line::new(&bid.quote, bid.weight, None);
             outlook.curve.add(&line, line.load);
-            outlook.memory += bid.memory;
+            // A seller and the steward may both be looking for a place, and one instance would serve both.
+            if bid.memory > Mib(0) && self.position(&bid.app.name).is_none() && starts.insert(&bid.app.name) {
+                outlook.memory += bid.memory;
+            }
         }
         outlook
     }
@@ -191,7 +197,11 @@ impl Trader {
     }
 
     fn shortfall(&self, prospect: &Prospect, outlook: &Outlook) -> Mib {
-        prospect.memory.map_or(Mib(0), |memory| (outlook.memory + memory).saturating_sub(self.config.capacity.memory))
+        let is_held = |bid: &OpenBid| bid.app.name == prospect.app.name && self.context.now - bid.made < BID_HOLD;
+        let more = |memory| if self.bids.iter().any(is_held) { Mib(0) } else { memory };
+        prospect
+            .memory
+            .map_or(Mib(0), |memory| (outlook.memory + more(memory)).saturating_sub(self.config.capacity.memory))
     }
 
     /// What would be lost by unloading others to make room, if that is below `limit`.
@@ -233,6 +243,7 @@ impl Trader {
             premium: scale.premium,
             warm: prospect.memory.is_none(),
             new_zone: false,
+            crowding: 0.0,
         }
     }
 
@@ -260,7 +271,7 @@ impl Claimant {
         match standing {
             Standing::Minimum => Self::Minimum { priority: priority.0 },
             Standing::Cover(_) => Self::Modest,
-            Standing::Ordinary | Standing::Retired => Self::Ordinary,
+            Standing::Ordinary | Standing::Retired => Self::Ordinary { priority: priority.0 },
         }
     }
 }

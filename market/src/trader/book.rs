@@ -1,11 +1,11 @@
 //! The node's positions as the valuation sees them.
 
-use bourse_protocol::{AppName, Cost, Mib, Rps, Standing};
+use bourse_protocol::{AppName, Backlog, Cost, Mib, Rps, Standing};
 
 use super::Trader;
 use super::position::Position;
 use crate::pacing::differs;
-use crate::tuning::{ASSUMED_COST, MINIMUM_WORTH, RESALE, RESALE_PAUSE, UNLOAD_COST};
+use crate::tuning::{ASSUMED_COST, CUT_COST, MINIMUM_WORTH, RESALE, RESALE_PAUSE, UNLOAD_COST};
 use crate::valuation::{Curve, Item, Scale, cover_value, promise};
 
 /// What could be unloaded to make room, and what that would lose.
@@ -20,8 +20,8 @@ pub struct Clearance {
 pub enum Claimant {
     /// Only what serves nothing yields to it.
     Modest,
-    /// All but minimums yield to it.
-    Ordinary,
+    /// All but minimums yield to it. Only lower priorities have their open connections cut for it.
+    Ordinary { priority: f64 },
     /// The minimums of lower priorities yield too.
     Minimum { priority: f64 },
 }
@@ -42,6 +42,7 @@ impl Trader {
     /// The memory that will be in use once every start and stop is complete.
     pub(super) fn booked_memory(&self) -> Mib {
         self.held().map(|position| position.memory(&self.config)).sum::<Mib>()
+            + self.lingering_memory()
             + self.booked_for_services()
             + self.jobs.booked_memory()
     }
@@ -69,7 +70,13 @@ impl Trader {
             _ if Some(&position.app.name) == except || position.app.spec.singleton => false,
             (Standing::Minimum, Claimant::Minimum { priority }) => position.quote.priority.0 < priority,
             (Standing::Minimum, _) => false,
-            (_, Claimant::Ordinary) if position.frozen => position.booked() == 0.0,
+            (_, Claimant::Modest) if position.has_long_connections() => false,
+            (_, Claimant::Ordinary { priority })
+                if position.has_long_connections() && position.quote.priority.0 >= priority =>
+            {
+                false
+            }
+            (_, Claimant::Ordinary { .. }) if position.frozen => position.booked() == 0.0,
             (_, Claimant::Modest) => position.booked() == 0.0 && position.outgoing == 0.0,
             _ => true,
         };
@@ -96,7 +103,9 @@ impl Trader {
         if !position.brief.peers.is_empty() {
             line.load *= 1.0 - resale;
         }
-        let bonus = standing + upheaval + promise(&position.quote, capacity);
+        let spill = position.quote.cost.map_or(0.0, |cost| cost.0 * position.spill.0) * (1.0 - resale);
+        let connections = if position.has_long_connections() { CUT_COST * scale.unit * capacity } else { 0.0 };
+        let bonus = standing + upheaval + connections + spill * line.priority + promise(&position.quote, capacity);
         Item { line, memory: position.memory(&self.config), bonus }
     }
 
@@ -106,6 +115,7 @@ impl Trader {
                 if position.booked() > 0.0 {
                     self.unloaded_at = Some(self.context.now);
                 }
+                position.evicted = position.has_long_connections();
                 position.leave();
             }
         }
@@ -119,23 +129,26 @@ impl Trader {
             match self.dispatchers.sight(name) {
                 Some(sight) => {
                     (quote.demand, position.spill) = (sight.demand, sight.spill);
+                    (position.backlog, position.workers) = (sight.backlog, sight.workers);
                     if sight.total_weight > 0.0 {
                         quote.total_weight = sight.total_weight;
                     }
                 }
                 None if self.context.roster.dispatchers().is_empty() => {
                     (quote.demand, position.spill) = (Rps(0.0), Rps(0.0));
+                    position.backlog = Backlog::None;
                     quote.total_weight = position.brief.others_weight + position.weight;
                 }
                 None => {}
             }
             quote.total_weight = quote.total_weight.max(position.weight).max(position.incoming).max(f64::MIN_POSITIVE);
-            quote.cost =
-                position.meter.cost().map(|cost| Cost(cost * self.speed)).or(position.brief.cost).or(quote.cost);
+            let here = |cost: Option<f64>| cost.map(|cost| Cost(cost * self.speed));
+            let elsewhere = position.brief.cost.or(quote.cost.filter(|_| position.weight == 0.0));
+            quote.cost = here(position.meter.sure_cost()).or(elsewhere).or(here(position.meter.cost())).or(quote.cost);
             quote.priority = position.app.worth().priority(quote.cost.unwrap_or(ASSUMED_COST).0);
             quote.guaranteed = self.context.minimum(&position.app).cpu;
             let cap = position.app.spec.max_cpu.map(|cap| cap * self.speed);
-            let ceilings = cap.into_iter().chain(position.learned_saturation().or(position.brief.saturation));
+            let ceilings = cap.into_iter().chain(position.learned_saturation(self.speed).or(position.brief.saturation));
             position.quote.saturation = ceilings.min_by(|a, b| a.0.total_cmp(&b.0));
             position.unfit = !self.config.could_run(&position.app, &self.context.catalogue);
             position.frozen = self.context.catalogue.is_frozen(&position.app);
@@ -144,7 +157,8 @@ impl Trader {
 
     /// Compares what requests cost here with what they cost on the other holders.
     fn learn_speed(&mut self) {
-        let ratios = self.held().filter_map(|position| Some((position.brief.cost?.0 / position.meter.cost()?).ln()));
+        let ratios =
+            self.held().filter_map(|position| Some((position.brief.cost?.0 / position.meter.sure_cost()?).ln()));
         let (count, sum) = ratios.fold((0.0, 0.0), |(count, sum), ratio| (count + 1.0, sum + ratio));
         // Speeds are only known relative to each other, so a slight pull towards 1 keeps them all from drifting.
         let speed = (0.95 * sum / count).exp().clamp(0.05, 20.0);

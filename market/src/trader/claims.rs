@@ -69,7 +69,8 @@ impl Trader {
     }
 
     pub(super) fn post_claims(&mut self) {
-        if self.held().map(|position| position.allotment.wanted).sum::<f64>() > BUSY * self.capacity() {
+        let wanted: f64 = self.held().map(|position| position.allotment.wanted).sum();
+        if wanted.min(self.cpu_lately() * self.speed) > BUSY * self.capacity() {
             self.busy_at = Some(self.context.now);
         }
         let busy = self.busy_at.is_some_and(|then| self.context.now - then < BUSY_MEMORY);
@@ -129,9 +130,9 @@ impl Position {
             busy,
             limit: Cores(self.allotment.limit.min(self.ceiling().unwrap_or(f64::INFINITY))),
             zone: zone.cloned(),
-            cost: self.meter.cost().map(|cost| Cost(cost * speed)),
+            cost: self.meter.sure_cost().map(|cost| Cost(cost * speed)),
             start_time: self.start_time,
-            saturation: self.learned_saturation(),
+            saturation: self.learned_saturation(speed),
         }
     }
 

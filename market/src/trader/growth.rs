@@ -1,12 +1,12 @@
 //! Running several instances of an application that cannot use all its CPU in one.
 
-use bourse_protocol::{Mib, Reason};
+use bourse_protocol::{Backlog, Mib, Reason};
 
 use super::Trader;
-use crate::tuning::{IDLE_TIME, MOST_INSTANCES_ON_A_NODE};
+use crate::tuning::{GROWTH_PAUSE, IDLE_TIME, MOST_INSTANCES_ON_A_NODE, SHRINK_PAUSE};
 
 /// An instance is dropped once the rest would be no busier than this.
-const SLACK: f64 = 0.7;
+const SLACK: f64 = 0.8;
 
 impl Trader {
     /// How many instances of `footprint` the unbooked memory would hold.
@@ -26,7 +26,13 @@ impl Trader {
             let Some(footprint) = self.config.footprint(&position.app) else { continue };
             let (line, each) = (position.line(), position.quote.saturation.map_or(f64::INFINITY, |each| each.0));
             let load = line.load.min(line.usable() + curve.room_at(line.priority).max(0.0));
-            let needed = (load / each).ceil() as u32;
+            let mut needed = (load / each).ceil() as u32;
+            // The manifest's cap is certain. A learned ceiling is acted on once requests wait, and a step at a time.
+            let by_cap = position.app.spec.max_cpu.map_or(1, |cap| (load / (cap.0 * self.speed)).ceil() as u32);
+            let newest = position.healthy().skip(1).map(|instance| instance.since).max();
+            let is_settled = newest.is_none_or(|since| self.context.now - since >= GROWTH_PAUSE);
+            let most = if position.backlog == Backlog::Some && is_settled { 4 * position.healthy().count() } else { 0 };
+            needed = needed.min(by_cap.max(most as u32));
 
             let limited = position.app.spec.max_instances.is_some();
             let allowed = if limited { u32::from(position.brief.may_add) } else { u32::MAX };
@@ -41,10 +47,13 @@ impl Trader {
             }
 
             let enough = ((line.load / each / SLACK).ceil() as u32).max(1);
-            let since = position.overgrown_since.unwrap_or(self.context.now);
-            position.overgrown_since = (enough < position.wanted).then_some(since);
-            if position.overgrown_since.take_if(|since| self.context.reached(*since + IDLE_TIME)).is_some() {
-                position.wanted = enough;
+            let is_overgrown = enough < position.wanted && position.backlog != Backlog::Some;
+            let due = position.shrinks_at.unwrap_or(self.context.now + IDLE_TIME);
+            position.shrinks_at = is_overgrown.then_some(due);
+            if is_overgrown && self.context.reached(due) {
+                position.wanted -= 1;
+                position.shrinks_at = Some(self.context.now + SHRINK_PAUSE);
+                self.context.wake_at(self.context.now + SHRINK_PAUSE);
             }
             position.wanted = position.wanted.min(position.app.spec.max_instances.unwrap_or(u32::MAX));
         }

@@ -4,7 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, Grant, InstanceId, InstanceState, Interface, Mib, Moment, Reason, Revision, Usage};
+use bourse_protocol::{
+    App, Condition, Grant, InstanceId, InstanceState, Interface, Mib, Moment, Reason, Revision, Usage,
+};
+
+use crate::pacing::fade;
+use crate::tuning::USE_MEMORY;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -27,6 +32,13 @@ pub struct Instance {
     pub usage: Usage,
     /// The cores that it used between its last two readings.
     pub cpu_used: f64,
+    /// The same over the last few, now and at the last decision.
+    pub cpu_lately: f64,
+    pub cpu_at_review: f64,
+    /// What the dispatchers see of it, and since when.
+    pub condition: Option<(Condition, Moment)>,
+    /// It is draining, and has no deadline.
+    pub lingers: bool,
     /// Since when its memory grant has been larger than it needs.
     pub roomy_since: Option<Moment>,
     overhead: Mib,
@@ -46,6 +58,10 @@ impl Instance {
             reason,
             usage: Usage { memory_held: grant.memory, ..Usage::default() },
             cpu_used: 0.0,
+            cpu_lately: 0.0,
+            cpu_at_review: 0.0,
+            condition: None,
+            lingers: false,
             roomy_since: None,
             overhead,
             measured_at: None,
@@ -53,7 +69,7 @@ impl Instance {
     }
 
     pub fn enter(&mut self, phase: Phase, now: Moment) {
-        (self.phase, self.since) = (phase, now);
+        (self.phase, self.since, self.lingers) = (phase, now, false);
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -63,6 +79,11 @@ impl Instance {
     /// Whether it is meant to go on running.
     pub fn is_active(&self) -> bool {
         matches!(self.phase, Phase::Starting | Phase::Healthy)
+    }
+
+    /// Whether a client has a long request or a stream open to it.
+    pub fn has_long_connections(&self) -> bool {
+        matches!(self.condition, Some((Condition::Working | Condition::Streaming, _)))
     }
 
     /// The memory that it keeps from being sold.
@@ -87,6 +108,7 @@ impl Instance {
         let then = self.measured_at.replace(now)?;
         if now > then {
             self.cpu_used = used.div_duration_f64(now - then);
+            self.cpu_lately += (1.0 - fade(now - then, USE_MEMORY)) * (self.cpu_used - self.cpu_lately);
         }
         match self.phase {
             Phase::Healthy => (then >= self.since).then_some(used),

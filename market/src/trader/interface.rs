@@ -8,6 +8,8 @@ use bourse_protocol::{
     Usage, Verdict,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::PowerAction;
 
 #[derive(Clone, Debug)]
@@ -85,11 +87,38 @@ pub enum InstanceEvent {
     Ended { detail: String },
 }
 
+/// What the dispatchers' traffic says of an instance's health, beside the node's own checks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SignOfLife {
+    /// It has lately replied, or a client is still waiting for it.
+    Alive,
+    /// It does not answer their probes.
+    Silent,
+    #[default]
+    Unknown,
+}
+
+/// What a node has measured of an application, which is worth keeping across a restart. CPU is that node's own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measurements {
+    /// Seconds of CPU, and of a worker's time, for each request.
+    pub cost: f64,
+    pub latency: f64,
+    /// The most cores that one instance can use.
+    pub ceiling: Option<f64>,
+}
+
 impl TraderConfig {
     /// The memory that an instance of `app` takes beyond its grant, if this node has the runtime.
     pub(crate) fn overhead(&self, app: &App) -> Option<Mib> {
         let kind = app.spec.program.runtime();
         self.runtimes.iter().find(|terms| terms.kind == kind).map(|terms| terms.overhead)
+    }
+
+    /// Whether the kernel holds instances of `app` to their CPU weights and limits.
+    pub(crate) fn enforces(&self, app: &App) -> bool {
+        let kind = app.spec.program.runtime();
+        self.runtimes.iter().any(|terms| terms.kind == kind && terms.unenforced.is_none())
     }
 
     /// The memory that a new instance of `app` takes, if this node could ever run one.

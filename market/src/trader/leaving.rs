@@ -37,7 +37,7 @@ impl Trader {
         let forced = self.closing || context.catalogue.drains.get(&context.id).is_some_and(|drain| drain.force);
         let pointless = self.closing && (context.roster.nodes().len() < 2 || context.roster.dispatchers().is_empty());
         for position in self.positions.values_mut().filter(|position| position.app.spec.machine.is_none()) {
-            position.unfit |= vacating;
+            position.unfit |= vacating || position.is_out_of_reach(context) && !position.app.spec.singleton;
             position.leaving.laden = position.unfit
                 && position.quote.cost.is_some()
                 && position.share() * request_load(&position.quote) > negligible;

@@ -1,14 +1,17 @@
 //! Starting, replacing, draining and stopping instances.
 
-use bourse_protocol::{App, AppName, Grant, InstanceId, Mib, Reason, Revision, Standing};
+use bourse_protocol::{App, AppName, Catalogue, Grant, InstanceId, Mib, Reason, Revision, Standing};
 use rand::RngExt;
 
 use super::book::Claimant;
 use super::instance::{Instance, Phase};
 use super::position::Position;
-use super::{Action, InstanceEvent, Trader};
+use super::{Action, InstanceEvent, Trader, TraderConfig};
 use crate::pacing::Backoff;
 use crate::tuning::{ADOPTION_GRACE, DRAIN_TIME, FAILURE_PAUSE, PROVEN_AFTER, STICKY_DRAIN_TIME};
+
+/// A change in the CPU in use, as a part of the node or of one core, that calls for a decision.
+const CPU_NEWS: f64 = 0.05;
 
 /// The recent failures of one revision of an application on this node.
 pub struct Failures {
@@ -39,7 +42,10 @@ impl Trader {
                 if let Some(used) = instance.record(now, usage) {
                     position.meter.add_cpu(used);
                 }
-                return held != usage.memory_held || instance.wants_resizing(&position.app.spec);
+                return held != usage.memory_held
+                    || instance.wants_resizing(&position.app.spec)
+                    || (instance.cpu_lately - instance.cpu_at_review).abs()
+                        > CPU_NEWS * self.config.capacity.cpu.0.min(1.0);
             }
             InstanceEvent::Ready { address } if instance.phase == Phase::Starting => {
                 if instance.reason != Reason::Adopted {
@@ -78,6 +84,7 @@ impl Trader {
     }
 
     pub(super) fn tend_instances(&mut self) {
+        self.positions.values_mut().for_each(Position::recall_lingering);
         self.shed_excess_memory();
         let incomplete = |position: &&Position| (position.current().count() as u32) < position.wanted;
         let names: Vec<_> = self.held().filter(incomplete).map(|position| position.app.name.clone()).collect();
@@ -85,7 +92,9 @@ impl Trader {
             self.add_instance(name);
         }
         let memory_is_wanted = self.held().any(|position| incomplete(&position));
+        let is_drained = self.is_drained();
         for position in self.positions.values_mut() {
+            let is_voluntary = position.stops_voluntarily(&self.context.catalogue, &self.config, is_drained);
             if position.brief.standing == Standing::Retired || position.unfit && !position.is_serving() {
                 position.leave();
             }
@@ -99,6 +108,11 @@ impl Trader {
                 if instance.address.is_some() && Some(instance.revision) == standby
                     || instance.reason == Reason::Adopted && !self.context.reached(self.started + ADOPTION_GRACE)
                 {
+                    continue;
+                }
+                instance.lingers =
+                    is_voluntary && instance.revision == position.app.revision && instance.has_long_connections();
+                if instance.lingers {
                     continue;
                 }
                 if instance.address.is_none()
@@ -117,6 +131,12 @@ impl Trader {
             let quiet_since = healthy.map_or(failures.pause.due() + 10 * PROVEN_AFTER, |instance| instance.since);
             !self.context.reached(quiet_since.max(failures.pause.due()) + PROVEN_AFTER)
         });
+    }
+
+    /// The memory of instances that will stop only when their clients have finished with them.
+    pub(super) fn lingering_memory(&self) -> Mib {
+        let instances = self.positions.values().flat_map(|position| &position.instances);
+        instances.filter(|instance| instance.lingers).map(Instance::footprint).sum()
     }
 
     /// The books can outgrow the node when an application is made larger, or instances are adopted.
@@ -174,9 +194,28 @@ impl Trader {
 }
 
 impl Position {
+    /// Whether only the market's own choice would stop an instance of it, which is no reason to cut a connection.
+    fn stops_voluntarily(&self, catalogue: &Catalogue, config: &TraderConfig, is_drained: bool) -> bool {
+        let is_as_listed = catalogue.apps.get(&self.app.name).is_some_and(|app| app.revision == self.app.revision);
+        is_as_listed
+            && !(is_drained || self.evicted || self.app.spec.singleton)
+            && config.could_run(&self.app, catalogue)
+    }
+
+    /// An instance that is still there for its clients is quicker to take back than another is to start.
+    fn recall_lingering(&mut self) {
+        let (missing, revision) = ((self.wanted as usize).saturating_sub(self.current().count()), self.app.revision);
+        for instance in self.instances.iter_mut().filter(|it| it.lingers && it.revision == revision).take(missing) {
+            (instance.phase, instance.lingers) = (Phase::Healthy, false);
+        }
+    }
+
     /// Drains the instances that are no longer wanted. An outdated one serves until a new one is healthy.
     fn retire_surplus(&mut self, now: bourse_protocol::Moment) {
         let revision = self.app.revision;
+        if self.current().count() > self.wanted as usize {
+            self.instances.sort_by_key(|instance| !instance.has_long_connections());
+        }
         let mut places = self.wanted as usize;
         let mut places_for_outdated = places.saturating_sub(self.current().filter(|i| i.is_healthy()).count());
         for instance in self.instances.iter_mut().filter(|instance| instance.is_active()) {

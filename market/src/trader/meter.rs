@@ -1,21 +1,22 @@
-//! The CPU cost of a request, from an application's CPU time and the dispatchers' counts.
+//! The CPU cost of a request and its time in an instance, from an application's CPU time and the dispatchers' counts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bourse_protocol::{MemberId, Moment};
 
-use crate::pacing::fade;
+use crate::pacing::{differs, fade};
 use crate::tuning::{METER_MEMORY, METER_WINDOW};
 
 /// No request is taken to be cheaper than this many seconds, so that a rate stays finite.
 const LEAST_COST: f64 = 1e-6;
-/// A cost is not believed until it rests on this many requests, or this many seconds of CPU.
-const ENOUGH: (f64, f64) = (20.0, 0.1);
+/// A cost is used once it rests on this many requests or this many seconds of CPU, and trusted after this many.
+const ENOUGH: (f64, f64) = (3.0, 0.1);
+const SURE: f64 = 20.0;
+/// A window of this many requests, whose cost is off by this factor, shows that the requests have changed.
+const SURPRISE: (f64, f64) = (5.0, 2.5);
 
-/// Fits `CPU = idle + cost × rate` by least squares over windows that fade.
-///
-/// Least squares lets a busy window outweigh many quiet ones, whose CPU is mostly not the requests' doing.
+/// Sums what requests took over windows that fade, so that a busy window outweighs many quiet ones.
 #[derive(Default)]
 pub struct Meter {
     /// The running total of CPU seconds, now and when the window opened.
@@ -25,11 +26,17 @@ pub struct Meter {
     tallies: BTreeMap<MemberId, Tally>,
     /// The cores used without any request.
     idle: Option<f64>,
-    /// Sums over the windows of rate × rate and of rate × cores.
-    squares: f64,
-    products: f64,
+    sums: Sums,
     /// The requests and CPU seconds in all windows.
     evidence: (f64, f64),
+}
+
+/// Requests, and the seconds of CPU and of time that they took.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    requests: f64,
+    cpu: f64,
+    time: f64,
 }
 
 #[derive(Default)]
@@ -39,22 +46,33 @@ struct Tally {
     span: Duration,
 }
 
-/// What an application did here between two readings.
-#[derive(Clone, Copy)]
-pub struct Window {
-    /// Requests completed for each second.
-    pub rate: f64,
-    /// Their mean time, in seconds.
-    pub latency: f64,
-    pub cores: f64,
-}
-
 impl Meter {
+    /// One that starts from what an earlier daemon measured.
+    pub fn known(cost: f64, latency: f64) -> Self {
+        let sums = Sums { requests: SURE, cpu: SURE * cost, time: SURE * latency };
+        Self { sums, evidence: (SURE, sums.cpu), ..Self::default() }
+    }
+
     /// In seconds of this node's CPU.
     pub fn cost(&self) -> Option<f64> {
         let (requests, cpu) = self.evidence;
         let enough = requests >= ENOUGH.0 || requests > 0.0 && cpu >= ENOUGH.1;
-        enough.then(|| (self.products / self.squares).max(LEAST_COST))
+        enough.then(|| (self.sums.cpu / self.sums.requests).max(LEAST_COST))
+    }
+
+    /// The same, once it is fit to tell other nodes.
+    pub fn sure_cost(&self) -> Option<f64> {
+        self.cost().filter(|_| self.evidence.0 >= SURE)
+    }
+
+    /// The seconds for which a request keeps a worker.
+    pub fn latency(&self) -> Option<f64> {
+        self.cost().map(|_| (self.sums.time / self.sums.requests).max(LEAST_COST))
+    }
+
+    /// The cores that one request in flight uses.
+    pub fn intensity(&self) -> Option<f64> {
+        Some(self.cost()? / self.latency()?)
     }
 
     /// The cores that the application uses without any request.
@@ -79,7 +97,9 @@ impl Meter {
     }
 
     /// Closes the window once all the `senders` have reported on it. `unread` is the CPU time not yet added.
-    pub fn read(&mut self, now: Moment, unread: f64, senders: &[MemberId]) -> Option<Window> {
+    ///
+    /// Returns the cores used in it, if it had requests.
+    pub fn read(&mut self, now: Moment, unread: f64, senders: &[MemberId]) -> Option<f64> {
         let reading = (now, self.cpu + unread);
         let Some((opened, cpu_before)) = self.opened else {
             self.opened = Some(reading);
@@ -111,10 +131,25 @@ impl Meter {
         if cores < self.idle() {
             self.idle = None;
         }
-        let (busy, past) = (cores - self.idle(), fade(elapsed, METER_MEMORY));
-        self.squares = self.squares * past + rate * rate * seconds;
-        self.products = self.products * past + rate * busy * seconds;
-        self.evidence = (self.evidence.0 + requests, self.evidence.1 + busy * seconds);
-        Some(Window { rate, latency: waited / counted, cores })
+        let cpu = (cores - self.idle()) * seconds;
+        self.add(Sums { requests, cpu, time: requests * waited / counted }, elapsed);
+        Some(cores)
+    }
+
+    fn add(&mut self, window: Sums, elapsed: Duration) {
+        let Sums { requests, cpu, time } = self.sums;
+        let surprising = window.requests >= SURPRISE.0
+            && self.cost().is_some_and(|cost| differs(cost, window.cpu / window.requests, 1.0 - 1.0 / SURPRISE.1));
+        // What is kept of the past weighs no more than the window, in requests or in CPU.
+        let kept = match surprising {
+            true => (window.requests / requests).min(window.cpu / cpu.max(LEAST_COST)).min(1.0) / 2.0,
+            false => fade(elapsed, METER_MEMORY),
+        };
+        self.sums = Sums {
+            requests: kept * requests + window.requests,
+            cpu: kept * cpu + window.cpu,
+            time: kept * time + window.time,
+        };
+        self.evidence = (self.evidence.0 + window.requests, self.evidence.1 + window.cpu);
     }
 }

@@ -5,6 +5,7 @@ mod bidding;
 mod book;
 mod buying;
 mod claims;
+mod conditions;
 mod dispatchers;
 mod growth;
 mod instance;
@@ -19,7 +20,9 @@ mod occupancy;
 mod offerings;
 mod position;
 mod power;
+mod rationing;
 mod report;
+mod room;
 mod saturation;
 mod selling;
 mod services;
@@ -42,21 +45,25 @@ use jiff::Timestamp;
 use self::bidding::{OpenBid, Outlook};
 use self::buying::Purchase;
 use self::claims::Posted;
+use self::conditions::Reach;
 use self::dispatchers::Dispatchers;
 use self::instance::Instance;
-pub use self::interface::{Action, InstanceEvent, MachineAction, TraderConfig};
+pub use self::interface::{Action, InstanceEvent, MachineAction, Measurements, SignOfLife, TraderConfig};
 use self::jobs::Jobs;
 pub use self::jobs::{JobArchive, JobRefusal, JobWrite};
 use self::lifecycle::Failures;
 use self::machines::Machines;
 pub use self::machines::block_of;
+use self::meter::Meter;
 use self::position::Position;
 use self::report::Refusal;
+use self::saturation::Saturation;
 use self::selling::Selling;
 use self::services::Services;
 use crate::context::Context;
+use crate::pacing::Backoff;
 use crate::power::Power;
-use crate::soundness::is_sound;
+use crate::soundness::{divisors, is_sound};
 use crate::steward::Steward;
 use crate::title::Titles;
 use crate::tuning::{ADOPTION_GRACE, BATCH, LONGEST_SLEEP, STEWARD_GRACE};
@@ -91,6 +98,10 @@ pub struct Trader {
     /// Whether stewards may have changed since claims were last posted.
     roster_changed: bool,
     busy_at: Option<Moment>,
+    /// Whether its instances use all its CPU.
+    is_full: bool,
+    reach: Reach,
+    room_pause: Backoff,
     /// When it last unloaded an application that had a share.
     unloaded_at: Option<Moment>,
     /// Applications that were lately turned away for want of memory.
@@ -128,6 +139,9 @@ impl Trader {
             started: now,
             roster_changed: false,
             busy_at: None,
+            is_full: false,
+            reach: Reach::default(),
+            room_pause: Backoff::default(),
             unloaded_at: None,
             refusals: BTreeMap::new(),
             has_catalogue: false,
@@ -152,6 +166,26 @@ impl Trader {
         position.instances.push(Instance::new(instance, &app, grant, overhead, Reason::Adopted, now));
         let same_revision = position.instances.iter().filter(|instance| instance.revision == app.revision).count();
         position.wanted = position.wanted.max(same_revision as u32);
+    }
+
+    /// What is worth giving to the next daemon's `restore`.
+    pub fn measurements(&self) -> BTreeMap<AppName, Measurements> {
+        let measured = |position: &Position| {
+            let (cost, latency) = (position.meter.sure_cost()?, position.meter.latency()?);
+            Some((position.app.name.clone(), Measurements { cost, latency, ceiling: position.saturation.ceiling() }))
+        };
+        self.held().filter_map(measured).collect()
+    }
+
+    /// Takes up what the last daemon measured of the applications that have been adopted.
+    pub fn restore(&mut self, measurements: &BTreeMap<AppName, Measurements>) {
+        for (name, position) in &mut self.positions {
+            let Some(&Measurements { cost, latency, ceiling }) = measurements.get(name) else { continue };
+            if divisors([cost, latency].into_iter().chain(ceiling)) {
+                position.meter = Meter::known(cost, latency);
+                position.saturation = Saturation::known(self.context.now, ceiling);
+            }
+        }
     }
 
     /// Stops this node's steward from forecasting, so that a simulation can show what the forecast is worth.
@@ -217,9 +251,10 @@ impl Trader {
             Message::Tender(tender) => self.handle_tender(from, &tender),
             Message::Bid(bid) if self.selling.is_for(&bid) => self.handle_bid(from, *bid),
             Message::Bid(bid) => self.steward.handle_bid(from, *bid),
-            Message::Holdings(_) | Message::Acme(_) | Message::Unknown => {}
+            Message::Holdings(_) | Message::InFlight(_) | Message::Acme(_) | Message::Unknown => {}
             Message::Claim(claim) => self.steward.handle_claim(&self.context, from, *claim),
             Message::Demand(demand) => self.handle_demand(from, demand),
+            Message::Relay(relay) => self.handle_relay(from, relay),
             Message::Notice(notice) => self.handle_notice(from, *notice),
             Message::Award(award) => self.handle_award(from, award),
             Message::Job(_) if self.power.is_switching_off() => {}
@@ -271,8 +306,13 @@ impl Trader {
     /// Makes every decision about the node's own positions.
     fn review(&mut self) {
         self.dispatchers.expire(&self.context);
-        self.steward.follow_demand(self.context.now, |app| self.dispatchers.demand(app));
+        self.steward.follow_demand(self.context.now, |app| {
+            let sight = self.dispatchers.sight(app).unwrap_or_default();
+            (sight.demand, sight.backlog)
+        });
         self.requote();
+        self.follow_conditions();
+        self.follow_yielding();
         self.follow_updates();
         self.judge_trials();
         self.vacate();

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{App, Brief, Cores, Lot, MemberId, Mib, Moment, Priority, Quote, Reason, Rps, Standing};
+use bourse_protocol::{App, Backlog, Brief, Cores, Lot, MemberId, Mib, Moment, Priority, Quote, Reason, Rps, Standing};
 
 use super::TraderConfig;
 use super::allotment::Allotment;
 use super::instance::{Instance, Phase};
 use super::leaving::Leaving;
 use super::meter::Meter;
-use super::saturation::{Conditions, Saturation};
+use super::rationing::{Supply, has_one_core};
+use super::room::Yielding;
+use super::saturation::{Evidence, Saturation};
 use super::updating::Updating;
 use crate::pacing::differs_if_known;
 use crate::valuation::Line;
@@ -29,18 +31,27 @@ pub struct Position {
     pub outgoing: f64,
     /// What it serves beyond its share.
     pub spill: Rps,
+    /// Whether the whole application keeps up.
+    pub backlog: Backlog,
+    /// How many requests one instance serves at once, if the dispatchers have found a limit.
+    pub workers: Option<f64>,
+    /// When a dispatcher last told of a reply from it.
+    pub replied: Option<Moment>,
     pub brief: Brief,
     pub instances: Vec<Instance>,
     /// How many instances it should have; none once it is leaving.
     pub wanted: u32,
     /// Why the next instance starts.
     pub reason: Reason,
-    /// How many more instances it could start here, and since when it has had more than it needs.
+    /// How many more instances it could start here, and when it drops one that it does not need.
     pub growth: u32,
-    pub overgrown_since: Option<Moment>,
+    pub shrinks_at: Option<Moment>,
     pub meter: Meter,
     pub saturation: Saturation,
     pub allotment: Allotment,
+    pub supply: Supply,
+    /// The cores of each instance, while dispatchers are told that it uses all that it can, and until when.
+    pub exhausted: Option<(u32, Moment)>,
     pub start_time: Option<Duration>,
     /// Whether the node could not start the application as it now is.
     pub unfit: bool,
@@ -50,6 +61,9 @@ pub struct Position {
     pub frozen: bool,
     pub updating: Updating,
     pub leaving: Leaving,
+    pub yielding: Option<Yielding>,
+    /// Its memory went to something that matters more than its open connections.
+    pub evicted: bool,
 }
 
 impl Position {
@@ -66,20 +80,27 @@ impl Position {
             incoming: 0.0,
             outgoing: 0.0,
             spill: Rps(0.0),
+            backlog: Backlog::None,
+            workers: None,
+            replied: None,
             instances: Vec::new(),
             wanted: 1,
             reason,
             growth: 0,
-            overgrown_since: None,
+            shrinks_at: None,
             meter: Meter::default(),
             saturation: Saturation::default(),
             allotment: Allotment::default(),
+            supply: Supply::default(),
+            exhausted: None,
             start_time: None,
             unfit: false,
             needs_weight: false,
             frozen: false,
             updating: Updating::default(),
             leaving: Leaving::default(),
+            yielding: None,
+            evicted: false,
         }
     }
 
@@ -119,6 +140,15 @@ impl Position {
         !self.is_leaving() && self.healthy().next().is_some()
     }
 
+    pub fn has_long_connections(&self) -> bool {
+        self.instances.iter().any(Instance::has_long_connections)
+    }
+
+    /// The cores of this node that its instances have used lately.
+    pub fn cpu_lately(&self) -> f64 {
+        self.instances.iter().map(|instance| instance.cpu_lately).sum()
+    }
+
     /// Its instances of the present revision that are meant to go on running.
     pub fn current(&self) -> impl Iterator<Item = &Instance> {
         self.instances.iter().filter(|instance| instance.is_active() && instance.revision == self.app.revision)
@@ -141,15 +171,22 @@ impl Position {
     }
 
     /// The CPU that one instance was found able to use well.
-    pub fn learned_saturation(&self) -> Option<Cores> {
-        Some(Cores(self.saturation.rate()? * self.quote.cost?.0))
+    pub fn learned_saturation(&self, speed: f64) -> Option<Cores> {
+        let in_flight = self.quote.demand.0 * self.meter.latency().unwrap_or(0.0);
+        Some(Cores(self.saturation.comfortable(in_flight)? * speed))
     }
 
     pub fn line(&self) -> Line {
         Line::new(&self.quote, self.booked(), self.ceiling())
     }
 
-    pub fn lot(&self) -> Lot {
+    /// A cost that was measured on other requests can be far off, so no instance starts for a shortage on paper alone.
+    pub fn lot(&self, node_is_full: bool) -> Lot {
+        let is_felt = node_is_full
+            || self.supply.starved
+            || self.backlog == Backlog::Some
+            || self.unfit
+            || self.quote.guaranteed.0 > 0.0;
         // The instances of a minimum are there to share the load, so each keeps some.
         let spread = self.app.spec.min_instances;
         let stays = spread > 1 && self.brief.standing == Standing::Minimum && !self.unfit;
@@ -166,7 +203,7 @@ impl Position {
                 0.0
             },
             ceiling: self.ceiling().map(Cores),
-            may_add: self.brief.may_add,
+            may_add: self.brief.may_add && is_felt,
         }
     }
 
@@ -185,23 +222,26 @@ impl Position {
     pub fn has_new_measurements(&self, speed: f64) -> bool {
         let (measured, quoted) = (self.meter.cost().map(|cost| cost * speed), self.quote.cost.map(|cost| cost.0));
         measured.is_some() && differs_if_known(measured, quoted, 0.001)
-            || self.saturation.rate().is_some()
+            || self.saturation.ceiling().is_some()
             || self.quote.saturation.is_some()
     }
 
     /// Sets the CPU used against the requests counted, if every healthy instance has been read.
-    pub fn read_meter(&mut self, now: Moment, senders: &[MemberId], speed: f64, node_is_busy: bool) {
+    pub fn read_meter(&mut self, now: Moment, senders: &[MemberId], capacity: f64, speed: f64) {
         let unread: Option<f64> = self.healthy().map(|instance| instance.unread_cpu(now)).sum();
         let Some(unread) = unread.filter(|_| self.is_serving()) else { return self.meter.interrupt() };
-        let window = self.meter.read(now, unread, if self.weight > 0.0 { senders } else { &[] });
-        if let Some((window, cost)) = window.zip(self.quote.cost) {
-            let conditions = Conditions {
-                instances: self.healthy().count() as f64,
-                sent: (self.share() * self.quote.demand.0).min(self.allotment.limit / cost.0),
-                cpu: self.allotment.limit / speed,
-                node_is_busy,
-            };
-            self.saturation.observe(now, window, conditions);
-        }
+        let is_routed_to = self.weight > 0.0 || self.spill.0 > 0.0;
+        let Some(cores) = self.meter.read(now, unread, if is_routed_to { senders } else { &[] }) else { return };
+        let instances = self.healthy().count() as f64;
+        let evidence = Evidence {
+            instances,
+            cores: (cores - self.meter.idle()) / instances,
+            cores_when_full: self.workers.zip(self.meter.intensity()).map(|(workers, each)| workers * each),
+            has_one_core: has_one_core(cores, instances),
+            cores_left: self.allotment.limit / speed,
+            capacity: capacity / speed,
+            backlog: self.backlog,
+        };
+        self.saturation.observe(now, evidence);
     }
 }

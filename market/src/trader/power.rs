@@ -97,7 +97,7 @@ impl Trader {
         let curve = self.curve();
         let negligible = LADEN * curve.capacity;
         let is_short = |position: &&Position| {
-            let (line, lot) = (position.line(), position.lot());
+            let (line, lot) = (position.line(), position.lot(self.is_full));
             let capped = line.priority * (line.load - line.usable()) > curve.scale.unit * negligible;
             lot.may_add && lot.for_sale > 0.0 && (capped || curve.load - curve.capacity > negligible && line.load > 0.0)
         };

@@ -63,7 +63,7 @@ impl Trader {
                 .filter(|it| !self.stuck_runtimes.contains(&it.kind))
                 .cloned()
                 .collect(),
-            instances: self.positions.values().flat_map(Position::reports).collect(),
+            instances: self.positions.values().flat_map(|position| position.reports(now)).collect(),
             prices: Prices { core: self.curve().price() * self.speed, gib },
             offerings: self.selling.offerings.report(),
             trades: self.selling.trades.iter().cloned().collect(),
@@ -89,7 +89,7 @@ impl Trader {
 }
 
 impl Position {
-    fn reports(&self) -> impl Iterator<Item = InstanceReport> {
+    fn reports(&self, now: Moment) -> impl Iterator<Item = InstanceReport> {
         let weight = self.weight / self.healthy().count().max(1) as f64;
         self.instances.iter().map(move |instance| InstanceReport {
             id: instance.id,
@@ -102,6 +102,7 @@ impl Position {
             cpu_used: Cores(instance.cpu_used),
             working_set: instance.usage.working_set,
             cpu_ms_per_request: self.meter.cost().map(|cost| cost * 1000.0),
+            age: now - instance.since,
             reason: instance.reason.clone(),
         })
     }

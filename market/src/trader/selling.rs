@@ -26,6 +26,8 @@ pub struct Selling {
     pause: Backoff,
     /// The utilisation at the last offer, and whether the node was short.
     offered_at: (f64, bool),
+    /// Whether that shortage shows in the CPU or in a queue, so that buyers may start instances for it.
+    is_felt: bool,
     /// Peers that were seen to have more room than this node.
     leads: Vec<MemberId>,
     sales: Vec<Sale>,
@@ -157,8 +159,14 @@ impl Trader {
         let utilisation = self.curve().utilisation();
         let capped = |position: &Position| position.line().load > position.line().ceiling;
         let short = utilisation > 1.0 + NEWS / 4.0 || self.held().any(capped);
+        let is_felt = short
+            && (self.is_full || self.held().any(|position| position.supply.starved || !position.backlog.is_none()));
+        let was_felt = std::mem::replace(&mut self.selling.is_felt, is_felt);
         let (then, was_short) = self.selling.offered_at;
-        if (utilisation - then).abs() > NEWS.max(0.1 * (1.0 - utilisation)) || short && !was_short {
+        if (utilisation - then).abs() > NEWS.max(0.1 * (1.0 - utilisation))
+            || short && !was_short
+            || is_felt && !was_felt
+        {
             let last = self.selling.auction.as_ref().map_or(Moment::default(), |auction| auction.opened);
             self.selling.hurry(last + OFFER_PAUSE.0);
         }
@@ -171,7 +179,7 @@ impl Trader {
         self.context.wake_at(self.selling.pause.due());
 
         let id = AuctionId(self.context.rng.random());
-        let lots = self.held().map(Position::lot).collect();
+        let lots = self.held().map(|position| position.lot(self.is_full)).collect();
         let offer = Arc::new(Offer { auction: id, capacity: Cores(self.capacity()), lots });
         let audience = self.audience(short);
         self.selling.offerings.offered(self.context.wall(), short, audience.len());
@@ -212,7 +220,7 @@ impl Trader {
     }
 
     fn judge(&self, bid: &Bid, curve: &Curve) -> Option<Acceptance> {
-        let lot = self.position(&bid.app)?.lot();
+        let lot = self.position(&bid.app)?.lot(self.is_full);
         let seller = Party { curve, line: Line::of(&lot) };
         let per_weight = load_per_weight(&lot.quote);
         let most = bid.weight.min(lot.for_sale) * per_weight;

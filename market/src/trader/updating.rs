@@ -115,6 +115,7 @@ impl Position {
             awaits_leave: next.is_some(),
             cramped: *cramped && next.is_some() && self.is_serving(),
             laden: self.leaving.laden,
+            yields: self.yielding.map(|yielding| yielding.most_loss),
         }
     }
 }

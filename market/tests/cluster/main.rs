@@ -10,6 +10,7 @@ mod leaving;
 mod lifecycle;
 mod machines;
 mod power;
+mod requests;
 mod rig;
 mod routing;
 mod services;

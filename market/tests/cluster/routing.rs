@@ -29,6 +29,7 @@ impl Bench {
                 interface: None,
                 share: 1.0,
                 rate: None,
+                cpu: Default::default(),
                 draining: false,
             });
             let app = Arc::new(App::new(name.parse().unwrap(), Revision(1), spec));
@@ -46,6 +47,7 @@ impl Bench {
             app: name.parse().unwrap(),
             weight: 1.0,
             rate: None,
+            cpu: Default::default(),
             expecting: false,
             endpoints: vec![endpoint(port)],
         };
@@ -58,8 +60,7 @@ impl Bench {
     /// One period of traffic for `shop`.
     fn count(&mut self, arrived: f64, refused: f64) -> Vec<RouterAction> {
         self.now = self.now + Router::PERIOD;
-        let traffic =
-            AppTraffic { app: "shop".parse().unwrap(), arrived, refused, waiting: 0.0, instances: Vec::new() };
+        let traffic = AppTraffic::unqueued("shop".parse().unwrap(), arrived, refused, Vec::new());
         self.router.handle_traffic(self.now, vec![traffic]);
         std::iter::from_fn(|| self.router.poll_action()).collect()
     }

@@ -113,8 +113,13 @@ impl Trader {
     /// Unloads what is worth least, until the books add up again.
     pub(super) fn make_way_for_jobs(&mut self) {
         let (needed, curve) = (self.booked_memory().saturating_sub(self.config.capacity.memory), self.curve());
-        if let Some(clearance) = self.clearance(&curve, needed, (Claimant::Ordinary, None), curve.scale, f64::INFINITY)
-            && !clearance.unload.is_empty()
+        if let Some(clearance) = self.clearance(
+            &curve,
+            needed,
+            (Claimant::Ordinary { priority: f64::INFINITY }, None),
+            curve.scale,
+            f64::INFINITY,
+        ) && !clearance.unload.is_empty()
         {
             self.unload(&clearance);
             self.note_change(self.context.now);

@@ -72,7 +72,7 @@ impl Machine {
             runtimes: vec![RuntimeTerms {
                 kind: RuntimeKind::Process,
                 overhead: Mib(0),
-                unenforced: None,
+                unenforced: Some("it has no cgroups".into()),
                 weak_isolation: None,
             }],
             seed: rng.random(),

@@ -1,6 +1,7 @@
-//! A small cluster in virtual time, with fluid traffic and a network that can be made to misbehave.
+//! A small cluster in virtual time, with traffic and a network that can be made to misbehave.
 
 mod clock;
+mod crowd;
 pub mod garbling;
 mod jobs;
 mod machine;
@@ -10,6 +11,7 @@ mod network;
 mod orders;
 mod peer;
 mod power;
+mod servers;
 mod traffic;
 mod view;
 
@@ -26,11 +28,13 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 pub use self::clock::Clock;
+pub use self::crowd::{Crowd, Fate, Request};
 pub use self::jobs::job;
 pub use self::machine::Machine;
 pub use self::network::Network;
 pub use self::peer::Disk;
 pub use self::power::Plug;
+pub use self::servers::Server;
 pub use self::traffic::Workload;
 
 pub struct Rig {
@@ -40,6 +44,8 @@ pub struct Rig {
     pub nodes: Vec<Machine>,
     pub dispatchers: Vec<Dispatcher>,
     pub workloads: BTreeMap<AppName, Workload>,
+    /// Without it, traffic is a fluid.
+    pub crowd: Option<Crowd>,
     pub network: Network,
     pub mesh: mesh::Mesh,
     pub moves: moves::Moves,
@@ -103,6 +109,7 @@ impl Rig {
             nodes,
             dispatchers,
             workloads: BTreeMap::new(),
+            crowd: None,
             network: Network::default(),
             messages: 0,
             rng,
@@ -184,7 +191,10 @@ impl Rig {
             self.drive();
             self.carry_machines();
             self.check_singletons();
-            if self.now.0.as_millis().is_multiple_of(Router::PERIOD.as_millis()) {
+            if let Some(mut crowd) = self.crowd.take() {
+                crowd.step(self);
+                self.crowd = Some(crowd);
+            } else if self.now.0.as_millis().is_multiple_of(Router::PERIOD.as_millis()) {
                 self.serve();
                 self.drive();
             }

@@ -71,10 +71,10 @@ struct Flow {
     sent: Vec<(InstanceId, f64)>,
 }
 
-/// Shares first, then whatever has room.
-fn spread(route: &Route, rate: f64) -> Vec<(InstanceId, f64)> {
+/// Shares first, then whatever has room. No instance takes more than `most`.
+fn spread(route: &Route, rate: f64, most: f64) -> Vec<(InstanceId, f64)> {
     let open = || route.targets.iter().filter(|target| !target.draining);
-    let limits: Vec<_> = open().map(|target| target.rate.map_or(rate, |limit| limit.0)).collect();
+    let limits: Vec<_> = open().map(|target| target.rate.map_or(rate, |limit| limit.0).min(most)).collect();
     let first: Vec<_> = open().zip(&limits).map(|(target, limit)| (rate * target.share).min(*limit)).collect();
     let placed: f64 = first.iter().sum();
     let room = limits.iter().sum::<f64>() - placed;
@@ -92,7 +92,7 @@ impl Rig {
                 let workload = &self.workloads[app];
                 let noise = 1.0 + workload.noise * self.rng.random_range(-1.0..1.0);
                 let arrived = workload.rate * noise / self.dispatchers.len() as f64;
-                let sent = spread(route, arrived);
+                let sent = spread(route, arrived, workload.saturation / workload.cost / self.dispatchers.len() as f64);
                 sent.iter().for_each(|(instance, rate)| *offered.entry(*instance).or_default() += rate);
                 flows.push(Flow { dispatcher: index, app: app.clone(), arrived, sent });
             }
@@ -107,7 +107,7 @@ impl Rig {
             if !self.dispatchers[dispatcher].routes[&app].expecting {
                 workload.refused += refused;
             }
-            let mut instances = Vec::new();
+            let (mut instances, mut unserved) = (Vec::new(), refused);
             for (instance, rate) in sent {
                 let Some(part) = completion.get(&instance) else {
                     workload.failed += rate * seconds;
@@ -115,15 +115,29 @@ impl Rig {
                 };
                 workload.served += rate * part;
                 let completed = rate * part * seconds;
-                // An instance that cannot keep up has a queue.
-                let wait = workload.cost * if *part < 0.999 { 30.0 } else { 1.0 };
-                let latency = Duration::from_secs_f64(completed * wait);
+                unserved += rate * seconds - completed;
+                let workers = workload.saturation.is_finite().then_some(1.0);
+                let time = workload.cost / if workers.is_some() { workload.saturation } else { 1.0 };
+                let latency = Duration::from_secs_f64(completed * time);
                 let revision = self.nodes.iter().find_map(|node| node.guests.get(&instance)).unwrap().app.revision;
                 let errors = completed * workload.error_rates.get(&revision).unwrap_or(&0.0);
                 workload.errors += errors;
-                instances.push(InstanceTraffic { instance, completed, errors, latency, in_use: rate > 0.0 });
+                instances.push(InstanceTraffic {
+                    instance,
+                    completed,
+                    errors,
+                    latency,
+                    in_use: rate > 0.0,
+                    workers,
+                    condition: None,
+                });
             }
-            counts[dispatcher].push(AppTraffic { app, arrived: arrived * seconds, refused, waiting: 0.0, instances });
+            counts[dispatcher].push(AppTraffic::unqueued(
+                app,
+                arrived * seconds,
+                if unserved > 1e-9 { unserved } else { 0.0 },
+                instances,
+            ));
         }
         for (dispatcher, traffic) in self.dispatchers.iter_mut().zip(counts) {
             if dispatcher.daemon == Daemon::Running {

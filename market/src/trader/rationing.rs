@@ -1,0 +1,119 @@
+//! Deciding, from what instances really use, who has run out of CPU and who must be held to a rate.
+//!
+//! The kernel's CPU weights divide a full node at once and waste nothing. A rate rests on a mean cost, which real
+//! requests do not have, so one is set only where the weights would not protect more valuable work.
+
+use std::ops::Range;
+
+/// The part of its CPU from which a node or application counts as full, and below which it does no longer.
+const FULL: (f64, f64) = (0.88, 0.7);
+/// An instance that uses this many cores may have only one thread that can run.
+const ONE_CORE: Range<f64> = 0.85..1.1;
+
+/// One application on a node. CPU is in cores of that node.
+pub struct Contender {
+    pub priority: f64,
+    pub weight: f64,
+    pub instances: f64,
+    /// What it has used lately, and at its last reading if that was more.
+    pub used: f64,
+    pub peak: f64,
+    /// What it would use if it could.
+    pub needed: f64,
+    pub guaranteed: f64,
+    /// The manifest's limit on its instances together.
+    pub cap: f64,
+    /// Whether the kernel holds it to its weight and its cap.
+    pub enforced: bool,
+    pub before: Supply,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Supply {
+    pub rationed: bool,
+    /// It uses all that its node can give it.
+    pub starved: bool,
+    /// It is starved, or uses all that its manifest or its one thread allows.
+    pub exhausted: bool,
+}
+
+pub fn is_full(used: f64, capacity: f64, was_full: bool) -> bool {
+    used > capacity * if was_full { FULL.1 } else { FULL.0 }
+}
+
+pub fn has_one_core(used: f64, instances: f64) -> bool {
+    ONE_CORE.contains(&(used / instances))
+}
+
+/// The supply of each of `all`, which share `capacity`.
+pub fn supplies(all: &[Contender], capacity: f64, node_is_full: bool) -> Vec<Supply> {
+    let active = || all.iter().filter(|it| it.needed > 0.0);
+    let all_weights: f64 = active().map(|it| it.weight).sum();
+    let at_peak = node_is_full || is_full(all.iter().map(|it| it.peak).sum(), capacity, false);
+    // What the weights give to a priority if everything below it takes all that it can.
+    let part_of = |priority: f64, weight: f64| {
+        let above: f64 = active().filter(|it| it.priority > priority).map(|it| it.used).sum();
+        let rivals: f64 = active().filter(|it| it.priority <= priority).map(|it| it.weight).sum();
+        (capacity - above) * weight / rivals.max(weight)
+    };
+    let mut protected_priority = 0.0_f64;
+    let mut guarantee_at_risk = false;
+    for contender in active().filter(|_| node_is_full) {
+        let equals = active().filter(|it| it.priority == contender.priority);
+        let (needed, weight) = equals.fold((0.0, 0.0), |(needed, weight), it| (needed + it.needed, weight + it.weight));
+        if needed > part_of(contender.priority, weight) {
+            protected_priority = protected_priority.max(contender.priority);
+        }
+        guarantee_at_risk |= contender.needed.min(contender.guaranteed) > capacity * contender.weight / all_weights;
+    }
+    let supply = |it: &Contender| {
+        let at_cap = is_full(it.used, it.cap, it.before.exhausted);
+        let rationed = match it.enforced {
+            true => it.priority < protected_priority || guarantee_at_risk && it.needed > it.guaranteed,
+            false => node_is_full || at_cap,
+        };
+        let starved = at_peak && (rationed || it.peak > FULL.1 * part_of(it.priority, it.weight));
+        Supply { rationed, starved, exhausted: starved || at_cap || has_one_core(it.peak, it.instances) }
+    };
+    all.iter().map(supply).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is a priority, and the cores used and needed, on a node of one core.
+    fn rationed(node: &[(f64, f64, f64)], enforced: bool) -> Vec<bool> {
+        let contender = |&(priority, used, needed): &(f64, f64, f64)| Contender {
+            priority,
+            weight: priority * priority,
+            instances: 1.0,
+            used,
+            peak: used,
+            needed,
+            guaranteed: 0.0,
+            cap: f64::INFINITY,
+            enforced,
+            before: Supply::default(),
+        };
+        let all: Vec<_> = node.iter().map(contender).collect();
+        let is_full = is_full(all.iter().map(|it| it.used).sum(), 1.0, false);
+        supplies(&all, 1.0, is_full).iter().map(|supply| supply.rationed).collect()
+    }
+
+    #[test]
+    fn nothing_is_rationed_beside_idle_cpu_whatever_it_is_thought_to_need() {
+        assert_eq!(rationed(&[(2.0, 0.2, 50.0), (1.0, 0.2, 50.0)], true), [false, false]);
+    }
+
+    #[test]
+    fn only_what_the_weights_would_let_harm_its_betters_is_rationed() {
+        assert_eq!(rationed(&[(25.0, 0.5, 0.5), (5.0, 0.48, 0.6), (1.0, 0.02, 0.5)], true), [false, false, true]);
+        assert_eq!(rationed(&[(2.0, 0.8, 0.9), (1.0, 0.2, 0.9)], true), [false, true]);
+    }
+
+    #[test]
+    fn without_cgroups_a_full_node_rations_everything() {
+        assert_eq!(rationed(&[(2.0, 0.9, 0.9), (1.0, 0.9, 0.9)], false), [true, true]);
+    }
+}
