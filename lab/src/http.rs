@@ -10,8 +10,13 @@ use hyper::{HeaderMap, Method, Request, StatusCode, header};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::time::{Instant, timeout, timeout_at};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::Outcome;
+
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+const NO_REPLY: &str = "no reply in time";
 
 #[derive(Debug)]
 pub struct Reply {
@@ -37,13 +42,37 @@ impl Browser {
     }
 
     pub async fn send(&self, method: Method, host: &str, path: &str) -> Result<Reply> {
+        timeout(PATIENCE, self.exchange(method, host, path)).await.context(NO_REPLY)?
+    }
+
+    /// Counts from when the request was `due`, so that a sender that has fallen behind hides no delay.
+    pub(crate) async fn time(
+        &self,
+        method: Method,
+        host: &str,
+        path: &str,
+        due: Instant,
+        give_up: Duration,
+    ) -> Outcome {
+        match timeout_at(due + give_up, self.exchange(method, host, path)).await {
+            Ok(Ok(reply)) => Outcome::of(reply.status, due.elapsed()),
+            Ok(Err(error)) => Outcome::Failed(format!("{error:#}")),
+            Err(_) => Outcome::Failed(NO_REPLY.to_owned()),
+        }
+    }
+
+    async fn exchange(&self, method: Method, host: &str, path: &str) -> Result<Reply> {
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = request.header(header::HOST, host).body(Full::default())?;
-        let exchange = async {
-            let (head, body) = self.client.request(request).await?.into_parts();
-            let body = String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned();
-            Ok(Reply { status: head.status, headers: head.headers, body })
-        };
-        tokio::time::timeout(PATIENCE, exchange).await.context("no reply in time")?
+        let (head, body) = self.client.request(request).await?.into_parts();
+        let body = String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned();
+        Ok(Reply { status: head.status, headers: head.headers, body })
+    }
+}
+
+/// Each request in flight takes a descriptor. One that finds none fails, and is counted, so an error here can pass.
+pub(crate) fn raise_descriptor_limit() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }

@@ -1,46 +1,24 @@
-//! Requests at a steady rate that does not wait for replies, as a crowd sends them.
+//! Requests that come at random and never wait for replies, as a crowd sends them.
 
-use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::{Method, StatusCode};
+use hyper::Method;
 use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
 use tokio::sync::watch;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::{Browser, Reply};
+use crate::arrivals::gap;
+use crate::http::{PATIENCE, raise_descriptor_limit};
+use crate::{Browser, Tally};
 
-const TICK: Duration = Duration::from_millis(5);
-/// Past this the crowd waits too, rather than run out of descriptors.
-const MOST_IN_FLIGHT: usize = 400;
-
-#[derive(Clone, Debug, Default)]
-pub struct Tally {
-    pub sent: u64,
-    pub served: u64,
-    /// Answered 503, as a dispatcher sheds load.
-    pub refused: u64,
-    /// Any other outcome, and how often.
-    pub failures: BTreeMap<String, u64>,
-}
-
-impl Tally {
-    pub fn failed(&self) -> u64 {
-        self.failures.values().sum()
-    }
-
-    fn count(&mut self, outcome: anyhow::Result<Reply>) {
-        match outcome.map(|reply| reply.status) {
-            Ok(status) if status.is_success() => self.served += 1,
-            Ok(StatusCode::SERVICE_UNAVAILABLE) => self.refused += 1,
-            Ok(status) => *self.failures.entry(status.to_string()).or_default() += 1,
-            Err(error) => *self.failures.entry(format!("{error:#}")).or_default() += 1,
-        }
-    }
-}
+/// A longer gap between requests is as good as endless, and might not fit in an `Instant`.
+const LONGEST_GAP_S: f64 = 1e9;
 
 /// Stops when it is dropped.
 pub struct Load {
@@ -61,20 +39,21 @@ impl Load {
     }
 
     fn start(dispatcher: SocketAddr, method: Method, host: &str, path: &str, rps: f64) -> Self {
+        raise_descriptor_limit();
+        // The same on each run, but not in step with the load on another application.
+        let seed = BuildHasherDefault::<DefaultHasher>::default().hash_one((&method, host, path));
         let (rate, current_rate) = watch::channel(rps);
         let (tally, in_flight) = (Arc::<Mutex<Tally>>::default(), TaskTracker::new());
         let request = Arc::new((Browser::new(dispatcher), method, host.to_owned(), path.to_owned(), tally.clone()));
         let tracker = in_flight.clone();
-        let pacer = tokio::spawn(pace(current_rate, move || {
-            if tracker.len() < MOST_IN_FLIGHT {
-                let request = request.clone();
-                tracker.spawn(async move {
-                    let (browser, method, host, path, tally) = &*request;
-                    tally.lock().sent += 1;
-                    let outcome = browser.send(method.clone(), host, path).await;
-                    tally.lock().count(outcome);
-                });
-            }
+        let pacer = tokio::spawn(pace(current_rate, StdRng::seed_from_u64(seed), move |due| {
+            let request = request.clone();
+            tracker.spawn(async move {
+                let (browser, method, host, path, tally) = &*request;
+                tally.lock().sent += 1;
+                let outcome = browser.time(method.clone(), host, path, due, PATIENCE).await;
+                tally.lock().count(&outcome);
+            });
         }));
         Self { rate, tally, in_flight, pacer: AbortOnDropHandle::new(pacer) }
     }
@@ -105,17 +84,19 @@ impl Load {
     }
 }
 
-async fn pace(rate: watch::Receiver<f64>, send: impl Fn()) {
-    let mut ticks = interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let (mut last, mut owed) = (Instant::now(), 0.0);
+/// Calls `send` with the time at which each request is due. After a stall, it sends all that fell due meanwhile.
+async fn pace(mut rate: watch::Receiver<f64>, mut random: StdRng, send: impl Fn(Instant)) {
+    let mut last = Instant::now();
     loop {
-        ticks.tick().await;
-        // A stall of this process is not made up for with a burst.
-        owed += *rate.borrow() * std::mem::replace(&mut last, Instant::now()).elapsed().min(TICK * 20).as_secs_f64();
-        while owed >= 1.0 {
-            owed -= 1.0;
-            send();
+        let due = last + Duration::from_secs_f64(gap(&mut random, *rate.borrow_and_update()).min(LONGEST_GAP_S));
+        tokio::select! {
+            biased;
+            () = sleep_until(due) => {
+                send(due);
+                last = due;
+            }
+            // Arrivals have no memory, so drawing the gap again does not skew them.
+            Ok(()) = rate.changed() => last = Instant::now(),
         }
     }
 }
