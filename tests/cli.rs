@@ -179,8 +179,6 @@ async fn the_doctor_names_the_fix_for_each_finding() -> Result<()> {
     let taken = TcpListener::bind("127.0.0.1:0")?;
     let examine = async || {
         let output = tokio::process::Command::from(cluster.command(&[]))
-            .env("DOCKER_HOST", format!("unix://{}/no-docker", cluster.dir().display()))
-            .env("BOURSE_LIBVIRT", format!("qemu+unix:///system?socket={}/no-libvirt", cluster.dir().display()))
             .args(["doctor", "--json", "--listen", &taken.local_addr()?.to_string()])
             .output()
             .await?;

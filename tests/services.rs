@@ -66,6 +66,7 @@ async fn redis_is_shared_adopted_restarted_and_stopped_after_its_last_user() -> 
 async fn redis_is_replaced_by_a_container_under_its_user_and_a_broken_replacement_is_undone() -> Result<()> {
     let image = Image::of(Path::new("/usr/bin/redis-server"), "").await?;
     let mut cluster = Cluster::empty().await?;
+    cluster.use_engine(&engine_socket().await?);
     // An address of its own, to show that the service does not listen there.
     let listen = format!("127.0.0.2:{}", bourse_lab::lasting_address()?.port());
     cluster.node_with("n1", 1.0, "1GiB", &["--listen", &listen]).await?;
@@ -92,7 +93,7 @@ async fn redis_is_replaced_by_a_container_under_its_user_and_a_broken_replacemen
 #[tokio::test]
 async fn a_container_reaches_redis_on_the_bridge() -> Result<()> {
     let image = Image::of(Path::new(BUSYBOX), "").await?;
-    let (cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    let (cluster, dispatcher) = Cluster::with_engine().await?;
     let manifest = |listen| {
         format!(
             r#"

@@ -18,6 +18,8 @@ pub struct Cluster {
     binary: PathBuf,
     /// The first node, which the others join and commands go through.
     entry: Option<SocketAddr>,
+    /// The socket of the container engine. Unless one is asked for, nothing is there.
+    engine: PathBuf,
     daemons: BTreeMap<String, Daemon>,
     /// After the daemons, so that nodes can still stop their guests as the cluster is dropped.
     libvirtds: BTreeMap<String, Libvirtd>,
@@ -38,7 +40,8 @@ impl Cluster {
             fs::copy(bourse, &binary)?;
             fs::set_permissions(&binary, public())?;
         }
-        let cluster = Self { binary, entry: None, daemons: BTreeMap::new(), libvirtds: BTreeMap::new(), dir };
+        let engine = dir.path().join("no-engine");
+        let cluster = Self { binary, entry: None, engine, daemons: BTreeMap::new(), libvirtds: BTreeMap::new(), dir };
         cluster.run(&["init"]).await?;
         Ok(cluster)
     }
@@ -51,6 +54,11 @@ impl Cluster {
         }
         let dispatcher = cluster.dispatcher("d1", "127.0.0.1:0").await?;
         Ok((cluster, dispatcher))
+    }
+
+    /// Gives the daemons that start from now on the container engine at `socket`.
+    pub fn use_engine(&mut self, socket: &Path) {
+        self.engine = socket.to_owned();
     }
 
     pub fn dir(&self) -> &Path {
@@ -96,7 +104,8 @@ impl Cluster {
         let mut words = wrapper.iter().map(Path::new).chain([self.binary()]);
         let mut command = Command::new(words.next().unwrap_or(self.binary()));
         command.args(words).current_dir(self.dir()).env("BOURSE_HOME", self.home()).env_remove("BOURSE_PEER");
-        // A node that is given no libvirtd must not find the machine's.
+        // A node that is given no engine or libvirtd must not find the machine's.
+        command.env("DOCKER_HOST", format!("unix://{}", self.engine.display()));
         command.env("BOURSE_LIBVIRT", format!("qemu+unix:///system?socket={}/no-libvirtd", self.dir().display()));
         command.envs(self.entry.map(|entry| ("BOURSE_PEER", entry.to_string())));
         command

@@ -1,7 +1,7 @@
 //! Container images that need no registry.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -54,6 +54,12 @@ impl Drop for Image {
     fn drop(&mut self) {
         let _ = Command::new("docker").args(["rmi", &self.name]).stdout(Stdio::null()).stderr(Stdio::null()).status();
     }
+}
+
+/// The socket that the `docker` command uses, and so where images are built. The engine itself is not asked.
+pub async fn engine_socket() -> Result<PathBuf> {
+    let host = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await?;
+    Ok(host.strip_prefix("unix://").with_context(|| format!("the engine at {host} has no local socket"))?.into())
 }
 
 /// Runs the `docker` command, and returns what it printed.

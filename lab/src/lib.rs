@@ -17,7 +17,7 @@ pub use cluster::{Cluster, lasting_address};
 pub use daemon::Daemon;
 pub use guest::{Inside, SmallGuest};
 pub use http::{Browser, Reply};
-pub use image::{Image, docker};
+pub use image::{Image, docker, engine_socket};
 pub use libvirtd::Libvirtd;
 pub use load::{Load, Tally};
 pub use network::{Host, Network};

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::path::Path;
 
 use bourse_lab::Image;
+use bourse_protocol::RuntimeKind;
 
 use crate::harness::*;
 
@@ -13,7 +14,7 @@ pub struct Versions {
     second: String,
     /// It ends as it starts, with these last words.
     broken: (String, &'static str),
-    needs_libvirt: bool,
+    runtime: RuntimeKind,
     rps: f64,
     _lasts: Box<dyn Any>,
 }
@@ -28,12 +29,13 @@ impl Versions {
 
     pub async fn of_a_container() -> Result<Self> {
         let image = Image::of(Path::new(BOURSE), "").await?;
-        Ok(Self::of_the_sample([1.0, 2.0, -1.0].map(|cpu_ms| image.sample("shop", cpu_ms, SETTINGS)), image))
+        let versions = [1.0, 2.0, -1.0].map(|cpu_ms| image.sample("shop", cpu_ms, SETTINGS));
+        Ok(Self { runtime: RuntimeKind::Container, ..Self::of_the_sample(versions, image) })
     }
 
     fn of_the_sample([first, second, broken]: [String; 3], lasts: impl Any) -> Self {
         let broken = (broken, "unexpected argument '-1'");
-        Self { first, second, broken, needs_libvirt: false, rps: 30.0, _lasts: Box::new(lasts) }
+        Self { first, second, broken, runtime: RuntimeKind::Process, rps: 30.0, _lasts: Box::new(lasts) }
     }
 
     #[cfg(feature = "vm")]
@@ -41,16 +43,26 @@ impl Versions {
         let (guest, turn) = crate::vm::rig::small_guest().await?;
         let [first, second, broken] = ["version=1", "version=2", "rdinit=/bin/busybox panic=-1 -- echo no luck"]
             .map(|cmdline| guest.manifest("shop", &format!("{SETTINGS}\nvm.cmdline = '{cmdline}'")));
-        Ok(Self { first, second, broken: (broken, "Kernel"), needs_libvirt: true, rps: 1.0, _lasts: Box::new(turn) })
+        Ok(Self {
+            first,
+            second,
+            broken: (broken, "Kernel"),
+            runtime: RuntimeKind::Vm,
+            rps: 1.0,
+            _lasts: Box::new(turn),
+        })
     }
 }
 
 pub async fn an_update_a_failed_update_and_a_drain_fail_no_request(versions: &Versions) -> Result<()> {
     let mut cluster = Cluster::empty().await?;
+    if versions.runtime == RuntimeKind::Container {
+        cluster.use_engine(&engine_socket().await?);
+    }
     for node in ["n1", "n2"] {
-        match versions.needs_libvirt {
-            true => cluster.vm_node(node, 2.0, "1GiB").await?,
-            false => cluster.node(node, 2.0, "1GiB").await?,
+        match versions.runtime {
+            RuntimeKind::Vm => cluster.vm_node(node, 2.0, "1GiB").await?,
+            _ => cluster.node(node, 2.0, "1GiB").await?,
         }
     }
     let dispatcher = cluster.dispatcher("d1", "127.0.0.1:0").await?;

@@ -12,7 +12,7 @@ use crate::harness::*;
 #[tokio::test]
 async fn a_container_outlives_its_daemon_is_replaced_when_out_of_memory_and_goes_when_removed() -> Result<()> {
     let image = Image::of(Path::new(BOURSE), "").await?;
-    let (mut cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    let (mut cluster, dispatcher) = Cluster::with_engine().await?;
     cluster.apply(&image.sample("shop", 1.0, "memory = '64MiB'"), &[]).await?;
     let greeting = async || {
         let reply = Browser::new(dispatcher).get("shop.localhost", "/").await?;
@@ -42,7 +42,7 @@ async fn a_container_outlives_its_daemon_is_replaced_when_out_of_memory_and_goes
 #[tokio::test]
 async fn a_container_gets_its_files_and_secrets_and_its_log_is_masked() -> Result<()> {
     let image = Image::of(Path::new(BUSYBOX), "").await?;
-    let (cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    let (cluster, dispatcher) = Cluster::with_engine().await?;
     let script = "echo \"given $PASSWORD\"; echo \"$(busybox cat page) $PASSWORD\" > /tmp/page; \
                   trap exit TERM; busybox httpd -f -p $PORT -h /tmp & wait";
     cluster.site(&[("page", b"shipped"), ("run.sh", script.as_bytes())], "")?;
@@ -63,13 +63,9 @@ async fn a_container_gets_its_files_and_secrets_and_its_log_is_masked() -> Resul
 async fn a_node_whose_engine_is_stuck_stays_a_member_and_bids_only_for_other_runtimes() -> Result<()> {
     let image = Image::of(Path::new(BOURSE), "").await?;
     let mut cluster = Cluster::empty().await?;
-    let valve = Valve::new(cluster.dir())?;
-    let engine = format!("DOCKER_HOST=unix://{}", valve.socket.display());
-    cluster
-        .start(&["env", &engine], "node", "n1", &["--cpu", "1", "--memory", "1GiB"])
-        .await?
-        .word_after("selling")
-        .await?;
+    let valve = Valve::new(cluster.dir()).await?;
+    cluster.use_engine(&valve.socket);
+    cluster.node("n1", 1.0, "1GiB").await?;
 
     valve.open.send_replace(false);
     cluster.daemon("n1").word_after("not bidding for containers").await?;
@@ -83,4 +79,13 @@ async fn a_node_whose_engine_is_stuck_stays_a_member_and_bids_only_for_other_run
     cluster.until("the container", |status| !status.ready("shop").is_empty()).await?;
     // While the valve is still served.
     cluster.run(&["remove", "shop", "--yes"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_test_cluster_has_no_engine_unless_it_asks_for_one() -> Result<()> {
+    let runtimes =
+        async |(cluster, _): (Cluster, _)| anyhow::Ok(cluster.status().await?.json["nodes"][0]["runtimes"].clone());
+    assert_eq!(runtimes(Cluster::of(1, 1.0, "1GiB").await?).await?, serde_json::json!(["process"]));
+    assert_eq!(runtimes(Cluster::with_engine().await?).await?, serde_json::json!(["process", "container"]));
+    Ok(())
 }

@@ -11,7 +11,7 @@ use crate::jobs::spawn;
 #[tokio::test]
 async fn a_job_in_a_container_has_its_two_streams_byte_for_byte_and_its_code() -> Result<()> {
     let image = Image::of(Path::new(BUSYBOX), "").await?;
-    let (cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
+    let (cluster, _) = Cluster::with_engine().await?;
     let script = format!(r"{BUSYBOX} cat {BUSYBOX}; printf 'no end \377' >&2; exit 3");
     let job = spawn(&cluster, &["run", "--image", &image.name, "--", BUSYBOX, "sh", "-c", &script])?;
     let output = job.wait_with_output().await?;

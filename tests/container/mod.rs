@@ -1,4 +1,4 @@
-//! The container runtime, on the machine's engine.
+//! The container runtime, on the engine that `docker` uses.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
@@ -29,10 +29,6 @@ async fn inspect(launch: &Launch, template: &str) -> Result<String> {
     docker(&["inspect", "--format", template, &name(launch)]).await
 }
 
-fn engine_socket() -> String {
-    std::env::var("DOCKER_HOST").map_or("/var/run/docker.sock".into(), |host| host.replace("unix://", ""))
-}
-
 /// A way to the engine that passes nothing on while it is shut.
 pub struct Valve {
     pub socket: PathBuf,
@@ -40,14 +36,15 @@ pub struct Valve {
 }
 
 impl Valve {
-    pub fn new(dir: &Path) -> Result<Self> {
+    pub async fn new(dir: &Path) -> Result<Self> {
+        let engine = engine_socket().await?;
         let (socket, open) = (dir.join("engine.sock"), watch::Sender::new(true));
         let (listener, is_open) = (UnixListener::bind(&socket)?, open.subscribe());
         tokio::spawn(async move {
             while let Ok((mut client, _)) = listener.accept().await {
-                let mut is_open = is_open.clone();
+                let (mut is_open, engine) = (is_open.clone(), engine.clone());
                 tokio::spawn(async move {
-                    let mut engine = UnixStream::connect(engine_socket()).await?;
+                    let mut engine = UnixStream::connect(engine).await?;
                     loop {
                         is_open.wait_for(|open| *open).await?;
                         tokio::select! {
@@ -119,7 +116,7 @@ async fn a_container_that_the_node_did_not_start_is_left_alone() -> Result<()> {
 #[tokio::test]
 async fn while_the_engine_is_stuck_calls_give_up_and_instances_are_still_measured() -> Result<()> {
     let bench = Bench::containers().await?;
-    let valve = Valve::new(&bench.data_dir())?;
+    let valve = Valve::new(&bench.data_dir()).await?;
     let runtime = Containers::connect(bench.node, Some(&valve.socket)).await?;
     let mut shop = Running::serving(&runtime, bench.probe("")?).await?;
 

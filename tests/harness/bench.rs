@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bourse_lab::{Browser, Image, wait_for};
+use bourse_lab::{Browser, Image, engine_socket, wait_for};
 use bourse_node::launches::{self, Launches};
 use bourse_node::runtime::container::Containers;
 use bourse_node::runtime::process::Processes;
@@ -117,7 +117,7 @@ impl Bench {
 
 async fn connect(node: MemberId, data_dir: &Path, containers: bool) -> Result<Arc<dyn Runtime>> {
     Ok(match containers {
-        true => Arc::new(Containers::connect(node, None).await?),
+        true => Arc::new(Containers::connect(node, Some(&engine_socket().await?)).await?),
         false => Arc::new(Processes::new(node, CAPACITY, data_dir, &[], None)?.with_shim(Path::new(BOURSE))),
     })
 }

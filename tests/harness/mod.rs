@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 
 pub use anyhow::{Result, ensure};
-pub use bourse_lab::{Browser, Load, Status, wait_for};
+pub use bourse_lab::{Browser, Load, Status, engine_socket, wait_for};
 
 pub use self::site::page;
 
@@ -33,6 +33,15 @@ impl Cluster {
     pub async fn of(nodes: usize, cpu: f64, memory: &str) -> Result<(Self, SocketAddr)> {
         let (cluster, dispatcher) = bourse_lab::Cluster::of_equals(Path::new(BOURSE), nodes, cpu, memory).await?;
         Ok((Self(cluster), dispatcher))
+    }
+
+    /// One node of 1 core and 1 GiB that runs containers, and a dispatcher.
+    pub async fn with_engine() -> Result<(Self, SocketAddr)> {
+        let mut cluster = Self::empty().await?;
+        cluster.use_engine(&engine_socket().await?);
+        cluster.node("n1", 1.0, "1GiB").await?;
+        let dispatcher = cluster.dispatcher("d1", "127.0.0.1:0").await?;
+        Ok((cluster, dispatcher))
     }
 }
 
