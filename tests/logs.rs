@@ -65,3 +65,23 @@ async fn following_goes_on_into_the_next_version_and_repeats_nothing() -> Result
     assert_eq!(["before", "after"].map(|word| printed.matches(word).count()), [1, 1], "{printed}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_long_line_stays_one_line() -> Result<()> {
+    let image = bourse_lab::Image::of(bench::BUSYBOX.as_ref(), "").await?;
+    let (cluster, _) = Cluster::with_engine().await?;
+    let script = r#"printf '{"message": "%0200000d"}\n' 7; trap exit TERM; httpd -f -p $HOST:$PORT & wait"#;
+    let command = serde_json::json!([bench::BUSYBOX, "sh", "-c", script]);
+    let container = format!("container = {{ image = '{}', port = 80, command = {command} }}", image.name);
+    for (app, program) in [("shop", format!("process.command = {command}")), ("blog", container)] {
+        cluster.apply(&format!("[app.{app}]\nhosts = ['{app}']\nmemory = '64MiB'\n{program}"), &[]).await?;
+        let log = wait_for("the line's end", async || {
+            let log = cluster.run(&["logs", app]).await?;
+            ensure!(log.contains("7\"}"));
+            Ok(log)
+        })
+        .await?;
+        assert!(log.lines().count() == 1 && log.len() > 200_000, "{app} has {} lines", log.lines().count());
+    }
+    Ok(())
+}

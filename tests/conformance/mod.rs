@@ -2,6 +2,7 @@
 
 mod changes;
 mod life;
+mod programs;
 mod surroundings;
 
 /// A test for each of a module's checks, on the subject that `$subject` makes.
@@ -43,12 +44,24 @@ macro_rules! surroundings {
     };
 }
 
+macro_rules! programs {
+    ($subject:expr) => {
+        checks!($subject, programs:
+            celery_finishes_its_task_as_it_is_stopped,
+            a_server_behind_a_wrapper_has_time_to_stop,
+            programs_that_look_up_their_user_find_it,
+            what_python_prints_reaches_the_log_at_once,
+            a_doubled_dollar_keeps_a_variables_name);
+    };
+}
+
 mod process {
     use crate::harness::bench::Bench;
 
     life!(Bench::processes());
     changes!(super::changes::Versions::of_a_process());
     surroundings!(Bench::processes());
+    programs!(Bench::processes());
 }
 
 mod container {
@@ -57,6 +70,7 @@ mod container {
     life!(Bench::containers());
     changes!(super::changes::Versions::of_a_container());
     surroundings!(Bench::containers());
+    programs!(super::programs::containers());
 }
 
 #[cfg(feature = "vm")]

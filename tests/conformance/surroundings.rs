@@ -19,11 +19,14 @@ pub async fn the_environment_is_clean_and_names_the_instances_place(bench: &Benc
 
     let scratch = env["BOURSE_SCRATCH"];
     let cache = format!("{scratch}/cache");
+    let address = format!("{}:{}", env["HOST"], env["PORT"]);
     let expected = [
         ("HOME", scratch),
         ("TMPDIR", scratch),
         ("CACHE", &cache),
         ("MODE", "live"),
+        ("PYTHONUNBUFFERED", "1"),
+        ("BOURSE_ADDRESS", &address),
         ("BOURSE_APP", "shop"),
         ("BOURSE_INSTANCE", &id),
     ];

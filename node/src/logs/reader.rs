@@ -12,7 +12,7 @@ use crate::runtime::log;
 
 const PIECE: u64 = 64 << 10;
 /// A longer line is given as several.
-const LONGEST_LINE: usize = 64 << 10;
+const LONGEST_LINE: usize = 1 << 20;
 
 pub struct Reader {
     path: PathBuf,

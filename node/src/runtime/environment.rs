@@ -18,14 +18,14 @@ pub struct Environment {
 impl Environment {
     /// `address`, `scratch` and `mounts` are as the instance sees them.
     pub fn new(launch: &Launch, address: SocketAddr, scratch: &Path, mounts: &BTreeMap<String, PathBuf>) -> Self {
+        let listening =
+            [("HOST", address.ip().to_string()), ("PORT", address.port().to_string()), (ADDRESS, address.to_string())];
         let fixed = [
-            ("HOST", address.ip().to_string()),
-            ("PORT", address.port().to_string()),
             ("BOURSE_APP", launch.app.name.to_string()),
             ("BOURSE_INSTANCE", launch.id.to_string()),
             (SCRATCH, scratch.display().to_string()),
         ];
-        let fixed = fixed.into_iter().filter(|(name, _)| launch.app.spec.job.is_none() || name.starts_with("BOURSE"));
+        let fixed = fixed.into_iter().chain(listening.into_iter().filter(|_| launch.app.spec.job.is_none()));
         let mounts =
             mounts.iter().map(|(name, at)| (format!("BOURSE_MOUNT_{}", name.to_uppercase()), at.display().to_string()));
         let mut all = Self::of_services(launch, |host| host);
@@ -48,9 +48,12 @@ impl Environment {
     /// Every variable. `base` is the runtime's own defaults, which the manifest and then the secrets override.
     pub fn variables(&self, base: Variables, manifest: &Variables, launch: &Launch) -> Variables {
         let mut all = Variables::new();
-        all.extend(
-            self.own.get(SCRATCH).into_iter().flat_map(|at| ["HOME", "TMPDIR"].map(|it| (it.to_owned(), at.clone()))),
-        );
+        // A guest has no scratch space, and its own system sees to these.
+        if let Some(scratch) = self.own.get(SCRATCH) {
+            // Python holds back what it prints to a pipe, until there is much of it.
+            let defaults = [("HOME", &**scratch), ("TMPDIR", scratch), ("PYTHONUNBUFFERED", "1")];
+            all.extend(defaults.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        }
         all.extend(base);
         all.extend(manifest.iter().map(|(name, value)| (name.clone(), self.expand(value))));
         all.extend(launch.secret_env.0.clone());
@@ -60,8 +63,7 @@ impl Environment {
 
     /// Fills in the node's variables, so that a program that takes them as arguments needs no shell.
     pub fn expand(&self, word: &str) -> String {
-        let filled = self.own.iter().filter(|_| !self.literal);
-        filled.fold(word.to_owned(), |word, (name, value)| expand(&word, name, value))
+        if self.literal { word.to_owned() } else { expand(word, &self.own) }
     }
 }
 
@@ -71,26 +73,54 @@ pub fn quote(word: &str) -> String {
 }
 
 const SCRATCH: &str = "BOURSE_SCRATCH";
+const ADDRESS: &str = "BOURSE_ADDRESS";
 
-/// Replaces `${NAME}` and `$NAME`, but not the start of a longer name such as `$HOSTNAME`.
-fn expand(word: &str, name: &str, value: &str) -> String {
-    let word = word.replace(&format!("${{{name}}}"), value);
-    let bare = format!("${name}");
-    let mut pieces = word.split(&bare);
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |done, rest| {
-        let goes_on = rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        done + if goes_on { &bare } else { value } + rest
-    })
+/// Replaces `$NAME` and `${NAME}` for each of `variables`, unless the `$` is doubled. Any other `$` is left as it is.
+fn expand(word: &str, variables: &Variables) -> String {
+    let (mut done, mut rest) = (String::new(), word);
+    while let Some((before, after)) = rest.split_once('$') {
+        done += before;
+        let escaped = after.strip_prefix('$').filter(|text| variables.contains_key(name_at(text).0));
+        let (name, tail) = name_at(after);
+        let (next, after_next) = tail.strip_prefix(":$").map(name_at).unwrap_or_default();
+        let (text, remainder) = match (escaped, variables.get(name)) {
+            (Some(escaped), _) => ("$", escaped),
+            // An IPv6 address needs brackets before a port.
+            (None, Some(_)) if name == "HOST" && next == "PORT" => (&*variables[ADDRESS], after_next),
+            (None, Some(value)) => (&**value, tail),
+            (None, None) => ("$", after),
+        };
+        done += text;
+        rest = remainder;
+    }
+    done + rest
+}
+
+/// The whole name that `text` starts with, in braces or not, and what follows it.
+fn name_at(text: &str) -> (&str, &str) {
+    match text.strip_prefix('{') {
+        Some(braced) => braced.split_once('}').unwrap_or(("", text)),
+        None => text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::expand;
+    use super::*;
 
     #[test]
-    fn only_whole_names_are_expanded() {
-        assert_eq!(expand("--bind=$HOST:80,${HOST}x", "HOST", "::1"), "--bind=::1:80,::1x");
-        assert_eq!(expand("$HOSTNAME $HOST_A $PORT", "HOST", "::1"), "$HOSTNAME $HOST_A $PORT");
+    fn only_whole_names_are_expanded_and_a_doubled_dollar_escapes_them() {
+        let variables = [("HOST", "::1"), ("PORT", "80"), (ADDRESS, "[::1]:80"), (SCRATCH, "/$PORT")];
+        let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        for (word, expanded) in [
+            ("--bind=$HOST,${HOST}x", "--bind=::1,::1x"),
+            ("$HOST:$PORT/ ${HOST}:${PORT} $HOST:$PORTS", "[::1]:80/ [::1]:80 ::1:$PORTS"),
+            ("$$PORT $${PORT} $$HOST:$PORT", "$PORT ${PORT} $HOST:80"),
+            ("$BOURSE_SCRATCH ${OTHER:-$PORT}", "/$PORT ${OTHER:-80}"),
+        ] {
+            assert_eq!(expand(word, &variables), expanded);
+        }
+        let untouched = "$HOSTNAME $HOST_A $$ $$OTHER ${PORT $é $";
+        assert_eq!(expand(untouched, &variables), untouched);
     }
 }

@@ -6,8 +6,12 @@ pub mod container;
 mod environment;
 mod hypervisor;
 mod launch;
+pub(crate) mod listeners;
 pub(crate) mod log;
+mod orphans;
+mod passwd;
 pub mod process;
+mod tree;
 #[cfg(feature = "vm")]
 pub mod vm;
 
@@ -19,13 +23,14 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bourse_protocol::{AppSpec, Grant, Mib, Resources, RuntimeTerms, Usage};
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::environment::quote;
 pub use self::hypervisor::{Hypervisor, Inbound, Outbound};
 pub use self::launch::{Launch, SecretEnv};
 
-/// From asking an instance to stop, to killing it.
+/// From asking an instance's first process to stop, to giving up on it. Those that it leaves get as long again.
 const GRACE: Duration = Duration::from_secs(10);
 /// Processes and threads, so that one application cannot take all that the kernel has.
 const MOST_TASKS: u32 = 16_384;
@@ -62,6 +67,11 @@ pub trait Instance: Send {
     }
 
     async fn observe(&mut self) -> Result<Observation>;
+
+    /// Its processes on this node, as far as they are known.
+    fn processes(&self) -> Vec<Pid> {
+        Vec::new()
+    }
 
     /// Ends it, politely at first, and releases what it held. Also called after it ended by itself.
     async fn stop(self: Box<Self>) -> Result<()>;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use async_trait::async_trait;
 use bourse_protocol::{Cores, Grant, InstanceId, Mib, Resources, RuntimeKind, RuntimeTerms, Usage};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use tracing::debug;
 
@@ -157,6 +158,10 @@ impl Instance for Claimant {
             self.book(usage).await;
         }
         Ok(observation)
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        self.instance.processes()
     }
 
     async fn stop(self: Box<Self>) -> Result<()> {

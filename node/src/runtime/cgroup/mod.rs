@@ -3,6 +3,7 @@
 mod limits;
 mod locate;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs;
 use std::io::ErrorKind;
@@ -104,6 +105,13 @@ impl Cgroup {
         self.dirs().iter().map(|dir| dir.join(MEMBERS)).collect()
     }
 
+    pub fn members(&self) -> Vec<Pid> {
+        let lists = self.member_lists().into_iter().flat_map(fs::read_to_string).collect::<String>();
+        // One in another namespace of process ids is listed as 0.
+        let pids: BTreeSet<i32> = lists.lines().flat_map(str::parse).filter(|&pid| pid > 0).collect();
+        pids.into_iter().map(Pid::from_raw).collect()
+    }
+
     pub fn create(&self, cpu_cap: Option<Cores>, memory_cap: Mib) -> Result<()> {
         self.make_dirs()?;
         self.forbid_swap()?;
@@ -146,9 +154,8 @@ impl Cgroup {
                 // No fork can outrun this, but it takes Linux 5.14.
                 let _ = write(dir, "cgroup.kill", 1);
             }
-            let members = self.member_lists().into_iter().flat_map(fs::read_to_string).collect::<String>();
-            for pid in members.lines().flat_map(str::parse).filter(|&pid| pid > 0) {
-                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            for pid in self.members() {
+                let _ = kill(pid, Signal::SIGKILL);
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

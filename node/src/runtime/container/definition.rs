@@ -95,14 +95,24 @@ fn is_named(spec: &ContainerSpec, folder: &str) -> bool {
     spec.scratch.iter().chain(spec.mounts.values()).any(|named| named == Path::new(folder))
 }
 
-fn mounts(launch: &Launch, spec: &ContainerSpec) -> Vec<Mount> {
-    let mount = |source: Option<&Path>, target: &Path, read_only| Mount {
+/// Shows the node's file `source` at `target`, read-only.
+pub fn add_file(definition: &mut ContainerCreateBody, source: &Path, target: &str) {
+    let mounts = definition.host_config.get_or_insert_default().mounts.get_or_insert_default();
+    mounts.push(mount(Some(source), Path::new(target), true));
+}
+
+/// A disposable volume, if there is no `source`.
+fn mount(source: Option<&Path>, target: &Path, read_only: bool) -> Mount {
+    Mount {
         typ: Some(if source.is_some() { MountType::BIND } else { MountType::VOLUME }),
         source: source.map(|source| source.display().to_string()),
         target: Some(target.display().to_string()),
         read_only: Some(read_only),
         ..Default::default()
-    };
+    }
+}
+
+fn mounts(launch: &Launch, spec: &ContainerSpec) -> Vec<Mount> {
     let files = launch.files.iter().map(|files| mount(Some(files), Path::new(FILES), true));
     let shared =
         launch.mounts.iter().filter_map(|(name, source)| Some(mount(Some(source), spec.mounts.get(name)?, false)));

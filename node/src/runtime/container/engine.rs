@@ -1,6 +1,7 @@
 //! The Docker Engine API, with a deadline on every call.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,13 +9,15 @@ use anyhow::{Context, Result, anyhow, bail};
 use bollard::Docker;
 use bollard::container::LogOutput;
 use bollard::errors::Error;
-use bollard::models::{ContainerCreateBody, ContainerState, ContainerUpdateBody, ImageConfig};
-use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, CreateImageOptions, ListContainersOptions, LogsOptions,
-    RemoveContainerOptions,
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, ContainerState, ContainerUpdateBody, ImageConfig,
 };
-use futures::StreamExt;
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, CreateImageOptions, DownloadFromContainerOptions,
+    ListContainersOptions, LogsOptions, RemoveContainerOptions,
+};
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
 
 use crate::runtime::GRACE;
@@ -104,9 +107,23 @@ impl Engine {
     }
 
     /// Returns the container's id.
-    pub async fn create(&self, name: String, body: ContainerCreateBody) -> Result<String> {
-        let options = CreateContainerOptions { name: Some(name), ..Default::default() };
+    pub async fn create(&self, name: &str, body: ContainerCreateBody) -> Result<String> {
+        let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
         Ok(call(PATIENT, self.0.create_container(Some(options), body)).await?.id)
+    }
+
+    /// A file in a container, which is empty if it is not there. `None` if it is a link, or no file at all.
+    pub async fn read(&self, id: &str, path: &str) -> Result<Option<Vec<u8>>> {
+        let pieces = self.0.download_from_container(id, Some(DownloadFromContainerOptions { path: path.to_owned() }));
+        let Some(pieces) = found(call(PATIENT, pieces.try_collect::<Vec<_>>()).await)? else {
+            return Ok(Some(Vec::new()));
+        };
+        let archive = pieces.concat();
+        let mut archive = tar::Archive::new(&*archive);
+        let mut file = archive.entries()?.next().context("the engine sent an empty archive")??;
+        let mut contents = Vec::new();
+        file.read_to_end(&mut contents)?;
+        Ok(file.header().entry_type().is_file().then_some(contents))
     }
 
     pub async fn start(&self, id: &str) -> Result<()> {
@@ -119,7 +136,11 @@ impl Engine {
 
     /// `None` once the container has been removed.
     pub async fn state(&self, id: &str) -> Result<Option<ContainerState>> {
-        Ok(found(call(PROMPT, self.0.inspect_container(id, None)).await)?.and_then(|container| container.state))
+        Ok(self.inspect(id).await?.and_then(|container| container.state))
+    }
+
+    pub async fn inspect(&self, id: &str) -> Result<Option<ContainerInspectResponse>> {
+        found(call(PROMPT, self.0.inspect_container(id, None)).await)
     }
 
     /// All that the engine has kept of a container's output, and, to `follow` it, the rest until the container ends.

@@ -3,11 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bollard::models::{ContainerState, ContainerStateStatusEnum};
-use bourse_protocol::{Grant, Resources};
+use bourse_protocol::{Grant, Program, Resources};
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 
 use super::engine::{Engine, Output};
 use super::limits::Limits;
 use super::scribe::Scribe;
+use super::wrapper;
 use crate::runtime::cgroup::Cgroup;
 use crate::runtime::{Ending, Instance, Launch, Observation, within};
 
@@ -41,11 +44,19 @@ impl Container {
         Ok(Observation::Running(cgroup.consumption()?.usage(self.limits.grant.memory)))
     }
 
-    fn locate(&mut self, state: &ContainerState) -> Result<()> {
-        let cgroup = Cgroup::of(state.pid.unwrap_or_default().try_into()?)?;
-        ensure!(cgroup.is_named_after(&self.id), "the daemon does not share the engine's process ids and cgroups");
-        self.cgroup = Some(cgroup);
-        Ok(())
+    async fn stop_behind_wrapper(&self) -> Option<()> {
+        let Program::Container(spec) = &self.launch.app.spec.program else { return None };
+        let container = self.engine.inspect(&self.id).await.ok()??;
+        let (first, _) = locate(&self.id, &container.state?).ok()?;
+        let signal = match container.config?.stop_signal {
+            None => Signal::SIGTERM,
+            Some(name) => match name.parse::<i32>() {
+                Ok(number) => number.try_into().ok()?,
+                Err(_) => format!("SIG{}", name.to_uppercase().trim_start_matches("SIG")).parse().ok()?,
+            },
+        };
+        wrapper::stop_behind(first, spec.port, signal).await;
+        Some(())
     }
 
     fn ending(&self, state: &ContainerState) -> Ending {
@@ -82,15 +93,28 @@ impl Instance for Container {
             self.scribe.finish().await;
             return Ok(Observation::Ended(self.ending(&state)));
         }
-        self.locate(&state)?;
+        self.cgroup = Some(locate(&self.id, &state)?.1);
         self.scribe.resume().await;
         self.measure()
     }
 
+    fn processes(&self) -> Vec<Pid> {
+        self.cgroup.as_ref().map(Cgroup::members).unwrap_or_default()
+    }
+
     async fn stop(mut self: Box<Self>) -> Result<()> {
+        self.stop_behind_wrapper().await;
         if self.engine.stop(&self.id).await.is_ok() {
             self.scribe.finish().await;
         }
         self.engine.remove(&self.id).await
     }
+}
+
+/// The first process of the running container `id`, and its cgroup.
+pub fn locate(id: &str, state: &ContainerState) -> Result<(Pid, Cgroup)> {
+    let first = state.pid.unwrap_or_default().try_into()?;
+    let cgroup = Cgroup::of(first)?;
+    ensure!(cgroup.is_named_after(id), "the daemon does not share the engine's process ids and cgroups");
+    Ok((Pid::from_raw(first), cgroup))
 }

@@ -5,6 +5,8 @@ mod engine;
 mod instance;
 mod limits;
 mod scribe;
+mod user;
+mod wrapper;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use tracing::{info, warn};
 
 use self::engine::{Engine, Labels, Listed};
 use self::instance::Container;
+use super::passwd::PASSWD;
 use super::{Ending, Instance, Launch, Runtime};
 
 const NODE: &str = "bourse.node";
@@ -60,18 +63,8 @@ impl Runtime for Containers {
     }
 
     async fn start(&self, launch: &Launch) -> Result<Box<dyn Instance>> {
-        let Program::Container(spec) = &launch.app.spec.program else {
-            bail!("{} is not a container", launch.app.name)
-        };
-        let Fleet { engine, node, .. } = &*self.fleet;
-        let (app, instance) = (launch.app.name.to_string(), launch.id.to_string());
-        let name = name(&app, &instance);
-        let labels =
-            [(NODE, node.to_string()), (APP, app), (INSTANCE, instance), (FOLDER, launch.dir.display().to_string())];
-        let labels: Labels = labels.map(|(label, value)| (label.to_owned(), value)).into();
-
-        let definition = definition::define(launch, spec, &engine.image(&spec.image).await?, labels)?;
-        let id = engine.create(name, definition).await.context("cannot create its container")?;
+        let engine = &self.fleet.engine;
+        let id = self.fleet.create(launch).await?;
         let attached = if launch.output.is_some() { engine.attach(&id).await.ok() } else { None };
         if let Err(error) = engine.start(&id).await {
             let mut error = error.context("cannot start its container");
@@ -116,6 +109,32 @@ struct Fleet {
 }
 
 impl Fleet {
+    /// Returns the container's id.
+    async fn create(&self, launch: &Launch) -> Result<String> {
+        let Program::Container(spec) = &launch.app.spec.program else {
+            bail!("{} is not a container", launch.app.name)
+        };
+        let Self { engine, node, .. } = self;
+        let (app, instance) = (launch.app.name.to_string(), launch.id.to_string());
+        let name = name(&app, &instance);
+        let labels =
+            [(NODE, node.to_string()), (APP, app), (INSTANCE, instance), (FOLDER, launch.dir.display().to_string())];
+        let labels: Labels = labels.map(|(label, value)| (label.to_owned(), value)).into();
+        let create = async |definition| engine.create(&name, definition).await.context("cannot create its container");
+
+        let image = engine.image(&spec.image).await?;
+        let mut definition = definition::define(launch, spec, &image, labels)?;
+        let id = create(definition.clone()).await?;
+        // An image's files can only be read through a container, and its mounts cannot be changed afterwards.
+        let user = spec.user.as_ref().or(image.user.as_ref()).map_or("", String::as_str);
+        let Some(stand_in) = user::stand_in(engine, &id, launch, &definition, user).await.transpose() else {
+            return Ok(id);
+        };
+        engine.remove(&id).await?;
+        definition::add_file(&mut definition, &stand_in?, PASSWD);
+        create(definition).await
+    }
+
     /// Labels alone would not do: they pass to any image that is committed from a container, and on to its containers.
     async fn own(&self) -> Result<Vec<Listed>> {
         let mut containers = self.engine.list(NODE, &self.node.to_string()).await?;

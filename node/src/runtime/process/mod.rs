@@ -2,7 +2,6 @@
 
 mod sandbox;
 pub mod shim;
-mod tree;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,11 +9,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bourse_protocol::{App, Cores, Grant, MemberId, Mib, Resources, RuntimeKind, RuntimeTerms};
+use nix::unistd::Pid;
 
 use self::sandbox::Sandbox;
 use self::shim::{Brief, Shim};
-use self::tree::Tree;
 use super::cgroup::Cgroup;
+use super::tree::Tree;
 use super::{Ending, GRACE, Instance, Launch, Observation, Runtime, within};
 
 pub struct Processes {
@@ -155,10 +155,14 @@ impl Instance for Process {
         Ok(Observation::Running(consumption.usage(self.granted)))
     }
 
+    fn processes(&self) -> Vec<Pid> {
+        self.cgroup.as_ref().map_or_else(|| self.tree.members().to_vec(), Cgroup::members)
+    }
+
     async fn stop(self: Box<Self>) -> Result<()> {
         if let Some(cgroup) = &self.cgroup {
             // A shim may never catch up with a tree that keeps forking.
-            let _ = tokio::time::timeout(2 * GRACE, self.shim.stop()).await;
+            let _ = tokio::time::timeout(3 * GRACE, self.shim.stop()).await;
             cgroup.destroy().await?;
         }
         self.shim.stop().await;

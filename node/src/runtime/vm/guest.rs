@@ -1,10 +1,12 @@
 //! A running guest.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bourse_protocol::{Cores, Grant, InstanceId, Mib, Resources, Usage};
+use nix::unistd::Pid;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -17,7 +19,7 @@ use super::host::Host;
 use super::link::Link;
 use super::machine::stall::{self, Stall};
 use super::store::Store;
-use super::{backlog, domain, machine};
+use super::{backlog, domain, machine, qemu};
 use crate::runtime::{Ending, GRACE, Instance, Launch, Observation};
 
 /// A database may have much to write out.
@@ -26,6 +28,7 @@ const POLL: Duration = Duration::from_millis(500);
 
 pub struct Guest {
     id: InstanceId,
+    qemu: Arc<OnceLock<Pid>>,
     link: Link,
     store: Store,
     overhead: Mib,
@@ -47,13 +50,17 @@ impl Guest {
         let (allowance, allowances) = watch::channel(Allowance { grant: launch.grant, ceiling: Cores(f64::MAX) });
         tokio::spawn(cpu::follow(link.another(), launch.id, CpuLimits::new(host, spec), allowances));
         let (id, address) = (launch.id, launch.address);
+        let qemu = Arc::new(OnceLock::new());
+        let found = qemu.clone();
         tokio::task::spawn_blocking(move || {
-            if let Err(error) = backlog::deepen(id, address) {
+            let pid = qemu::find(id).context("its QEMU is not among this machine's processes");
+            if let Err(error) = pid.and_then(|pid| backlog::deepen(*found.get_or_init(|| pid), address)) {
                 warn!(instance = %id, "bursts of connections to it may be delayed: {error:#}");
             }
         });
         Self {
             id,
+            qemu,
             link,
             store: store.clone(),
             overhead: host.overhead(),
@@ -107,6 +114,10 @@ impl Instance for Guest {
             self.move_balloon(target).await?;
         }
         Ok(Observation::Running(Usage { cpu_time, working_set: estimate.working_set, memory_held: estimate.held }))
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        self.qemu.get().copied().filter(|pid| qemu::runs(*pid, self.id)).into_iter().collect()
     }
 
     async fn stop(self: Box<Self>) -> Result<()> {

@@ -11,6 +11,7 @@ mod link;
 mod machine;
 mod options;
 mod overlay;
+mod qemu;
 mod saved;
 mod seed;
 mod store;

@@ -13,6 +13,8 @@ use crate::runtime::Launch;
 
 /// No path has a symbolic link in it.
 pub struct Folders {
+    /// The node's folder for the instance, which the instance cannot list.
+    pub own: PathBuf,
     /// Read-only, even when it is empty, so that nothing that should last is written there.
     pub working: PathBuf,
     pub scratch: PathBuf,
@@ -28,7 +30,7 @@ impl Folders {
         }
         let working = launch.files.as_deref().map_or_else(|| folder(&dir.join("empty"), 0o555), find)?;
         let mounts = launch.mounts.iter().map(|(name, path)| Ok((name.clone(), find(path)?))).collect::<Result<_>>()?;
-        Ok(Self { working, scratch, mounts })
+        Ok(Self { own: dir, working, scratch, mounts })
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {

@@ -2,6 +2,7 @@
 
 mod account;
 mod folders;
+mod names;
 mod rules;
 mod view;
 

@@ -11,7 +11,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{self, CloneFlags};
 use nix::sys::stat::{Mode, umask};
 
-use super::{Account, Folders};
+use super::{Account, Folders, names};
 
 const NONE: Option<&str> = None;
 
@@ -22,6 +22,7 @@ pub fn unshare() -> nix::Result<()> {
 
 pub fn arrange(private: &[PathBuf], account: &Account, folders: &Folders) -> Result<()> {
     unshare()?;
+    names::provide(account, folders)?;
     // Opened first, because their paths are about to be covered.
     let own = folders.writable().chain([&folders.working]).map(|path| Ok((path.as_path(), File::open(path)?)));
     let own: BTreeMap<&Path, File> = own.collect::<Result<_>>()?;

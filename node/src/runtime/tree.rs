@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
-use procfs::process::Process;
+use procfs::process::{Process, Stat};
 
 use crate::runtime::cgroup::Consumption;
 
@@ -12,18 +12,23 @@ use crate::runtime::cgroup::Consumption;
 const SEARCH_EVERY: Duration = Duration::from_secs(2);
 
 pub fn descendants(root: Pid) -> Vec<Pid> {
-    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    stats_beneath(root).iter().map(|stat| Pid::from_raw(stat.pid)).collect()
+}
+
+/// Parents come before their children.
+pub fn stats_beneath(root: Pid) -> Vec<Stat> {
+    let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
     // A process may end while it is read.
     for stat in procfs::process::all_processes().into_iter().flatten().flatten().filter_map(|p| p.stat().ok()) {
-        children.entry(stat.ppid).or_default().push(stat.pid);
+        children.entry(stat.ppid).or_default().push(stat);
     }
     let mut found = children.remove(&root.as_raw()).unwrap_or_default();
     let mut next = 0;
     while let Some(parent) = found.get(next) {
-        found.extend(children.remove(parent).unwrap_or_default());
+        found.extend(children.remove(&parent.pid).unwrap_or_default());
         next += 1;
     }
-    found.into_iter().map(Pid::from_raw).collect()
+    found
 }
 
 /// Stands in for a cgroup's accounts.
@@ -35,6 +40,11 @@ pub struct Tree {
 }
 
 impl Tree {
+    /// As of a recent reading.
+    pub fn members(&self) -> &[Pid] {
+        &self.members
+    }
+
     /// The shim counts only for the children that it has reaped.
     pub fn consumption(&mut self, shim: Pid) -> Consumption {
         if self.members.is_empty() || self.searched.is_none_or(|at| at.elapsed() > SEARCH_EVERY) {
