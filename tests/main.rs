@@ -10,6 +10,7 @@ mod console;
 mod console_browser;
 mod container;
 mod demo;
+mod diagnosis;
 mod dispatcher;
 mod dispatcher_acme;
 mod drain;

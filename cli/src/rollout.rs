@@ -61,6 +61,7 @@ pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &Vi
     let live = live.map_err(|mut error| {
         if let Error::Failed { app, detail, .. } = &mut error
             && manifest.apps.get(app).is_some_and(has_no_files)
+            && has_exited_in_error(detail)
         {
             *detail += &format!("\n{NO_FILES}");
         }
@@ -72,6 +73,11 @@ pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &Vi
 /// The commonest reason that a command which works in its author's shell fails on a node.
 fn has_no_files(spec: &AppSpec) -> bool {
     spec.files.is_none() && matches!(&spec.program, Program::Process(process) if process.user.is_none())
+}
+
+/// As a program does that misses a file. Any other failure has a cause of its own.
+fn has_exited_in_error(detail: &str) -> bool {
+    detail.strip_prefix("it exited with status ").is_some_and(|status| !status.starts_with('0'))
 }
 
 fn outcome(manifest: &Manifest, view: &View) -> String {

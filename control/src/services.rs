@@ -105,7 +105,10 @@ fn service_status(service: &App, copies: Vec<Sighting>, needed_by: Vec<AppName>)
     for (node, node_id, report) in copies {
         if let Some(detail) = &report.failure {
             let how = if report.reverted { "back at its last revision" } else { "failing" };
-            failures.entry(format!("{how} ({detail})")).or_default().push(node.to_owned());
+            failures
+                .entry(format!("{how} ({})", words::failure(&service.name, detail)))
+                .or_default()
+                .push(node.to_owned());
         }
         instances.extend(report.state.map(|state| ServiceInstance {
             node: node.to_owned(),

@@ -1,6 +1,6 @@
 //! Figures and reasons in plain words, the same in the terminal and on a page.
 
-use bourse_protocol::{Cause, Cores, InstanceId, MemberId, Reason, Reservation, Revision, Roster, Worth};
+use bourse_protocol::{AppName, Cause, Cores, InstanceId, MemberId, Reason, Reservation, Revision, Roster, Worth};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -122,13 +122,23 @@ pub(crate) fn reason(reason: &Reason, roster: &Roster) -> String {
 }
 
 /// Is followed by "on NODE".
-pub(crate) fn cause(cause: &Cause) -> String {
+pub(crate) fn cause(app: &AppName, cause: &Cause) -> String {
     match cause {
         Cause::Outbid { by } => format!("outbid by {by}"),
         Cause::NoCpu => "no more CPU".to_owned(),
         Cause::NoMemory => "no free memory".to_owned(),
-        Cause::Failing { detail, .. } => format!("failing ({detail})"),
+        Cause::Failing { detail, .. } => format!("failing ({})", failure(app, detail)),
         Cause::Unknown => "held back".to_owned(),
+    }
+}
+
+/// The reason, which is the first line of `detail`. The other lines are the end of a log.
+pub(crate) fn failure(app: &AppName, detail: &str) -> String {
+    match detail.split_once('\n') {
+        // The log is the service's, and the service has a problem of its own that points to it.
+        Some((reason, _)) if reason.starts_with("its service ") => reason.to_owned(),
+        Some((reason, _)) => format!("{reason}; see `bourse logs {app}`"),
+        None => detail.to_owned(),
     }
 }
 

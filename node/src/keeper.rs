@@ -1,5 +1,6 @@
 //! One task for each instance, which sees it from its start to its end. A slow runtime holds up nothing else.
 
+mod diagnosis;
 mod job;
 
 use std::sync::Arc;
@@ -125,6 +126,7 @@ impl Keeper {
             outcome = self.follow(instance.as_mut(), orders, &cpu_time) => outcome,
             outcome = self.watch_health(cpu_time.subscribe()) => outcome,
         };
+        let outcome = outcome.map_err(|failure| diagnosis::explain(failure, &*instance, &launch));
         if let Err(error) = instance.stop().await {
             warn!(instance = %self.launch.id, "cannot stop it cleanly: {error:#}");
         }

@@ -141,7 +141,7 @@ fn obstacles(app: &App, seen: &Sightings) -> Vec<Finding> {
     for (node, cause) in &seen.causes {
         let failing = failures(app, cause) > 0;
         if failing || !matches!(cause, Cause::Failing { .. }) {
-            nodes.entry((failing, words::cause(cause))).or_default().push(node.name.clone());
+            nodes.entry((failing, words::cause(&app.name, cause))).or_default().push(node.name.clone());
         }
     }
     let mut groups: Vec<_> = nodes.into_iter().collect();
