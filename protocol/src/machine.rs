@@ -166,6 +166,8 @@ pub enum MachineRequest {
         guest: InstanceId,
         lane: Lane,
     },
+    /// Answered by a number, for the permit that comes next on the same call.
+    Challenge,
     /// A qcow2 file follows the answer.
     Snapshot {
         permit: Signed<SnapshotPermit>,
@@ -184,6 +186,9 @@ pub enum Lane {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SnapshotPermit {
     pub disk: DiskId,
+    /// The node chose it for one call, so a member that relayed the permit cannot use it again.
+    #[serde(default)]
+    pub challenge: Option<u64>,
 }
 
 impl Statement for SnapshotPermit {

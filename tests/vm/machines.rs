@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bourse_lab::{Inside, lasting_address};
+use bourse_mesh::{AdminKey, Client, JoinToken};
+use bourse_protocol::{MACHINES_SERVICE, MachineRequest, Report, SnapshotPermit};
 use nix::sys::signal::Signal;
 use tokio::task::JoinHandle;
 
@@ -221,6 +223,37 @@ async fn ask_the_api(cluster: &mut Cluster) -> Result<()> {
     Ok(())
 }
 
+/// A permit for a snapshot serves only the call that it was signed for.
+async fn use_a_permit_twice(cluster: &Cluster) -> Result<()> {
+    let entry = cluster.entry().context("no node")?.to_string();
+    let client = Client::connect(&entry, &JoinToken::load(&cluster.home())?).await?;
+    let (node, report) = client
+        .survey()
+        .await?
+        .reports
+        .into_iter()
+        .find_map(|(node, report)| match report {
+            Report::Node(report) if !report.disks.is_empty() => Some((node, report)),
+            _ => None,
+        })
+        .context("no node has the disk")?;
+    let challenged = async || {
+        let mut call = client.call(node, MACHINES_SERVICE).await?;
+        call.send(&MachineRequest::Challenge).await?;
+        let challenge = call.receive::<Result<u64, String>>().await?.ok();
+        anyhow::Ok((call, challenge))
+    };
+    let (first, challenge) = challenged().await?;
+    let permit = AdminKey::load(&cluster.home())?.sign(&SnapshotPermit { disk: report.disks[0].id.clone(), challenge });
+    let mut granted = Vec::new();
+    for mut call in [challenged().await?.0, client.call(node, MACHINES_SERVICE).await?, first] {
+        call.send(&MachineRequest::Snapshot { permit: permit.clone() }).await?;
+        granted.push(call.receive::<Result<(), String>>().await?.is_ok());
+    }
+    assert_eq!(granted, [false, false, true]);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_disk_outlives_removal_and_comes_back_from_a_backup() -> Result<()> {
     let mut site = Site::new().await?;
@@ -230,6 +263,7 @@ async fn a_disk_outlives_removal_and_comes_back_from_a_backup() -> Result<()> {
     assert!(site.cluster.run(&["backup", "saved"]).await?.contains("1 machine"));
     assert!(db(&site.cluster.status().await?)["backed_up_at"].is_string());
     write(address, 2).await?;
+    use_a_permit_twice(&site.cluster).await?;
 
     site.cluster.run(&["remove", "db", "--yes"]).await?;
     assert_eq!((site.domain("n1").await?, site.disks("n1")), (String::new(), 1));

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use bourse_mesh::{bulk, disk};
-use bourse_protocol::{AppName, AppSpec, Change, ContentId, MACHINES_SERVICE, MachineRequest, Program, SnapshotPermit};
+use bourse_mesh::{Channel, bulk, disk};
+use bourse_protocol::{
+    AppName, AppSpec, Change, ContentId, MACHINES_SERVICE, MachineRequest, MemberId, Program, SnapshotPermit,
+};
 use bourse_store::Parcel;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,17 @@ async fn read(file: &Path) -> Result<Parcel> {
     Ok(bourse_mesh::aside(move || Parcel::file(&file, |_, _| ())).await?)
 }
 
+/// An older node hangs up when it is asked for a challenge, and takes a permit that has none.
+async fn challenged_call(cluster: &Connection, node: MemberId) -> Result<(Channel, Option<u64>)> {
+    let mut channel = cluster.client.call(node, MACHINES_SERVICE).await?;
+    if channel.send(&MachineRequest::Challenge).await.is_ok()
+        && let Ok(Ok(challenge)) = channel.receive::<std::result::Result<u64, String>>().await
+    {
+        return Ok((channel, Some(challenge)));
+    }
+    Ok((cluster.client.call(node, MACHINES_SERVICE).await?, None))
+}
+
 impl Snapshot {
     pub(crate) fn content(&self) -> ContentId {
         self.content
@@ -45,8 +58,8 @@ impl Snapshot {
         }
         let (path, at, charter) = (file(folder, machine), jiff::Timestamp::now(), disk.charter);
         let fetch = async || -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {
-            let permit = cluster.key.as_ref().ok_or(Error::ReadOnly)?.sign(&SnapshotPermit { disk });
-            let mut channel = cluster.client.call(node, MACHINES_SERVICE).await?;
+            let (mut channel, challenge) = challenged_call(cluster, node).await?;
+            let permit = cluster.key.as_ref().ok_or(Error::ReadOnly)?.sign(&SnapshotPermit { disk, challenge });
             channel.send(&MachineRequest::Snapshot { permit }).await?;
             channel.receive::<std::result::Result<(), String>>().await??;
             disk::create_dir(&folder.join(MACHINES))?;

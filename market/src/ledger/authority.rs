@@ -1,6 +1,6 @@
 //! Who may change what.
 
-use bourse_protocol::{Change, NamedKey, PublicKey, Rights, Signed, Subject};
+use bourse_protocol::{Change, NamedKey, PublicKey, Rights, Signed, Statement, Subject};
 
 use super::{Ledger, MAX_RECORD_BYTES, Record};
 
@@ -70,6 +70,11 @@ impl Ledger {
     /// Whether `key` may change applications, and so add content and read secrets.
     pub fn is_admin(&self, key: PublicKey) -> bool {
         key == self.root || self.named_key(key).is_some_and(|named| named.power == Rights::Admin)
+    }
+
+    /// The statement, if an administrator signed it.
+    pub fn admin_statement<T: Statement>(&self, signed: &Signed<T>) -> Option<T> {
+        if self.is_admin(signed.signer()) { signed.open() } else { None }
     }
 
     /// Puts records after those that they depend on: the root's name the other keys, and theirs open the trials.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bourse_mesh::{Call, Channel, bulk, within};
 use bourse_protocol::{DiskId, MachineRequest, MemberId, Passage, Role};
 use tokio::sync::{mpsc, oneshot};
@@ -43,12 +43,12 @@ impl Desk {
                 }
                 Err(refusal) => Err(refusal),
             },
-            MachineRequest::Snapshot { permit } => {
-                let by_admin = self.bay.mesh.consult(|ledger| ledger.is_admin(permit.signer()));
-                match permit.open().filter(|_| by_admin) {
-                    Some(permit) => return self.snapshot(&permit.disk, channel).await,
-                    None => Err(anyhow!("only an administrator may read a disk")),
-                }
+            MachineRequest::Challenge => match self.permitted_disk(&mut channel).await {
+                Ok(disk) => return self.snapshot(&disk, channel).await,
+                Err(refusal) => Err(refusal),
+            },
+            MachineRequest::Snapshot { .. } => {
+                Err(anyhow!("the permit is not for this call; if this command is older than the node, upgrade it"))
             }
         };
         refuse_if_failed(&mut channel, &outcome).await;
@@ -86,6 +86,18 @@ impl Desk {
         };
         refuse_if_failed(&mut channel, &outcome).await;
         outcome
+    }
+
+    async fn permitted_disk(&self, channel: &mut Channel) -> Result<DiskId> {
+        let challenge: u64 = rand::random();
+        channel.send(&Ok::<_, String>(challenge)).await?;
+        let MachineRequest::Snapshot { permit } = within(REQUEST_TIME, channel.receive()).await? else {
+            bail!("a permit must follow a challenge");
+        };
+        let permit = self.bay.mesh.consult(|ledger| ledger.admin_statement(&permit));
+        let permit = permit.context("only an administrator may read a disk")?;
+        ensure!(permit.challenge == Some(challenge), "the permit is not for this call");
+        Ok(permit.disk)
     }
 
     async fn snapshot(&self, disk: &DiskId, mut channel: Channel) -> Result<()> {

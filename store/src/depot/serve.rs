@@ -60,8 +60,7 @@ impl Depot {
             let known = self.slot(id).is_some() || self.wanted().await.kept.contains(&id);
             return known.then(|| self.lease(id)).ok_or(Error::NotPermitted);
         };
-        let by_admin = self.mesh.consult(|ledger| ledger.is_admin(permit.signer()));
-        if !by_admin || permit.open().is_none_or(|permit| permit.id != id) {
+        if self.mesh.consult(|ledger| ledger.admin_statement(&permit)).is_none_or(|permit| permit.id != id) {
             return Err(Error::NotPermitted);
         }
         let lease = self.lease(id);
