@@ -68,10 +68,10 @@ impl Attachment<'_> {
     /// Prints their output. If it is to `follow`, its error is the code of the first that did not succeed.
     pub async fn watch(mut self, follow: bool, json: bool) -> Result<()> {
         let (events, received) = mpsc::channel(QUEUED_PIECES);
-        let (client, jobs) = (&self.cluster.client, self.jobs);
+        let (cluster, jobs) = (self.cluster, self.jobs);
         let read = async move {
             let read = |&(job, node): &(JobId, MemberId)| {
-                let reading = read_job(client, job, (node, self.calls.remove(&node)), follow, events.clone());
+                let reading = read_job(cluster, job, (node, self.calls.remove(&node)), follow, events.clone());
                 async move { (job, reading.await) }
             };
             Ok(stream::iter(jobs).map(read).buffer_unordered(BREADTH).collect::<BTreeMap<_, _>>().await)
@@ -113,6 +113,9 @@ impl Screen {
         while let Some((job, event)) = events.blocking_recv() {
             match event {
                 JobEvent::Output(stream, bytes) => self.take(job, stream, &bytes, !self.by_lines && !self.json)?,
+                JobEvent::Masked => {
+                    eprintln!("bourse: secrets are masked in this output; an admin key reads it unchanged")
+                }
                 JobEvent::Expired => anyhow::bail!("the output of job {job} has been removed, to make room"),
                 JobEvent::Standing(summary) => {
                     let JobSummary { progress, retries, .. } = *summary;

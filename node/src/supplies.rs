@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use bourse_market::ledger::Ledger;
 use bourse_mesh::Mesh;
-use bourse_protocol::ContentId;
+use bourse_protocol::{AppSpec, ContentId};
 use bourse_store::{Depot, Lease};
 
 use crate::mask::Mask;
@@ -15,8 +16,13 @@ use crate::runtime::Launch;
 pub struct Supplies {
     depot: Arc<Depot>,
     leases: BTreeMap<ContentId, Lease>,
-    /// Of all the values that its secrets have had: it may have been started with an earlier one.
     pub mask: Mask,
+}
+
+/// Of all the values that the secrets of `spec` have had: an instance may have been started with an earlier one.
+pub fn mask_for(spec: &AppSpec, ledger: &Ledger) -> Mask {
+    let values: Vec<_> = spec.secrets.values().flat_map(|name| ledger.values_of(name)).collect();
+    Mask::new(values.iter().map(|value| value.expose()))
 }
 
 impl Supplies {
@@ -25,14 +31,13 @@ impl Supplies {
         let spec = &launch.app.spec;
         let leases: BTreeMap<_, _> = spec.contents().into_iter().map(|id| (id, depot.lease(id))).collect();
         launch.files = spec.files.as_deref().and_then(ContentId::of).map(|id| leases[&id].folder());
-        let mut values = Vec::new();
-        mesh.consult(|ledger| {
+        let mask = mesh.consult(|ledger| {
             for (variable, name) in &spec.secrets {
                 launch.secret_env.0.extend(ledger.secret(name).map(|value| (variable.clone(), value.expose().into())));
-                values.extend(ledger.values_of(name));
             }
+            mask_for(spec, ledger)
         });
-        Self { depot: depot.clone(), leases, mask: Mask::new(values.iter().map(|value| value.expose())) }
+        Self { depot: depot.clone(), leases, mask }
     }
 
     /// Returns once `launch` lacks nothing.

@@ -1,6 +1,7 @@
 //! Jobs on real nodes.
 
 mod failures;
+mod output;
 mod running;
 mod schedules;
 

@@ -2,7 +2,7 @@
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
 use super::*;
 
@@ -39,6 +39,18 @@ async fn a_job_has_its_output_its_code_and_its_cause_of_death() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_job_can_use_the_memory_that_it_has_by_default_and_no_more() -> Result<()> {
+    let cluster = nodes(1).await?;
+    let fill = async |mib| finish(start(&cluster, &[], &format!("exec python3 -c 'b\"x\" * ({mib} << 20)'"))?).await;
+    assert_eq!(fill(200).await?, (0, String::new(), String::new()));
+    let (code, _, cause) = fill(300).await?;
+    assert!(code == 137 && cause.contains("its limit is 256 MiB"), "{cause}");
+    let job = &jobs(&cluster).await?[0];
+    assert_eq!([&job["cpu"], &job["priority"], &job["retries"]].map(Value::as_f64), [1.0, 0.01, 0.0].map(Some));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_job_is_sized_to_what_minimums_leave_or_is_refused() -> Result<()> {
     let cluster = nodes(1).await?;
     let server = format!("['{}', 'httpd', '-f', '-p', '$HOST:$PORT']", bench::BUSYBOX);
@@ -57,7 +69,7 @@ async fn a_job_is_sized_to_what_minimums_leave_or_is_refused() -> Result<()> {
 }
 
 #[tokio::test]
-async fn files_go_in_and_come_out_byte_for_byte_but_secrets_do_not() -> Result<()> {
+async fn files_go_in_and_come_out_byte_for_byte() -> Result<()> {
     let cluster = nodes(2).await?;
     let data: Vec<u8> = std::iter::repeat_with(rand::random).take(1 << 20).collect();
     std::fs::create_dir(cluster.dir().join("work"))?;
@@ -65,13 +77,6 @@ async fn files_go_in_and_come_out_byte_for_byte_but_secrets_do_not() -> Result<(
     let script = "for i in 1 2 3 4 5 6 7 8 9; do cat data; done; cat data >&2";
     let output = start(&cluster, &["--files", "work", "--require", "name=n2"], script)?.wait_with_output().await?;
     assert!(output.status.success() && output.stdout == data.repeat(9) && output.stderr == data);
-
-    let mut set = Command::from(cluster.command(&[])).args(["secret", "set", "db"]).stdin(Stdio::piped()).spawn()?;
-    set.stdin.take().context("no pipe")?.write_all(b"hunter2").await?;
-    assert!(set.wait().await?.success());
-    let told = finish(start(&cluster, &["--secret", "PASS=db"], r#"printf '%s %s' ${#PASS} "$PASS""#)?).await?;
-    assert_eq!(told.1, "7 ***");
-    assert_eq!(finish(start(&cluster, &["--secret", "PASS=dbx"], "true")?).await?.0, 3);
     Ok(())
 }
 

@@ -1,8 +1,10 @@
 use anyhow::{Result, ensure};
-use bourse_control::{Cluster, JobState, find_job};
+use bourse_control::{Cluster, Connection, JobState, find_job};
+use bourse_mesh::AdminKey;
 use jiff::Timestamp;
 
 use crate::attachment::Attachment;
+use crate::host::home;
 use crate::options::{Contact, Deadline};
 use crate::output::{jobs, plain, print, print_json};
 
@@ -64,7 +66,7 @@ impl Args {
                 Ok(print(&jobs::list(&known, Timestamp::now()).unwrap_or_else(none))?)
             }
             Command::Logs { job, follow } => {
-                let cluster = self.contact.observe().await?;
+                let cluster = Connection { key: AdminKey::load(&home()?).ok(), ..self.contact.observe().await? };
                 let known = cluster.jobs().await?;
                 let job = find_job(&known, &job)?;
                 let attachment =

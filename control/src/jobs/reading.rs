@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bourse_mesh::{Channel, Client, Error as MeshError, within};
+use bourse_mesh::{Channel, Error as MeshError, within};
 use bourse_protocol::{
-    JOBS_SERVICE, JobId, JobOutcome, JobReply, JobRequest, JobStage, JobSummary, MemberId, OutputPosition, Stream,
+    JOBS_SERVICE, JobId, JobOutcome, JobReply, JobRequest, JobStage, JobSummary, MemberId, OutputPermit,
+    OutputPosition, Stream,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::calls::{PATIENCE, RETRY_PAUSE, list};
-use crate::{Error, Result, words};
+use crate::{Connection, Error, Result, words};
 
 /// How long a job's node may be out of reach before its outcome is called unknown. A witness retries one well within it.
 const ABSENCE: Duration = Duration::from_secs(20);
@@ -20,6 +21,8 @@ const ABSENCE_WITH_RETRIES: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub enum JobEvent {
     Output(Stream, Vec<u8>),
+    /// The reader is no administrator, so standard output may not be as the job wrote it.
+    Masked,
     /// Its output was removed to make room.
     Expired,
     /// All the output so far has come. It is repeated while following.
@@ -30,14 +33,14 @@ pub enum JobEvent {
 ///
 /// Returns its outcome, which it waits for if it is to `follow`.
 pub async fn read_job(
-    client: &Client,
+    cluster: &Connection,
     job: JobId,
     (mut node, mut call): (MemberId, Option<Channel>),
     follow: bool,
     events: mpsc::Sender<(JobId, JobEvent)>,
 ) -> Result<Option<JobOutcome>> {
     let mut reader =
-        Reader { client, job, follow, events, positions: BTreeMap::new(), latest: None, heard: Instant::now() };
+        Reader { cluster, job, follow, events, positions: BTreeMap::new(), latest: None, heard: Instant::now() };
     loop {
         let error = match reader.read_from(node, call.take()).await {
             Ok(JobStage::Ended { outcome }) => return Ok(Some(outcome)),
@@ -51,7 +54,7 @@ pub async fn read_job(
         };
         sleep((reader.heard.elapsed() / 4).clamp(RETRY_PAUSE, 10 * RETRY_PAUSE)).await;
         let mut name = node.to_string();
-        if let Ok((roster, summaries, _)) = list(client).await {
+        if let Ok((roster, summaries, _)) = list(&cluster.client).await {
             let latest = summaries.into_iter().filter(|it| it.id == job).chain(reader.latest.take());
             reader.latest = latest.max_by_key(|it| it.progress.order());
             name = words::member(&roster, node);
@@ -80,7 +83,7 @@ pub async fn read_job(
 }
 
 struct Reader<'a> {
-    client: &'a Client,
+    cluster: &'a Connection,
     job: JobId,
     follow: bool,
     events: mpsc::Sender<(JobId, JobEvent)>,
@@ -93,10 +96,10 @@ impl Reader<'_> {
     async fn read_from(&mut self, node: MemberId, call: Option<Channel>) -> std::result::Result<JobStage, MeshError> {
         let mut channel = match call {
             Some(channel) => channel,
-            None => self.client.call(node, JOBS_SERVICE).await?,
+            None => self.cluster.client.call(node, JOBS_SERVICE).await?,
         };
         let at = self.positions.entry(node).or_default();
-        let request = JobRequest::Read { job: self.job, from: *at, follow: self.follow };
+        let request = JobRequest::Read { job: self.job, from: *at, follow: self.follow, answers_challenges: true };
         channel.send(&request).await.map_err(MeshError::Connection)?;
         loop {
             let (event, last) = match within(PATIENCE / 2, channel.receive()).await.map_err(MeshError::Connection)? {
@@ -104,6 +107,13 @@ impl Reader<'_> {
                     at.advance(attempt, stream, bytes.len());
                     (JobEvent::Output(stream, bytes), None)
                 }
+                JobReply::Challenge(challenge) => {
+                    let permit =
+                        self.cluster.key.as_ref().map(|key| key.sign(&OutputPermit { job: self.job, challenge }));
+                    channel.send(&permit).await.map_err(MeshError::Connection)?;
+                    continue;
+                }
+                JobReply::Masked => (JobEvent::Masked, None),
                 JobReply::Expired => (JobEvent::Expired, None),
                 JobReply::CaughtUp(summary) => {
                     let stage = &self.latest.insert((*summary).clone()).progress.stage;

@@ -3,6 +3,7 @@
 pub mod console;
 mod journal;
 pub mod output;
+mod playback;
 mod serve;
 
 use std::collections::BTreeMap;

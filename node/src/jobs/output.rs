@@ -1,4 +1,6 @@
-//! What jobs wrote, byte for byte but for their secrets, and how they ended: a folder for each attempt.
+//! What jobs wrote, and how they ended: a folder for each attempt.
+//!
+//! Standard output may be data, so it is kept byte for byte. Secrets are masked in standard error as it is recorded.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -153,7 +155,7 @@ impl Recorder {
         let Some(folder) = &launch.output else { return Ok(None) };
         let open = |stream| {
             let file = File::options().create(true).append(true).open(folder.file(stream))?;
-            let mask = (!launch.secret_env.0.is_empty()).then(|| launch.secret_env.mask());
+            let mask = (stream == Stream::Stderr && !launch.secret_env.0.is_empty()).then(|| launch.secret_env.mask());
             io::Result::Ok(Self { folder: folder.clone(), written: file.metadata()?.len(), file, mask, seen: 0 })
         };
         let both = open(Stream::Stdout).and_then(|stdout| Ok([stdout, open(Stream::Stderr)?]));

@@ -1,28 +1,30 @@
 //! Answering clients about jobs.
 
-use std::io::{self, SeekFrom};
+use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bourse_market::JobArchive;
 use bourse_mesh::{Call, Channel, Mesh, within};
 use bourse_protocol::{
-    Cancellation, Job, JobId, JobRecord, JobReply, JobRequest, OutputPosition, Papers, PublicKey, Signed, Stream,
+    Cancellation, Job, JobId, JobRecord, JobReply, JobRequest, OutputPermit, OutputPosition, Papers, PublicKey, Signed,
+    Stream,
 };
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
 use super::Errand;
 use super::output::Outputs;
+use super::playback::Playback;
+use crate::mask::Mask;
+use crate::supplies::mask_for;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Output is looked for less often, the longer that there has been none.
 const POLL: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
-const PIECE: u64 = 256 << 10;
-const TAIL: u64 = 64 << 10;
+const FORGOTTEN: &str = "it does not remember that job";
 const NOT_ADMIN: &str = "only an administrator's key may do that, and this is not one";
 
 #[derive(Clone)]
@@ -52,7 +54,12 @@ impl Counter {
                     )
                 }
                 JobRequest::Tail(job) => self.tail(job).await,
-                JobRequest::Read { job, from, follow } => self.read(&mut channel, job, from, follow).await?,
+                JobRequest::Read { job, from, follow, answers_challenges } => {
+                    match self.mask_for_reader(&mut channel, job, answers_challenges).await? {
+                        Ok(mask) => self.read(&mut channel, job, from, follow, mask).await?,
+                        Err(why) => JobReply::Refused(why.to_owned()),
+                    }
+                }
             };
             channel.send(&reply).await?;
         }
@@ -91,15 +98,55 @@ impl Counter {
         JobReply::Done
     }
 
+    /// What must be masked in a job's standard output for anyone but an administrator, or why it cannot be shown.
+    fn mask(&self, job: JobId) -> Result<Option<Mask>, &'static str> {
+        let job = self.archive.borrow().held.get(&job).ok_or(FORGOTTEN)?.job.clone();
+        if job.spec.secrets.is_empty() {
+            return Ok(None);
+        }
+        self.mesh.consult(|ledger| {
+            if job.spec.secrets.values().any(|name| ledger.values_of(name).is_empty()) {
+                return Err("it no longer knows the job's secrets, so only an administrator may read its output");
+            }
+            Ok(Some(mask_for(&job.spec, ledger)))
+        })
+    }
+
+    /// The same, but with no mask for a client that shows that it is an administrator.
+    async fn mask_for_reader(
+        &self,
+        channel: &mut Channel,
+        job: JobId,
+        answers_challenges: bool,
+    ) -> io::Result<Result<Option<Mask>, &'static str>> {
+        let mask = self.mask(job);
+        if !answers_challenges || matches!(mask, Ok(None) | Err(FORGOTTEN)) {
+            return Ok(mask);
+        }
+        let challenge = rand::random();
+        channel.send(&JobReply::Challenge(challenge)).await?;
+        let signed: Option<Signed<OutputPermit>> = within(PATIENCE, channel.receive()).await?;
+        let permit = signed.and_then(|signed| self.mesh.consult(|ledger| ledger.admin_statement(&signed)));
+        if permit == Some(OutputPermit { job, challenge }) {
+            return Ok(Ok(None));
+        }
+        channel.send(&JobReply::Masked).await?;
+        Ok(mask)
+    }
+
+    fn playback(&self, job: JobId, attempt: u32, stream: Stream, mask: &Option<Mask>, known: u64) -> Playback {
+        let mask = if stream == Stream::Stdout { mask.clone() } else { None };
+        Playback::new(self.outputs.folder(job, attempt).file(stream), mask, known)
+    }
+
     async fn tail(&self, job: JobId) -> JobReply {
-        let attempt = self.archive.borrow().held.get(&job).map_or(1, |record| record.progress.attempt);
+        let progress = self.archive.borrow().held.get(&job).map(|record| record.progress.clone());
+        let (Some(progress), Ok(mask)) = (progress, self.mask(job)) else { return JobReply::Tail(Default::default()) };
         let tail = async |stream| {
-            let (mut file, mut bytes) = (File::open(self.outputs.folder(job, attempt).file(stream)).await?, Vec::new());
-            file.seek(SeekFrom::Start(file.metadata().await?.len().saturating_sub(TAIL))).await?;
-            file.take(TAIL).read_to_end(&mut bytes).await?;
-            io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
+            let playback = self.playback(job, progress.attempt, stream, &mask, 0);
+            playback.tail(progress.stage.is_over()).await.unwrap_or_default()
         };
-        JobReply::Tail([tail(Stream::Stdout).await, tail(Stream::Stderr).await].map(Result::unwrap_or_default))
+        JobReply::Tail([tail(Stream::Stdout).await, tail(Stream::Stderr).await])
     }
 
     /// Returns the last reply.
@@ -107,22 +154,29 @@ impl Counter {
         &mut self,
         channel: &mut Channel,
         job: JobId,
-        mut at: OutputPosition,
+        from: OutputPosition,
         follow: bool,
+        mask: Option<Mask>,
     ) -> io::Result<JobReply> {
         let (mut told, mut busy) = (None, Instant::now());
+        let (mut first, mut playbacks) = (from.attempt.max(1), BTreeMap::new());
         loop {
             // Taken first, so that an attempt which it shows as over has nothing more to come.
             let Some(summary) = self.archive.borrow_and_update().held.get(&job).map(JobRecord::summary) else {
-                return Ok(JobReply::Refused("it does not remember that job".to_owned()));
+                return Ok(JobReply::Refused(FORGOTTEN.to_owned()));
             };
             if self.outputs.has_expired(job) {
                 channel.send(&JobReply::Expired).await?;
             }
-            for attempt in at.attempt.max(1)..=summary.progress.attempt {
-                while self.send_output(channel, job, attempt, &mut at).await? {
+            for attempt in first..=summary.progress.attempt {
+                let known = if attempt == from.attempt { from.bytes } else { [0; 2] };
+                let open = |stream| self.playback(job, attempt, stream, &mask, known[stream as usize]);
+                let streams = playbacks.entry(attempt).or_insert_with(|| Stream::BOTH.map(open));
+                let is_whole = attempt < summary.progress.attempt || summary.progress.stage.is_over();
+                while send_output(channel, attempt, streams, is_whole).await? {
                     busy = Instant::now();
                 }
+                first = attempt;
             }
             let order = summary.progress.order();
             if !follow || summary.progress.stage.is_over() {
@@ -137,33 +191,21 @@ impl Counter {
             }
         }
     }
+}
 
-    /// Sends a piece of each stream, and says whether there was any.
-    async fn send_output(
-        &self,
-        channel: &mut Channel,
-        job: JobId,
-        attempt: u32,
-        at: &mut OutputPosition,
-    ) -> io::Result<bool> {
-        let mut sent = false;
-        for stream in Stream::BOTH {
-            let offset = if attempt == at.attempt { at.bytes[stream as usize] } else { 0 };
-            let mut file = match File::open(self.outputs.folder(job, attempt).file(stream)).await {
-                Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                    continue;
-                }
-                file => file?,
-            };
-            let mut bytes = vec![0; file.metadata().await?.len().saturating_sub(offset).min(PIECE) as usize];
-            if !bytes.is_empty() {
-                file.seek(SeekFrom::Start(offset)).await?;
-                file.read_exact(&mut bytes).await?;
-                at.advance(attempt, stream, bytes.len());
-                channel.send(&JobReply::Output { attempt, stream, bytes }).await?;
-                sent = true;
-            }
+/// Sends a piece of each stream, and says whether there was any.
+async fn send_output(
+    channel: &mut Channel,
+    attempt: u32,
+    streams: &mut [Playback; 2],
+    is_whole: bool,
+) -> io::Result<bool> {
+    let mut sent = false;
+    for (stream, playback) in Stream::BOTH.into_iter().zip(streams) {
+        if let Some(bytes) = playback.next(is_whole).await? {
+            channel.send(&JobReply::Output { attempt, stream, bytes }).await?;
+            sent = true;
         }
-        Ok(sent)
     }
+    Ok(sent)
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cancellation, JobId, JobSummary, Papers, Signed};
+use crate::{Cancellation, JobId, JobSummary, Papers, Signed, Statement};
 
 /// The name of the nodes' service.
 pub const JOBS_SERVICE: &str = "jobs";
@@ -21,7 +21,21 @@ pub enum JobRequest {
         job: JobId,
         from: OutputPosition,
         follow: bool,
+        /// Whether the client would answer a [`JobReply::Challenge`]. If not, secrets are masked.
+        #[serde(default)]
+        answers_challenges: bool,
     },
+}
+
+/// An administrator's word that a job's standard output may be read as it is, on the call that had this challenge.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputPermit {
+    pub job: JobId,
+    pub challenge: u64,
+}
+
+impl Statement for OutputPermit {
+    const PURPOSE: &str = "bourse output";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +49,10 @@ pub enum JobReply {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+    /// The job has secrets. The client answers with an `Option<Signed<OutputPermit>>`.
+    Challenge(u64),
+    /// The answer did not come from an administrator, so secrets are masked in standard output too.
+    Masked,
     /// For each [`Stream`].
     Tail([String; 2]),
     /// An attempt's output was removed to make room.
