@@ -4,10 +4,10 @@
 
 use std::time::Duration;
 
-use bourse_protocol::{Goal, MemberId, Moment, PowerPhase, Profile, WakeState};
+use bourse_protocol::{Catalogue, Goal, MemberId, Moment, PowerPhase, Profile, WakeState};
 
 use super::census::{Census, spread};
-use super::interface::Recruit;
+use super::interface::{Recruit, Want};
 use super::{Situation, is_too_large};
 use crate::context::Context;
 use crate::tuning::{FEWEST_AWAKE, MOST_STRIKES, ROOM_WAIT, UNPLACED_TIME};
@@ -28,8 +28,8 @@ pub struct Calling {
 /// The nodes that trade or soon will, and those that could be called.
 struct Muster<'a> {
     present: Vec<&'a Profile>,
-    /// Those of the present that are still on their way.
-    coming: Vec<Recruit<'a>>,
+    /// Those of the present that are still on their way, each with the cores that no want has taken.
+    coming: Vec<(Recruit<'a>, f64)>,
     supply: f64,
     /// The quickest to come first.
     reserve: Vec<(MemberId, Recruit<'a>)>,
@@ -71,8 +71,19 @@ impl<'a> Muster<'a> {
 
     fn expect(&mut self, recruit: Recruit<'a>) {
         self.present.push(recruit.profile);
-        self.coming.push(recruit);
+        self.coming.push((recruit, recruit.profile.capacity.cpu.0));
         self.supply += recruit.cores;
+    }
+
+    /// Finds `want` a place on a node that is coming, and calls one if there is none.
+    fn meet(&mut self, want: &Want, catalogue: &Catalogue) {
+        let has_room = |(recruit, free): &(Recruit, f64)| want.cores() <= *free && want.suits(recruit, catalogue);
+        if !self.coming.iter().any(has_room) {
+            self.call(|_, recruit| want.suits(recruit, catalogue));
+        }
+        if let Some((_, free)) = self.coming.iter_mut().find(|coming| has_room(coming)) {
+            *free -= want.cores();
+        }
     }
 
     /// Calls the first node that would help, if there is one.
@@ -103,11 +114,7 @@ impl Calling {
         let mut muster = Muster::new(context, census);
         let catalogue = &context.catalogue;
         if now - wanting >= ROOM_WAIT {
-            for want in &situation.wants {
-                if !muster.coming.iter().any(|recruit| want.suits(recruit, catalogue)) {
-                    muster.call(|_, recruit| want.suits(recruit, catalogue));
-                }
-            }
+            situation.wants.iter().for_each(|want| muster.meet(want, catalogue));
         }
         self.urgent = !muster.calls.is_empty();
         // A node that has yet to be heard from may be all that is lacking.

@@ -9,7 +9,7 @@ use bourse_protocol::{
 };
 
 use crate::footprint_on;
-use crate::placement::is_worth_moving;
+use crate::placement::{is_worth_moving, refusal};
 
 /// What the operator has set up on one node.
 #[derive(Clone, Debug)]
@@ -85,6 +85,8 @@ pub(crate) struct Situation {
 pub(crate) enum Want {
     App(Arc<App>),
     Job(Arc<Job>),
+    /// A machine that must leave its node.
+    Machine(Arc<App>, Block),
     /// A hot node would part with any one of these machines.
     Relief {
         seller: Box<Occupancy>,
@@ -100,12 +102,27 @@ pub(crate) struct Recruit<'a> {
     pub cores: f64,
 }
 
+pub(super) fn could_run_job(node: &Profile, job: &Job, catalogue: &Catalogue) -> bool {
+    job.terms().cpu <= node.capacity.cpu && footprint_on(node, &job.spec, catalogue).is_some()
+}
+
 impl Want {
+    /// What it would take of a node that came for it, and so leave to no other want.
+    pub fn cores(&self) -> f64 {
+        match self {
+            Self::Job(job) => job.terms().cpu.0,
+            Self::App(_) | Self::Machine(..) | Self::Relief { .. } => 0.0,
+        }
+    }
+
     pub fn suits(&self, node: &Recruit, catalogue: &Catalogue) -> bool {
         let could_run = |spec| footprint_on(node.profile, spec, catalogue).is_some();
         match self {
             Self::App(app) => could_run(&app.spec),
-            Self::Job(job) => could_run(&job.spec),
+            Self::Job(job) => could_run_job(node.profile, job, catalogue),
+            Self::Machine(app, block) => {
+                could_run(&app.spec) && node.occupancy.is_none_or(|buyer| refusal(buyer, block).is_none())
+            }
             Self::Relief { seller, machines } => machines.iter().any(|(app, block)| {
                 could_run(&app.spec) && node.occupancy.is_some_and(|buyer| is_worth_moving(block, seller, buyer))
             }),

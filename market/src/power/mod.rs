@@ -14,7 +14,9 @@ mod waking;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_protocol::{Cores, Goal, MemberId, Message, Moment, PowerPhase, PowerReport, Pulse, Sleeper, Stance, Stay};
+use bourse_protocol::{
+    Catalogue, Cores, Goal, Job, MemberId, Message, Moment, PowerPhase, PowerReport, Pulse, Sleeper, Stance, Stay,
+};
 
 use self::calling::Calling;
 use self::census::Census;
@@ -137,6 +139,13 @@ impl Power {
     /// In standard cores.
     pub fn largest_node(&self) -> f64 {
         self.census.all().map(|(_, pulse)| pulse.supply.0).fold(0.0, f64::max)
+    }
+
+    /// Whether any node, awake or not, could run `job`, so that it is demand for the cores of the cluster as a whole.
+    pub fn suits_every_node(&self, job: &Job, catalogue: &Catalogue) -> bool {
+        let awake = self.census.all().map(|(_, pulse)| &*pulse.profile);
+        let mut nodes = awake.chain(catalogue.sleepers.values().map(|sleeper| &sleeper.profile));
+        nodes.all(|node| interface::could_run_job(node, job, catalogue))
     }
 
     /// How long a node must have been needless before it rests.

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bourse_protocol::{App, Cores, Cover, Custody, MemberId, Mib, Moment, Profile, RuntimeTerms, Standing, Stay};
+use bourse_protocol::{
+    App, Cores, Cover, Custody, JobTerms, MemberId, Mib, Moment, Profile, RuntimeTerms, Standing, Stay,
+};
 
 use super::Trader;
 use super::position::Position;
@@ -33,6 +35,7 @@ impl Trader {
             self.selling.hurry(now);
             self.steward.hurry(now);
             self.machines.hurry(now);
+            self.jobs.hurry(now);
             self.note_change(now);
         }
     }
@@ -58,13 +61,14 @@ impl Trader {
         let instances = self.held().filter(|position| position.app.spec.machine.is_none());
         let baseline =
             instances.map(|it| it.meter.idle()).sum::<f64>() + self.services.cpu_used() + self.machine_load();
-        wants.extend(
-            self.waiting_jobs().chain(self.stranded_machines().cloned().map(Want::App)).chain(self.want_of_relief()),
-        );
+        wants.extend(self.waiting_jobs().chain(self.stranded_machines()).chain(self.want_of_relief()));
+        let jobs = self.job_load();
+        // No supply at all would say that it is drained.
+        let supply = (self.capacity() - jobs.set_aside * self.speed).max(JobTerms::LEAST_CPU.0);
         Situation {
             profile: Arc::new(self.profile()),
-            supply: Cores(if self.is_drained() { 0.0 } else { self.capacity() }),
-            demand: demand + Cores((baseline + self.job_load()) * self.speed),
+            supply: Cores(if self.is_drained() { 0.0 } else { supply }),
+            demand: demand + Cores((baseline + jobs.demand) * self.speed),
             committed: committed + self.booked_for_services(),
             occupancy: self.occupancy(),
             essential: self.held().filter(is_essential).map(|position| position.app.clone()).collect(),

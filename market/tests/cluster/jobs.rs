@@ -332,3 +332,13 @@ fn a_witness_keeps_no_note_that_is_too_large_or_names_a_new_holder_without_paper
     let holders = rig.nodes[witness].desk.archive.witnessed.values().map(|copy| copy.progress.holder);
     assert_eq!(Vec::from_iter(holders), [rig.nodes[0].config.id]);
 }
+
+#[test]
+fn the_queue_of_a_drained_node_is_spread_over_its_peers() {
+    let mut rig = Rig::for_jobs(1, &[(1.0, 1000); 4]);
+    rig.drain(0, Some(Drain { force: false }));
+    (0..90).for_each(|_| _ = rig.submit(0, job(1.0, 100, 600)));
+    rig.within(10.0, |rig| rig.nodes[0].trader.report(rig.now).jobs.is_empty());
+    let held = Vec::from_iter(rig.nodes[1..].iter().map(|node| node.desk.archive.held.len()));
+    assert!(held.iter().all(|count| (27..=33).contains(count)), "{held:?}");
+}

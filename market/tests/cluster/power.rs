@@ -11,7 +11,7 @@ use bourse_protocol::{
 };
 use jiff::Timestamp;
 
-use crate::rig::{Rig, app, name};
+use crate::rig::{Rig, app, job, name};
 
 const NODES: usize = 6;
 
@@ -370,4 +370,30 @@ fn a_charter_wakes_its_sleeping_witnesses_and_its_home_then_stays_on() {
     pack(&mut rig, 2);
     assert_eq!(rig.nodes[home].trader.report(rig.now).power.stays, Some(Stay::Bound { app: name("bank") }));
     assert_eq!(rig.holders("bank"), [home]);
+}
+
+#[test]
+fn a_job_that_waits_wakes_no_sleeper_with_too_few_cores_for_it() {
+    let mut rig = Rig::for_jobs(1, &[(16.0, 1000), (16.0, 1000), (4.0, 1000), (4.0, 1000), (4.0, 1000)]);
+    rig.tick = Duration::from_millis(50);
+    rig.equip(|node, equipment| equipment.switches_off = node >= 2);
+    pack(&mut rig, 2);
+    for node in [0, 1, 0, 1] {
+        rig.submit(node, job(16.0, 100, 600));
+    }
+    rig.run(120.0);
+    assert_eq!((rig.awake(), wakes(&rig)), (vec![0, 1], 0));
+}
+
+#[test]
+fn jobs_that_only_some_sleepers_could_run_wake_as_many_of_those_as_they_need_together() {
+    let mut rig = Rig::for_jobs(1, &[(8.0, 1000), (8.0, 1000), (8.0, 1000), (8.0, 1000), (8.0, 1000), (4.0, 1000)]);
+    rig.tick = Duration::from_millis(50);
+    rig.equip(|node, equipment| equipment.switches_off = node >= 2);
+    pack(&mut rig, 2);
+    (0..4).for_each(|_| _ = rig.submit(0, job(6.0, 100, 600)));
+    let running = |rig: &Rig| rig.nodes.iter().map(|node| node.desk.running.len()).sum::<usize>();
+    rig.within(1.8 * Rig::WAKE_TIME.as_secs_f64(), |rig| rig.awake().len() == 4);
+    rig.run(60.0);
+    assert_eq!((running(&rig), rig.awake().len(), rig.nodes[5].up), (4, 4, false));
 }

@@ -5,14 +5,14 @@
 use std::sync::Arc;
 
 use bourse_protocol::{
-    JobId, JobMessage, JobOutcome, JobProgress, JobStage, MemberId, Moment, Papers, QueueBid, Sequence,
+    Amounts, JobId, JobMessage, JobOutcome, JobProgress, JobStage, MemberId, Moment, Papers, QueueBid, Sequence,
 };
 
 use super::{Held, JobRefusal, is_lost, say};
 use crate::Trader;
 use crate::context::Context;
 use crate::pacing::Backoff;
-use crate::queues::{shortest_queue, starts_at_once};
+use crate::queues::{join, shortest_queue, starts_at_once};
 use crate::tuning::{
     AUDIENCE, BID_LIFE, BIDDING_TIME, JOB_OFFERS, JOB_PATIENCE, MAX_BIDS, MOST_JOBS, OFFER_PAUSE, RELIEF_WAIT,
     RESEND_PAUSE, SLEEPER_LOST_AFTER, VOLUNTARY_HOPS,
@@ -23,7 +23,7 @@ pub struct Sale {
     offered: Option<Moment>,
     bids: Vec<(MemberId, Sequence, QueueBid)>,
     /// Between offers, and then between repeats of the pass.
-    pause: Backoff,
+    pub pause: Backoff,
     buyer_down_since: Option<Moment>,
 }
 
@@ -52,17 +52,9 @@ impl Trader {
             return;
         }
         self.offer_jobs();
+        self.award_jobs();
         let Some(key) = &self.jobs.key else { return };
-        for (job, held) in &mut self.jobs.live {
-            if *held.stage() == JobStage::Queued && !self.jobs.queues.is_running(*job) {
-                if let Some((to, ticket)) = held.winner(&mut self.context) {
-                    held.leave_queues(&mut self.jobs.queues);
-                    held.enter(JobStage::Passing { to, ticket });
-                    (held.sale, self.jobs.offer_pause) = Default::default();
-                }
-                continue;
-            }
-            held.sale.bids.clear();
+        for held in self.jobs.live.values_mut() {
             let JobStage::Passing { to, ticket } = *held.stage() else { continue };
             let lost = is_lost(&mut self.context, to, &mut held.sale.buyer_down_since);
             if lost && held.record.has_retries_left() {
@@ -78,6 +70,26 @@ impl Trader {
                 let (papers, progress) = (papers.endorsed(key, to, Some(ticket)), held.record.progress.clone());
                 held.sale.pause.pause(self.context.now, RESEND_PAUSE);
                 say(&mut self.context, to, JobMessage::Pass { papers, progress });
+            }
+        }
+    }
+
+    /// Jobs that are offered together get the same bids, so each award is added to the winner's bids for the rest.
+    fn award_jobs(&mut self) {
+        let mut bid_for = Vec::from_iter(self.jobs.live.values_mut().filter(|held| !held.sale.bids.is_empty()));
+        while let Some(held) = bid_for.pop() {
+            if *held.stage() != JobStage::Queued || self.jobs.queues.is_running(held.record.job.id) {
+                held.sale.bids.clear();
+                continue;
+            }
+            let Some((to, ticket)) = held.winner(&mut self.context) else { continue };
+            held.leave_queues(&mut self.jobs.queues);
+            held.enter(JobStage::Passing { to, ticket });
+            (held.sale, self.jobs.offer_pause) = Default::default();
+            for (bidder, _, bid) in bid_for.iter_mut().flat_map(|other| &mut other.sale.bids) {
+                if *bidder == to {
+                    join(bid, &held.size());
+                }
             }
         }
     }
@@ -130,7 +142,13 @@ impl Trader {
         }
     }
 
-    pub(super) fn handle_job_bid(&mut self, from: MemberId, job: JobId, ticket: Sequence, bid: QueueBid) {
+    pub(super) fn handle_job_bid(&mut self, from: MemberId, job: JobId, ticket: Sequence, mut bid: QueueBid) {
+        // The bidder may have yet to hear of what it has won.
+        for held in self.jobs.live.values() {
+            if matches!(held.stage(), JobStage::Passing { to, .. } if *to == from) {
+                join(&mut bid, &held.size());
+            }
+        }
         let Some(sale) = self.jobs.live.get_mut(&job).map(|held| &mut held.sale) else { return };
         if sale.offered.is_some_and(|then| self.context.now - then < BID_LIFE) && sale.bids.len() < MAX_BIDS {
             sale.bids.push((from, ticket, bid));
@@ -168,11 +186,15 @@ impl Trader {
 }
 
 impl Held {
+    fn size(&self) -> Amounts {
+        self.record.job.size(self.record.job.spec.memory)
+    }
+
     fn winner(&mut self, context: &mut Context) -> Option<(MemberId, Sequence)> {
         if self.sale.bids.is_empty() || !context.reached(self.sale.offered? + BIDDING_TIME) {
             return None;
         }
-        let (bids, size) = (std::mem::take(&mut self.sale.bids), self.record.job.size(self.record.job.spec.memory));
+        let (bids, size) = (std::mem::take(&mut self.sale.bids), self.size());
         shortest_queue(bids.iter().map(|(node, ticket, bid)| ((*node, *ticket), size, bid)))
     }
 }

@@ -1,11 +1,28 @@
 //! What a node's jobs mean for its rest, and for how many nodes are needed.
 
-use bourse_protocol::{JobStage, MemberId, Mib};
+use bourse_protocol::{JobStage, MemberId, Mib, Moment};
 
-use super::Held;
+use super::{Held, Jobs};
 use crate::Trader;
 use crate::power::Want;
 use crate::tuning::{JOB_OFFERS, JOB_PATIENCE, VOLUNTARY_HOPS};
+
+/// The cores that a node's jobs have asked for.
+#[derive(Default)]
+pub struct JobLoad {
+    /// By those that any node could run, so that more of them would be a reason to wake any.
+    pub demand: f64,
+    /// By the others that run. Those that wait call for a node that suits them.
+    pub set_aside: f64,
+}
+
+impl Jobs {
+    /// Other nodes are trading now. If they were not offered the jobs that wait, still more would be woken.
+    pub fn hurry(&mut self, now: Moment) {
+        self.offer_pause.reset(now);
+        self.live.values_mut().for_each(|held| held.sale.pause.reset(now));
+    }
+}
 
 impl Trader {
     /// A witness that slept would wake with old news, and might retry a job that has long been done.
@@ -15,11 +32,21 @@ impl Trader {
             || unfinished.any(|record| record.may_be_retried() || self.context.roster.is_up(record.progress.holder))
     }
 
-    /// The cores that its jobs have asked for, but for those that wait and could not move.
-    pub(in crate::trader) fn job_load(&self) -> f64 {
-        let counts = |held: &&Held| matches!(held.stage(), JobStage::Running { .. }) || self.could_move(held);
-        let cores = self.jobs.live.values().filter(counts).map(|held| held.record.job.size(Mib(0)).cpu);
-        cores.map(|cores| cores.min(self.config.capacity.cpu.0)).sum()
+    pub(in crate::trader) fn job_load(&self) -> JobLoad {
+        let mut load = JobLoad::default();
+        for held in self.jobs.live.values() {
+            let (job, runs) = (&held.record.job, matches!(held.stage(), JobStage::Running { .. }));
+            if !runs && !self.could_move(held) {
+                continue;
+            }
+            let cores = job.size(Mib(0)).cpu.min(self.config.capacity.cpu.0);
+            if self.power.suits_every_node(job, &self.context.catalogue) {
+                load.demand += cores;
+            } else if runs {
+                load.set_aside += cores;
+            }
+        }
+        load
     }
 
     pub(in crate::trader) fn waiting_jobs(&self) -> impl Iterator<Item = Want> {

@@ -1,8 +1,6 @@
 //! What a node's machines mean for its rest. One that empties offers them, as one that is drained does.
 
-use std::sync::Arc;
-
-use bourse_protocol::{App, AppName, MemberId, Moment};
+use bourse_protocol::{AppName, MemberId, Moment};
 
 use super::Machines;
 use crate::Trader;
@@ -33,11 +31,12 @@ impl Trader {
     }
 
     /// Those that must leave, and that no node has taken.
-    pub(in crate::trader) fn stranded_machines(&self) -> impl Iterator<Item = &Arc<App>> {
+    pub(in crate::trader) fn stranded_machines(&self) -> impl Iterator<Item = Want> {
         let unsold = self.machines.held.iter().filter(|(_, stay)| !stay.departure.is_under_way());
         let apps = unsold.filter_map(|(name, _)| self.context.catalogue.apps.get(name));
         apps.filter(|app| !self.power.is_resting() && self.must_leave(app) && app.spec.pin().is_none())
             .filter(|app| self.machines.held[&app.name].departure.setback.is_some() && self.destination(app).is_none())
+            .map(|app| Want::Machine(app.clone(), self.block(app)))
     }
 
     /// What it has offered in vain because it stays hot.

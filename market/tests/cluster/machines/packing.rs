@@ -60,3 +60,17 @@ fn under_pack_a_hot_node_with_no_buyer_wakes_one_sleeper_that_would_be_one() {
     rig.run(200.0);
     assert!(woken > 4 && rig.nodes.iter().filter(|node| node.plug.wakes > 0).count() == 1);
 }
+
+#[test]
+fn under_pack_a_machine_that_must_leave_wakes_no_sleeper_with_too_little_disk() {
+    let mut rig = cluster(1, &[(1.0, 1000), (1.0, 300), (1.0, 300), (1.0, 1000), (1.0, 1000)]);
+    machine(&mut rig, "db", 400, 0.1);
+    [3, 4].into_iter().for_each(|node| give_disk(&mut rig, node, 500.0));
+    rig.equip(|node, equipment| equipment.switches_off = node >= 3);
+    rig.tick = Duration::from_millis(50);
+    rig.set_goal(Goal::Pack);
+    rig.within(200.0, |rig| rig.awake().len() == 3);
+    rig.drain(0, Some(Drain { force: false }));
+    rig.run(60.0);
+    assert_eq!(rig.awake(), [0, 1, 2]);
+}
