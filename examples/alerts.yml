@@ -38,6 +38,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Node {{ $labels.node }} does not answer."
+      - alert: BourseRunMissed
+        expr: bourse_cluster_schedule_missed == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The scheduled job {{ $labels.schedule }} missed a run. `bourse status` says why."
       - alert: BourseBackupOld
         expr: time() - bourse_cluster_machine_backup_timestamp_seconds > 2 * 86400
         for: 1h

@@ -67,6 +67,8 @@ fn write(status: &Status, gauges: &mut Gauges) -> fmt::Result {
     for (name, help, read) in NODE {
         gauges.by("node", name, help, status.nodes.iter().map(|node| (node.name.as_str(), read(node))))?;
     }
+    let missed = status.schedules.iter().map(|job| (job.name.as_str(), job.missed.is_some().into()));
+    gauges.by("schedule", "schedule_missed", "1 if a time since its latest run had none", missed)?;
     let backed_up = |at: Option<Timestamp>| at.map_or(0.0, |at| at.as_second() as f64);
     let listed = status.machines.iter().filter(|machine| machine.state != MachineState::Removed);
     let backups = listed.map(|machine| (machine.name.as_str(), backed_up(machine.backed_up_at)));

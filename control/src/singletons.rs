@@ -103,7 +103,11 @@ impl View {
 
     pub fn release(&self, name: &str) -> Result<Release> {
         let (app, runs_on) = match self.schedule(name) {
-            Some(job) => (&*self.survey.catalogue.jobs[&job.name], job.home.as_ref().filter(|_| job.waiting.is_none())),
+            Some(status) => {
+                let job = &*self.survey.catalogue.jobs[&status.name];
+                let is_home_up = job.custody.as_ref().is_some_and(|custody| self.survey.roster.is_up(custody.home));
+                (job, status.home.as_ref().filter(|_| is_home_up && status.waiting.is_none()))
+            }
             None => {
                 self.app(name).map(|(app, status)| (app, status.instances.first().map(|instance| &instance.node)))?
             }

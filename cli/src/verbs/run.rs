@@ -128,6 +128,7 @@ impl Args {
     fn fill_in_size(&self, spec: &mut AppSpec, view: &View) {
         if self.memory.is_none() {
             spec.memory = view.largest_job_memory(spec).map_or(USUAL_MEMORY, |most| most.min(USUAL_MEMORY));
+            spec.max_memory = spec.memory;
         }
         let (usual, largest) = (JobTerms::default().cpu, view.largest_job_cpu(spec));
         let cpu = self.cpu.or(largest.filter(|largest| *largest < usual)).unwrap_or(usual);
@@ -162,7 +163,7 @@ impl Args {
         let spec = AppSpec {
             worth: Worth::Priority(self.priority),
             requires: self.require.iter().cloned().chain(self.mount.iter().map(|name| mount_label(name))).collect(),
-            job: Some(JobTerms { cpu, timeout: self.timeout, retries: self.retries, schedule: None }),
+            job: Some(JobTerms { cpu, timeout: self.timeout, retries: self.retries, ..JobTerms::default() }),
             files: absolute(&self.files)?,
             secrets: self.secret.iter().cloned().collect(),
             ..AppSpec::new(self.memory.unwrap_or(LEAST_DEFAULT_MEMORY), program)

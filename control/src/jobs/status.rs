@@ -1,9 +1,9 @@
-//! How jobs and their schedules stand.
+//! How jobs stand.
 
 use std::collections::BTreeMap;
 
 use bourse_protocol::{
-    App, AppName, AppSpec, Cores, JobId, JobOutcome, JobStage, JobSummary, MemberId, Mib, Priority, Roster, RuntimeKind,
+    AppName, Cores, JobId, JobOutcome, JobStage, JobSummary, MemberId, Mib, Priority, Roster, RuntimeKind,
 };
 use derive_more::Display;
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Error, Problem, Result, Severity, Status, View, words};
+use crate::{Error, Result, Status, View, words};
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -192,29 +192,6 @@ pub fn exit_code(outcome: &JobOutcome) -> u8 {
     }
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct ScheduleStatus {
-    pub name: AppName,
-    pub schedule: String,
-    pub time_zone: String,
-    /// The node that begins its runs.
-    pub home: Option<String>,
-    /// What keeps it from running.
-    pub waiting: Option<String>,
-    #[schemars(with = "Option<String>")]
-    pub next: Option<Timestamp>,
-    pub latest: Option<JobStatus>,
-}
-
-impl ScheduleStatus {
-    pub(crate) fn problem(&self) -> Option<Problem> {
-        let failed = self.latest.as_ref().filter(|run| matches!(run.state, JobState::Failed | JobState::Unknown));
-        let text = (self.waiting.as_ref().map(|why| format!("Job {} cannot run: {why}", self.name)))
-            .or_else(|| failed.map(|run| format!("The last run of job {} {}", self.name, run.standing())))?;
-        Some(Problem { severity: Severity::Warning, app: None, node: None, text })
-    }
-}
-
 impl Status {
     /// How many run, and how many wait.
     pub fn job_counts(&self) -> (u32, u32) {
@@ -229,38 +206,5 @@ impl View {
     pub(crate) fn recent_jobs(&self) -> Vec<JobStatus> {
         let summaries = self.node_reports().flat_map(|(_, node)| &node.jobs.recent);
         JobStatus::merge(summaries, &self.survey.roster, |node| self.report_of(node).is_some())
-    }
-
-    pub(crate) fn schedules(&self) -> Vec<ScheduleStatus> {
-        self.survey.catalogue.jobs.values().filter_map(|job| self.schedule_status(job)).collect()
-    }
-
-    /// Finds a schedule by a name as someone typed it.
-    pub fn schedule(&self, name: &str) -> Option<&ScheduleStatus> {
-        self.status.schedules.iter().find(|job| job.name.as_str().eq_ignore_ascii_case(name.trim()))
-    }
-
-    /// What is still awaited after `jobs` were applied.
-    pub fn schedules_pending(&self, jobs: &BTreeMap<AppName, AppSpec>) -> Option<String> {
-        jobs.keys()
-            .find_map(|name| Some(format!("the job {name}: {}", self.schedule(name.as_str())?.waiting.as_ref()?)))
-    }
-
-    fn schedule_status(&self, job: &App) -> Option<ScheduleStatus> {
-        let schedule = job.spec.job.as_ref()?.schedule.as_ref()?;
-        let home = job.custody.as_ref().map(|custody| custody.home);
-        let name = home.map(|home| words::member(&self.survey.roster, home));
-        let unfit = home.and_then(|home| self.report_of(home)).is_some_and(|node| !self.can_run(&job.spec, node));
-        let elsewhere = || format!("its home cannot run it; `bourse release {}` finds another", job.name);
-        let unfit = unfit.then(|| self.unplaceable(&job.spec).unwrap_or_else(elsewhere));
-        Some(ScheduleStatus {
-            name: job.name.clone(),
-            schedule: schedule.schedule.clone(),
-            time_zone: schedule.time_zone.clone(),
-            home: name,
-            waiting: self.singleton_wait(job).or(unfit),
-            next: schedule.after(self.status.at),
-            latest: self.status.jobs.iter().rfind(|run| run.name.as_ref() == Some(&job.name)).cloned(),
-        })
     }
 }

@@ -12,6 +12,7 @@ mod machines;
 mod power;
 mod rig;
 mod routing;
+mod schedules;
 mod services;
 mod singletons;
 mod trading;

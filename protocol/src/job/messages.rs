@@ -1,8 +1,9 @@
 //! What nodes tell each other of jobs.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobProgress, JobRecord, Papers, QueueBid, Sequence};
+use crate::{AppName, JobId, JobProgress, JobRecord, MemberId, Papers, QueueBid, Sequence};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
@@ -50,6 +51,17 @@ pub enum JobMessage {
     /// Those of them whose job has ended, or has another witness now.
     Outdated {
         copies: Vec<(JobId, (u32, u64))>,
+    },
+    /// To a schedule's steward, until it answers, from each node that could stand in for a home that is down.
+    Volunteer {
+        schedule: AppName,
+        due: Timestamp,
+    },
+    /// The first to volunteer for a time begins its run.
+    Appointment {
+        schedule: AppName,
+        due: Timestamp,
+        node: MemberId,
     },
     #[serde(other)]
     Unknown,

@@ -5,6 +5,7 @@ mod messages;
 mod papers;
 mod schedule;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,9 @@ pub struct JobTerms {
     pub timeout: Option<Duration>,
     /// How many more attempts may follow one that failed or was lost.
     pub retries: u32,
+    /// Whether a scheduled run may begin while one on another node may be unfinished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_overlap: bool,
     #[serde(flatten)]
     pub schedule: Option<Schedule>,
 }
@@ -42,7 +46,7 @@ impl JobTerms {
 
 impl Default for JobTerms {
     fn default() -> Self {
-        Self { cpu: Cores(1.0), timeout: None, retries: 0, schedule: None }
+        Self { cpu: Cores(1.0), timeout: None, retries: 0, may_overlap: false, schedule: None }
     }
 }
 
@@ -281,6 +285,8 @@ pub struct JobsReport {
     pub used: crate::Resources,
     /// A few of each kind: unfinished, lately ended, each schedule's latest, and witnessed for a node that is down.
     pub recent: Vec<JobSummary>,
+    /// For each schedule, unless this node knows of a later run.
+    pub missed: BTreeMap<AppName, MissedRun>,
 }
 
 impl JobsReport {

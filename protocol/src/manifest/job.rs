@@ -15,6 +15,7 @@ const KEYS: &[&str] = &[
     "priority",
     "timeout",
     "retries",
+    "may_overlap",
     "requires",
     "process",
     "container",
@@ -45,6 +46,7 @@ pub(super) fn read(entry: Value, name: &AppName, folder: &Path, needs: &mut Need
         cpu: table.read("cpu", |value| value.cores(JobTerms::LEAST_CPU.0))?.unwrap_or(JobTerms::default().cpu),
         timeout: table.read("timeout", |value| value.duration(1))?,
         retries: table.read("retries", |value| value.whole(0..=JobTerms::MOST_RETRIES))?.map_or(0, u32::from),
+        may_overlap: table.read("may_overlap", Value::flag)?.unwrap_or_default(),
         schedule: Some(schedule),
     };
     let memory = table.require("memory", "\"256MiB\"")?.memory()?;
@@ -91,7 +93,8 @@ mod tests {
 
     #[test]
     fn a_job_reads_back_as_it_was_written() {
-        let all = "time_zone = 'asia/tokyo'\ncpu = 0.5\npriority = 1\ntimeout = '1h'\nretries = 2\nrequires.zone = 'a'";
+        let all = "time_zone = 'asia/tokyo'\ncpu = 0.5\npriority = 1\ntimeout = '1h'\nretries = 2\n\
+                   may_overlap = true\nrequires.zone = 'a'";
         for runtime in ["process.command = ['x']", "container.image = 'x'", "vm = { image = '/x', command = ['x'] }"] {
             for settings in ["", all] {
                 let manifest = parse(&format!("schedule = '@daily'\n{runtime}\n{settings}")).unwrap();

@@ -9,6 +9,8 @@ mod report;
 mod running;
 mod schedules;
 mod sharing;
+mod standing_in;
+mod timer;
 mod witness;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -21,7 +23,7 @@ use self::copies::Watch;
 pub use self::intake::JobRefusal;
 use self::passing::Sale;
 use self::running::Run;
-use self::schedules::Timer;
+use self::timer::Timer;
 use self::witness::Notes;
 use super::Trader;
 use crate::context::Context;
@@ -179,6 +181,8 @@ impl Trader {
             JobMessage::Retried { job, hops } => self.handle_retried(from, job, hops),
             JobMessage::Inquiry { copies } => return self.handle_inquiry(from, copies),
             JobMessage::Outdated { copies } => self.handle_outdated(copies),
+            JobMessage::Volunteer { schedule, due } => self.handle_volunteer(from, schedule, due),
+            JobMessage::Appointment { schedule, due, node } => self.handle_appointment(&schedule, due, node),
             JobMessage::Unknown => {}
         }
         self.note_change(self.context.now);

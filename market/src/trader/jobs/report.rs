@@ -22,17 +22,18 @@ impl Trader {
         let is_listed =
             |record: &&JobRecord| record.job.name.iter().any(|it| self.context.catalogue.jobs.contains_key(it));
         let latest: BTreeMap<_, _> = ended().filter(is_listed).map(|record| (&record.job.name, record)).collect();
-        let orphans = jobs
-            .watch
-            .records()
-            .filter(|record| !record.progress.stage.is_over() && !self.context.roster.is_up(record.progress.holder));
+        let orphans = || jobs.watch.records().filter(|record| !self.context.roster.is_up(record.progress.holder));
+        let mut last_words: Vec<_> = orphans().filter(is_listed).collect();
+        last_words.sort_by_key(|record| record.job.submitted);
+        let last_words: BTreeMap<_, _> = last_words.into_iter().map(|record| (&record.job.name, record)).collect();
         let mut seen = BTreeSet::new();
         let recent = (running.iter().copied().take(LISTED))
             .chain(queued.iter().copied().take(LISTED))
             .chain(unfinished().filter(is_listed))
             .chain(ended().rev().take(LISTED))
             .chain(latest.into_values())
-            .chain(orphans.take(LISTED))
+            .chain(orphans().filter(|record| !record.progress.stage.is_over()).take(LISTED))
+            .chain(last_words.into_values())
             .filter(|record| seen.insert(record.job.id));
 
         let instances = || jobs.runs().map(|(_, instance)| instance);
@@ -45,6 +46,7 @@ impl Trader {
             granted: instances().map(|it| Resources { cpu: it.grant.cpu, memory: it.grant.memory }).sum(),
             used: instances().map(|it| Resources { cpu: Cores(it.cpu_used), memory: it.usage.working_set }).sum(),
             recent: recent.map(JobRecord::summary).collect(),
+            missed: jobs.timers.iter().filter_map(|(name, timer)| Some((name.clone(), timer.missed?))).collect(),
         }
     }
 }
