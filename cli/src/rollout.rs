@@ -1,7 +1,7 @@
-//! What `apply` and `rollback` share: telling of a plan, and seeing it through.
+//! What `apply`, `rollback` and `secret set` share: telling of a plan, and seeing it through.
 
 use anyhow::{Context, Result};
-use bourse_control::{Cluster, Error, Plan, Rollout, View, words};
+use bourse_control::{Cluster, Connection, Error, Plan, Rollout, View, words};
 use bourse_protocol::{AppSpec, Manifest, Program, Role};
 
 use crate::options::Deadline;
@@ -33,8 +33,20 @@ pub fn dry_run(plan: &Plan, view: &View, json: bool) -> Result<()> {
     Ok(print(&paragraphs(parts.map(Some)))?)
 }
 
-/// Waits until a manifest that was published after `before` is live, and confirms the verdicts on its trials.
-pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &View, patience: Deadline) -> Result<()> {
+/// Waits until a manifest that was published after `before` is live, and says so.
+pub async fn see_through(cluster: &Connection, manifest: &Manifest, before: &View, patience: Deadline) -> Result<()> {
+    let live = await_live(cluster, manifest, before, &patience, "the manifest").await?;
+    Ok(print(&outcome(manifest, &live))?)
+}
+
+/// Waits for the same, and confirms the verdicts on its trials. `what` is what the administrator changed.
+pub async fn await_live(
+    cluster: &Connection,
+    manifest: &Manifest,
+    before: &View,
+    patience: &Deadline,
+    what: &str,
+) -> Result<View> {
     let (rollout, mut confirmations) = (Rollout::new(&manifest.apps, before), Vec::new());
     let pending = |view: &View| {
         confirmations = rollout.confirmations(view);
@@ -56,7 +68,17 @@ pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &Vi
                     lines.filter(|line| Some(line.instance) == why.instance).map(|line| line.text).collect();
             }
         }
-        return Err(Error::RolledBack { app, why }.into());
+        let has_secrets = manifest.apps.get(&app).is_some_and(|spec| !spec.secrets.is_empty());
+        let error = anyhow::Error::from(Error::RolledBack { app, why });
+        let reversed = if has_secrets { cluster.confirm_reversals().await? } else { Vec::new() };
+        if reversed.is_empty() {
+            return Err(error);
+        }
+        // The secret's other users may have taken up the new value, and are going back too.
+        let rollout = Rollout::new(&manifest.apps, &cluster.view().await?);
+        _ = wait_aloud(cluster, patience.deadline, |view| rollout.pending(view)).await;
+        let reversed: Vec<_> = reversed.iter().map(|name| format!("{name} has its earlier value again")).collect();
+        return Err(error.context(reversed.join(", and ")));
     }
     let live = live.map_err(|mut error| {
         if let Error::Failed { app, detail, .. } = &mut error
@@ -66,7 +88,7 @@ pub async fn see_through(cluster: &dyn Cluster, manifest: &Manifest, before: &Vi
         }
         error
     });
-    Ok(print(&outcome(manifest, &live.context("the manifest is stored, but is not live")?))?)
+    live.with_context(|| format!("{what} is stored, but is not live"))
 }
 
 /// The commonest reason that a command which works in its author's shell fails on a node.

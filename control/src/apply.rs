@@ -50,7 +50,7 @@ impl Plan {
             Self { steps: Vec::new(), goal, changes: Vec::from_iter(goal.map(|goal| Change::SetGoal { goal })) };
         for (name, spec) in manifest.all() {
             plan.add(name, spec, catalogue.get(name).map(|live| &**live));
-            plan.changes.extend(fallback(view, name, spec));
+            plan.changes.extend(view.fallback(name, spec).filter(|_| needs_trial(view, name, spec)));
         }
         plan.changes.extend(view.settle(manifest));
         for step in plan.steps.iter_mut().filter(|step| view.kept_disk(&step.app).is_some()) {
@@ -117,15 +117,24 @@ impl Plan {
     }
 }
 
-/// What to go back to if `spec` fails, unless it needs no new instances or there is nothing that works.
-fn fallback(view: &View, name: &AppName, spec: &AppSpec) -> Option<Change> {
-    let (live, status) = view.app(name.as_str()).ok()?;
-    // A machine may have changed its disk in ways that its last version could not read.
-    let proven = Some(&live.proven().spec).filter(|proven| proven.machine.is_none())?;
-    let works = status.on_trial || status.state == AppState::Idle || status.healthy_instances().next().is_some();
-    // Going back to being a singleton would take a new charter.
-    (works && proven.singleton == spec.singleton && live.spec != *spec && revision(proven) != revision(spec))
-        .then(|| Change::SetFallback { app: name.clone(), spec: Box::new(proven.clone()) })
+impl View {
+    /// What to go back to if `spec` fails, unless there is nothing that works.
+    pub(crate) fn fallback(&self, name: &AppName, spec: &AppSpec) -> Option<Change> {
+        let (live, status) = self.app(name.as_str()).ok()?;
+        // A machine may have changed its disk in ways that its last version could not read.
+        let proven = Some(&live.proven().spec).filter(|proven| proven.machine.is_none())?;
+        let works = status.on_trial || status.state == AppState::Idle || status.healthy_instances().next().is_some();
+        // Going back to being a singleton would take a new charter.
+        (works && proven.singleton == spec.singleton)
+            .then(|| Change::SetFallback { app: name.clone(), spec: Box::new(proven.clone()) })
+    }
+}
+
+/// Whether `spec` needs new instances, or would otherwise cut the trial of a secret short.
+fn needs_trial(view: &View, name: &AppName, spec: &AppSpec) -> bool {
+    let Some(live) = view.survey.catalogue.apps.get(name).filter(|live| live.spec != *spec) else { return false };
+    let proven = revision(&live.proven().spec);
+    proven != revision(spec) || live.revision != live.proven().revision && proven == revision(&live.spec)
 }
 
 /// The settings that differ, with their old and new values.

@@ -37,6 +37,8 @@ impl From<Edition> for Event {
             Change::SetPriority { app, .. } | Change::SetReservations { app, .. } => !removed(app),
             Change::SetFrozen { app: Some(app), .. } => !removed(app),
             Change::SetFallback { .. } => false,
+            // A secret's users get new versions with it.
+            Change::Apply { .. } => !changes.iter().any(|it| matches!(it, Change::SetSecret { .. })),
             Change::SetHome { app, .. } => !changes.iter().any(|it| it.subject() == Some(Subject::charter(app))),
             _ => true,
         });

@@ -126,8 +126,13 @@ impl Client {
             Some(subject) => Err(Error::NewerChange(subject)),
             None => Ok(ledger.changes()),
         };
+        self.consult(in_full).await?
+    }
+
+    /// Reads the whole ledger, which has to be fetched first.
+    pub async fn consult<T>(&self, read: impl FnOnce(&Ledger) -> T) -> Result<T, Error> {
         let mut ledger = match &self.0 {
-            Way::Local(mesh) => return mesh.consult(in_full),
+            Way::Local(mesh) => return Ok(mesh.consult(read)),
             Way::Remote(remote) => Ledger::new(remote.token.root),
         };
         loop {
@@ -135,7 +140,7 @@ impl Client {
                 return Err(irrelevant());
             };
             if ledger.merge(page.records).fresh.is_empty() {
-                return in_full(&ledger);
+                return Ok(read(&ledger));
             }
         }
     }

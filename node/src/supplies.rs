@@ -33,7 +33,8 @@ impl Supplies {
         launch.files = spec.files.as_deref().and_then(ContentId::of).map(|id| leases[&id].folder());
         let mask = mesh.consult(|ledger| {
             for (variable, name) in &spec.secrets {
-                launch.secret_env.0.extend(ledger.secret(name).map(|value| (variable.clone(), value.expose().into())));
+                let value = ledger.secret_for(&launch.app, name);
+                launch.secret_env.0.extend(value.map(|value| (variable.clone(), value.expose().into())));
             }
             mask_for(spec, ledger)
         });

@@ -185,6 +185,10 @@ impl Subject {
         Self(format!("secret/{name}"))
     }
 
+    pub fn is_secret(&self) -> bool {
+        self.0.starts_with("secret/")
+    }
+
     pub fn key(key: PublicKey) -> Self {
         Self(format!("key/{}", key.fingerprint()))
     }

@@ -87,6 +87,9 @@ pub struct SecretInfo {
     /// The name of the key that set it.
     pub author: String,
     pub at: Timestamp,
+    /// Whether a later value failed its trial, and no administrator has yet made that final.
+    #[serde(default)]
+    pub taken_back: bool,
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ impl Args {
         let mut manifest = read_manifest(&self.file)?;
         let cargo = gather(&mut manifest)?;
         let cluster = if self.dry_run { self.contact.observe().await? } else { self.contact.administer().await? };
-        check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?).with_context(file)?;
+        check_secrets(&manifest, &cluster.settled_secrets().await?).with_context(file)?;
         let mut before = cluster.view().await?;
         if let Err(unplaceable) = check_placeable(&manifest, &before) {
             if self.detach || self.dry_run {

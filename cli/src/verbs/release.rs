@@ -26,8 +26,7 @@ impl Args {
         let cluster = self.contact.administer().await?;
         let before = cluster.view().await?;
         let Release { changes, passed_over, loss } = before.release(&self.app)?;
-        let job = before.schedule(&self.app).map(|job| &*before.survey.catalogue.jobs[&job.name]);
-        let app = job.map_or_else(|| before.app(&self.app).map(|(app, _)| app), Ok)?;
+        let app = before.workload(&self.app)?;
         let nodes = plain(passed_over.join(", "));
         let twice = (!nodes.is_empty()).then(|| format!("{} will run twice if it still runs on {nodes}.", app.name));
         let risks: Vec<_> = twice.into_iter().chain(loss.map(plain)).collect();
@@ -38,7 +37,7 @@ impl Args {
         cluster.publish(changes).await?;
 
         let apps = BTreeMap::from([(app.name.clone(), app.spec.clone())]);
-        if job.is_some() {
+        if app.spec.job.is_some() {
             let live = wait_aloud(&cluster, self.deadline.deadline, |view| Ok(view.schedules_pending(&apps))).await;
             live.context("it is released, but cannot run yet")?;
             return Ok(print(&format!("{} is on its schedule again.", app.name))?);

@@ -1,5 +1,5 @@
 use anyhow::{Result, bail};
-use bourse_control::{Cluster, Error, Plan, check_secrets, earlier_version, versions};
+use bourse_control::{Cluster, check_secrets, go_back};
 
 use crate::exit::Refusal;
 use crate::options::{Contact, Deadline};
@@ -29,15 +29,15 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let cluster = if self.dry_run { self.contact.observe().await? } else { self.contact.administer().await? };
+        let secrets = cluster.settled_secrets().await?;
         let before = cluster.view().await?;
-        let (app, _) = before.app(&self.app)?;
-        let manifest = earlier_version(app, &versions(&cluster, &before, &self.app).await?, self.to.as_deref())?;
+        let app = before.workload(&self.app)?;
+        let (plan, manifest) = go_back(&cluster, &before, &self.app, self.to.as_deref()).await?;
         // An application is usually made a singleton because two copies would damage its data.
-        if app.spec.singleton && self.to.is_none() && !manifest.apps[&app.name].singleton {
+        if app.spec.singleton && self.to.is_none() && manifest.apps.get(&app.name).is_some_and(|spec| !spec.singleton) {
             bail!(Refusal("the version before is not a singleton; if that is what you want, name it with --to".into()));
         }
-        check_secrets(&manifest, &cluster.client.secrets().await.map_err(Error::from)?)?;
-        let plan = Plan::new(&manifest, &before)?.keeping_priorities();
+        check_secrets(&manifest, &secrets)?;
         if self.dry_run {
             return dry_run(&plan, &before, self.json);
         }

@@ -1,14 +1,13 @@
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail};
-use bourse_control::{Cluster, Rollout, remove_secret, set_secret, users_of, words};
-use bourse_protocol::{AppName, SecretInfo, SecretName, SecretValue};
+use bourse_control::{Cluster, Plan, remove_secret, set_secret, users_of, words};
+use bourse_protocol::{AppName, Change, Manifest, SecretInfo, SecretName, SecretValue};
 use serde::Serialize;
 
 use crate::exit::Refusal;
 use crate::input::read_hidden;
 use crate::options::{Contact, Deadline};
-use crate::output::{cell, print, print_json, table, wait_aloud};
+use crate::output::{cell, print, print_json, table};
+use crate::rollout::await_live;
 
 /// Keep values that manifests name as `{ secret = "NAME" }`
 #[derive(clap::Args)]
@@ -20,6 +19,8 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Set a secret from standard input, and wait until its users have restarted with it
+    ///
+    /// The new value is tried as a new version is, and is taken back if any application fails with it.
     Set {
         /// The secret's name
         name: SecretName,
@@ -29,6 +30,9 @@ enum Action {
         /// Return once the cluster has stored it
         #[arg(long)]
         detach: bool,
+        /// Keep the value even if its users fail with it, as they may until a second secret is set too
+        #[arg(long)]
+        no_trial: bool,
         #[command(flatten)]
         deadline: Deadline,
         #[command(flatten)]
@@ -57,8 +61,8 @@ impl Args {
             Action::Set { name, value: Some(_), .. } => bail!(Refusal(format!(
                 "other users can read a command line; `bourse secret set {name}` asks for the value, or reads a pipe"
             ))),
-            Action::Set { name, detach, deadline, contact, .. } => {
-                set(&contact, name, (!detach).then_some(deadline)).await
+            Action::Set { name, detach, no_trial, deadline, contact, .. } => {
+                set(&contact, name, !no_trial, (!detach).then_some(deadline)).await
             }
             Action::List { json, contact } => list(&contact, json).await,
             Action::Remove { name, contact } => remove(&contact, name).await,
@@ -66,21 +70,22 @@ impl Args {
     }
 }
 
-async fn set(contact: &Contact, name: SecretName, patience: Option<Deadline>) -> Result<()> {
+async fn set(contact: &Contact, name: SecretName, on_trial: bool, patience: Option<Deadline>) -> Result<()> {
     let value = read_value(&name).with_context(|| Refusal(format!("{name} was not set")))?;
     let cluster = contact.administer().await?;
+    cluster.settled_secrets().await?;
     let before = cluster.view().await?;
-    cluster.publish(vec![set_secret(name.clone(), value)]).await?;
-    print(&format!("{name} is set.")).ok();
+    let (plan, users) = Plan::for_secrets(vec![set_secret(name.clone(), value)], &before, on_trial);
+    let is_tried = plan.changes.iter().any(|change| matches!(change, Change::SetFallback { .. }));
+    cluster.publish(plan.changes).await?;
+    print(&format!("{name} is set{}.", if is_tried { ", and on trial" } else { "" })).ok();
 
-    let catalogue = &before.survey.catalogue;
-    let users = users_of(catalogue, &name).into_iter().map(|app| (app.clone(), catalogue.apps[&app].spec.clone()));
-    let users: BTreeMap<_, _> = users.collect();
-    let Some(Deadline { deadline }) = patience.filter(|_| !users.is_empty()) else { return Ok(()) };
-    let rollout = Rollout::new(&users, &before);
-    let live = wait_aloud(&cluster, deadline, |view| rollout.pending(view)).await;
-    live.context("the secret is stored, but is not live")?;
-    Ok(print(&format!("It is live in {}.", words::list(&users.keys().map(AppName::as_str).collect::<Vec<_>>())))?)
+    let Some(patience) = patience.filter(|_| !plan.steps.is_empty()) else { return Ok(()) };
+    // A schedule has no instance to wait for.
+    let running = Manifest::of(users.services.into_iter().chain(users.apps));
+    await_live(&cluster, &running, &before, &patience, "the secret").await?;
+    let names: Vec<_> = plan.steps.iter().map(|step| step.app.as_str()).collect();
+    Ok(print(&format!("It is live in {}.", words::list(&names)))?)
 }
 
 fn read_value(name: &SecretName) -> Result<SecretValue> {

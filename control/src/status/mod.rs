@@ -78,6 +78,14 @@ impl View {
         })
     }
 
+    /// The same for a service or a scheduled job too.
+    pub fn workload(&self, name: &str) -> Result<&App> {
+        match name.trim().to_lowercase().parse().ok().and_then(|name| self.survey.catalogue.get(&name)) {
+            Some(found) => Ok(found),
+            None => Ok(self.app(name)?.0),
+        }
+    }
+
     /// Finds a node by its id, its mesh address, or its name in any letter case.
     pub fn node(&self, name: &str) -> Result<&NodeStatus> {
         let (name, nodes) = (name.trim(), &self.status.nodes);

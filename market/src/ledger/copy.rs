@@ -17,11 +17,11 @@ impl Ledger {
             Change::SetGoal { goal } => *goal != Goal::default(),
             Change::SetPriority { priority, .. } => priority.is_some(),
             Change::SetReservations { reservations, .. } => !reservations.is_empty(),
-            Change::SetSecret { value, .. } => value.is_some(),
+            Change::SetSecret { .. } => false,
         };
         let apply = |app: &App| Change::Apply { app: app.name.clone(), spec: Box::new(app.spec.clone()) };
         let others = self.topics.keys().filter_map(|subject| self.in_force(subject)).filter(sets_something).cloned();
-        self.catalogue.all().map(|app| apply(app.proven())).chain(others).collect()
+        self.catalogue.all().map(|app| apply(app.proven())).chain(others).chain(self.proven_secrets()).collect()
     }
 
     /// A subject whose latest version this Bourse cannot read in full, so that [`Self::changes`] would lose something.

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use bourse_protocol::{
     App, AppName, Catalogue, Change, CharterId, Custody, Digest, DiskId, Edition, Eviction, Fate, MoveOrder, PublicKey,
-    Rights, Signed, Subject, Verdict, Version,
+    Rights, SecretName, Signed, Subject, Verdict, Version,
 };
 
 pub use self::authority::{ROOT_KEY_NAME, Refusal};
@@ -28,8 +28,8 @@ pub use self::presumed::Presumed;
 use self::record::MILLENNIUM_MS;
 pub use self::record::{Basis, Draft, Edit, Record};
 pub use self::revision::{is_read_in_part, revision};
-use self::secrets::discreet;
 pub use self::secrets::users_of;
+use self::secrets::{Secret, discreet};
 pub use self::sleepers::MAX_SLEEPERS;
 use self::sleepers::list_sleeper;
 use self::topic::{InForce, Stamp, Topic};
@@ -43,6 +43,7 @@ pub struct Ledger {
     topics: BTreeMap<Subject, Topic>,
     listed: BTreeMap<Digest, Listed>,
     evictions: BTreeMap<Stamp, Eviction>,
+    secrets: BTreeMap<SecretName, Secret>,
     /// Each sleep subject, after its latest version.
     sleeps: BTreeSet<(Stamp, Subject)>,
     refilling: bool,
@@ -72,6 +73,7 @@ impl Ledger {
             topics: BTreeMap::new(),
             listed: BTreeMap::new(),
             evictions: BTreeMap::new(),
+            secrets: BTreeMap::new(),
             sleeps: BTreeSet::new(),
             refilling: false,
             serial: 0,
@@ -94,6 +96,7 @@ impl Ledger {
                 }
             }
         }
+        self.judge_secrets(&mut touched);
         touched.into_iter().for_each(|app| self.compose(app));
         merged
     }
@@ -152,11 +155,6 @@ impl Ledger {
 
     /// Newest first, and without the values of secrets.
     pub fn history(&self, subject: &Subject) -> Vec<Version> {
-        let versions = self.versions(subject).into_iter();
-        versions.map(|version| Version { change: discreet(version.change), ..version }).collect()
-    }
-
-    fn versions(&self, subject: &Subject) -> Vec<Version> {
         let Some(topic) = self.topics.get(subject) else { return Vec::new() };
         let mut seen = BTreeSet::new();
         let versions = topic.history.iter().filter_map(|stamp| {
@@ -171,7 +169,7 @@ impl Ledger {
                 _ => Fate::Lost,
             };
             seen.extend(edit.supersedes);
-            let (author, change) = (self.author(signed.signer()).to_owned(), change.unwrap_or(Change::Unknown));
+            let (author, change) = (self.author(signed.signer()).to_owned(), change.map_or(Change::Unknown, discreet));
             Some(Version { record: stamp.record, author, at: record.at, change, fate })
         });
         versions.collect()
@@ -212,6 +210,7 @@ impl Ledger {
         let stamp = Stamp { serial: record.serial, record: signed.digest() };
         let (mut kept, mut revokes, mut evicted) = (false, false, Vec::new());
         let by_administrator = !record.is_verdict() && !record.is_own_sleep(signed.signer());
+        self.note_secrets(stamp, &record.edits, touched);
         for edit in record.edits {
             if edit.subject.is_sleep() && !self.make_room_for_sleep(&edit.subject, stamp) {
                 continue;
@@ -239,14 +238,13 @@ impl Ledger {
                         drains.remove(node);
                         drains.extend(drain.map(|drain| (*node, drain)));
                     }
-                    Change::SetSecret { name, .. } => touched.extend(users_of(&self.catalogue, name)),
                     Change::SetKey(named) => revokes |= named.power == Rights::Revoked,
                     Change::SetSleep { node, sleeper } => list_sleeper(&mut self.catalogue, *node, sleeper.as_deref()),
                     Change::Evict(eviction) => {
                         self.evictions.insert(stamp, eviction.clone());
                         evicted.push(eviction.member);
                     }
-                    Change::Unknown => {}
+                    Change::SetSecret { .. } | Change::Unknown => {}
                 }
                 topic.in_force = Some(InForce { stamp, change, revision: edit.revision, record: signed.clone() });
                 kept = true;
@@ -315,7 +313,7 @@ impl Ledger {
         let Some(InForce { change: Change::Apply { spec, .. }, revision, .. }) = manifest else {
             return self.unlist(&name);
         };
-        let mut app = App::new(name.clone(), self.revision_of(spec, *revision), (**spec).clone());
+        let mut app = App::new(name.clone(), self.revision_of(spec, *revision, None), (**spec).clone());
         if let Some(Change::SetPriority { priority, .. }) = self.in_force(&Subject::priority(&name)) {
             app.priority = *priority;
         }

@@ -9,8 +9,16 @@ use std::sync::Arc;
 use bourse_protocol::{App, AppName, Change, Digest, Subject, Trial, Verdict};
 use jiff::Timestamp;
 
-use super::topic::InForce;
+use super::topic::{InForce, Stamp};
 use super::{Basis, Draft, Ledger, Record, Refusal};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Open,
+    Failed,
+    /// It passed, or an administrator ended it.
+    Accepted,
+}
 
 impl Ledger {
     /// The record for a node to sign, unless the trial is over.
@@ -42,7 +50,8 @@ impl Ledger {
         let applied = self.current(&Subject::manifest(&app.name)).map(|manifest| manifest.stamp);
         let named = self.current(&Subject::fallback(&app.name)).filter(|fallback| Some(fallback.stamp) == applied);
         let Some(InForce { stamp, change: Change::SetFallback { spec, .. }, revision, .. }) = named else { return app };
-        let fallback = App { revision: self.revision_of(spec, *revision), spec: (**spec).clone(), ..app.clone() };
+        let fallback =
+            App { revision: self.revision_of(spec, *revision, Some(&app.name)), spec: (**spec).clone(), ..app.clone() };
         let Some((verdict, confirmed)) = self.outcome(&app.name, stamp.record) else {
             return App { trial: Some(Trial { update: stamp.record, fallback: Arc::new(fallback) }), ..app };
         };
@@ -52,6 +61,22 @@ impl Ledger {
             Some(_) => App { rejection: Some(verdict), unconfirmed, ..fallback },
             None => App { unconfirmed, ..app },
         }
+    }
+
+    /// How the trial that began with `update` stands. One that replaces it before its verdict carries it on.
+    pub(super) fn standing_since(&self, app: &AppName, update: Stamp) -> Standing {
+        let history = |subject| self.topics.get(&subject).map_or(&[][..], |topic| &topic.history);
+        let (applied, tried) = (history(Subject::manifest(app)), history(Subject::fallback(app)));
+        let Some(place) = applied.iter().position(|stamp| *stamp == update) else { return Standing::Accepted };
+        for stamp in applied[..=place].iter().rev() {
+            match self.outcome(app, stamp.record) {
+                _ if !tried.contains(stamp) => return Standing::Accepted,
+                Some((Verdict { fault: Some(_), .. }, _)) => return Standing::Failed,
+                Some(_) => return Standing::Accepted,
+                None => {}
+            }
+        }
+        Standing::Open
     }
 
     /// The verdict that stands, and whether it is confirmed.

@@ -1,6 +1,7 @@
 //! The catalogue's merge.
 
 mod newer;
+mod secrets;
 mod sleepers;
 mod verdicts;
 

@@ -31,7 +31,7 @@ pub use write::Unwritable;
 
 use crate::{AppName, AppSpec, Catalogue, Goal};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Manifest {
     /// Machines are among them.
     pub apps: BTreeMap<AppName, AppSpec>,
@@ -55,6 +55,19 @@ impl Manifest {
     pub fn parse(text: &str, folder: &Path) -> Result<Self, ManifestError> {
         let text = text.trim_start_matches('\u{feff}');
         Self::read(text, folder).map_err(|mistake| mistake.locate(text))
+    }
+
+    /// Of what has been checked before, such as what is in force.
+    pub fn of(specs: impl IntoIterator<Item = (AppName, AppSpec)>) -> Self {
+        let mut manifest = Self::default();
+        for (name, spec) in specs {
+            match (&spec.service, &spec.job) {
+                (Some(_), _) => manifest.services.insert(name, spec),
+                (_, Some(_)) => manifest.jobs.insert(name, spec),
+                _ => manifest.apps.insert(name, spec),
+            };
+        }
+        manifest
     }
 
     /// Services, then applications, then jobs.
