@@ -13,6 +13,7 @@ mod power;
 mod requests;
 mod rig;
 mod routing;
+mod schedules;
 mod services;
 mod singletons;
 mod trading;
