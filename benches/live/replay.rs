@@ -1,102 +1,151 @@
-//! A request trace as HTTP load on servers that were not written for Bourse.
+//! A stretch of a real trace, in real time, on real servers.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::fs;
+use std::num::NonZero;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bourse_lab::{Cluster, Load};
 use bourse_sim::Trace;
+use rand::rngs::StdRng;
 
-use crate::cluster;
+use crate::contest::{Contest, Options};
+use crate::cost::Cost;
+use crate::hardware::Hardware;
+use crate::programs::Runtime;
+use crate::score::percent;
+use crate::stretch::{most_moving, movement};
+use crate::workload::{App, Server, Workload};
 
-/// Replay a trace on nginx and Python's http.server, one application for each column
+/// The columns take turns through both lists, whose lengths have no common factor.
+const SERVERS: [Server; 3] = [Server::Gunicorn, Server::Node, Server::Threaded];
+const MEDIAN_COSTS: [f64; 4] = [0.004, 0.006, 0.009, 0.013];
+/// The part of the requests that must meet the deadline.
+const GOAL: f64 = 0.99;
+
+/// Play a trace to Bourse and to fixed replicas behind HAProxy, with an application for each column
 #[derive(clap::Args)]
 pub struct Args {
     /// A CSV of requests for each second
     trace: PathBuf,
-    /// The first row of the stretch
-    #[arg(long, default_value_t = 0)]
-    from: usize,
-    #[arg(long, default_value_t = 240)]
-    rows: usize,
-    /// How long each row is played
-    #[arg(long, default_value_t = 500)]
-    row_ms: u64,
-    /// The stretch is scaled so that its busiest row asks for this
-    #[arg(long, default_value_t = 1000.0)]
-    peak_rps: f64,
-    #[arg(long, default_value_t = 4)]
-    nodes: usize,
-    /// What each node sells
-    #[arg(long, default_value_t = 0.15)]
-    cpu: f64,
+    /// The first row of the stretch, counted from 0 [default: where the most load moves between applications]
+    #[arg(long)]
+    from: Option<usize>,
+    #[arg(long, default_value = "5")]
+    rows: NonZero<usize>,
+    /// What the busiest row asks for, as percentages of the cluster's CPU
+    #[arg(long, value_delimiter = ',', default_value = "50,65,80,95")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+    loads: Vec<u32>,
+    #[arg(long, default_value = "ample")]
+    memory: Memory,
+    /// Seconds of the first row's rates that come first, and are not scored
+    #[arg(long, default_value_t = 20)]
+    warm_up: u32,
+    /// Play each row for this long, for a quick trial [default: as long as it lasted]
+    #[arg(long)]
+    row_seconds: Option<NonZero<u32>>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Memory {
+    /// Each node has room for every application
+    Ample,
+    /// The cluster has room for one and a half instances of each application
+    Scarce,
 }
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let trace = Trace::parse(&fs::read_to_string(&self.trace)?)?;
-        let stretches: Vec<&[f64]> = (trace.series())
-            .map(|(_, rates)| rates.get(self.from..self.from + self.rows).context("the trace is too short"))
-            .collect::<Result<_>>()?;
-        let peak = (0..self.rows).map(|row| stretches.iter().map(|rates| rates[row]).sum()).fold(0.0, f64::max);
-        ensure!(peak > 0.0, "the stretch has no requests");
+        let text = fs::read_to_string(&self.trace).with_context(|| format!("cannot read {}", self.trace.display()))?;
+        let trace = Trace::parse(&text)?;
+        let step = trace.step_s()?;
+        let row_seconds = self.row_seconds.map_or(step, |seconds| seconds.get().into());
+        let rates = stretch(&trace, self.from, self.rows.get())?;
+        let replay = Replay::new(&rates, self.memory, self.warm_up.into(), row_seconds)?;
+        let contest = Contest::prepare(self.options, Runtime::Process, &SERVERS).await?;
 
-        let (cluster, dispatcher) = cluster(self.nodes, self.cpu, "256MiB").await?;
-        let names: Vec<String> =
-            (0..stretches.len()).map(|column| format!("{}{column}", ["python", "nginx"][column % 2])).collect();
-        cluster.apply(&manifest(&cluster, &names)?, &[]).await?;
-
-        let loads: Vec<Load> = names.iter().map(|name| Load::get(dispatcher, name, "/", 0.0)).collect();
-        let placements: HashSet<_> = cluster.status().await?.trades.into_iter().collect();
-        let mut trades = HashSet::new();
-        let mut rows = tokio::time::interval(Duration::from_millis(self.row_ms));
-        rows.tick().await;
-        for row in 0..self.rows {
-            for (load, rates) in loads.iter().zip(&stretches) {
-                load.set_rate(rates[row] * self.peak_rps / peak);
+        println!("| Peak load | Mean load | Side | Met the deadline | Refused | Failed | p50 | p99 |");
+        println!("|---|---|---|---|---|---|---|---|");
+        let mut highest = BTreeMap::new();
+        for peak in self.loads {
+            let results = contest.run(|random| replay.draw(&contest.hardware, f64::from(peak) / 100.0, random)).await?;
+            let mean = results.load * 100.0;
+            for (side, score) in results.scores {
+                let highest = highest.entry(side).or_insert(None);
+                if score.in_time >= GOAL {
+                    *highest = Some(peak).max(*highest);
+                }
+                println!("| {peak}% | {mean:.0}% | {side:?} | {} | {} |", percent(score.in_time), score.cells());
             }
-            rows.tick().await;
-            trades.extend(cluster.status().await?.trades);
         }
-
-        loads.iter().for_each(|load| load.set_rate(0.0));
-        println!("| Application | Sent | Served | Refused | Failed | Trades |\n|---|---|---|---|---|---|");
-        for (name, load) in names.iter().zip(loads) {
-            let tally = load.finish().await;
-            let traded = trades.difference(&placements).filter(|trade| trade.app == *name).count();
-            println!(
-                "| {name} | {} | {} | {} | {} | {traded} |",
-                tally.sent,
-                tally.served,
-                tally.refused,
-                tally.failed()
-            );
-            tally.failures.iter().for_each(|(how, count)| eprintln!("{name}: {count} times {how}"));
+        println!("\n| Side | Highest peak load at which {:.0}% met the deadline |\n|---|---|", GOAL * 100.0);
+        for (side, peak) in highest {
+            println!("| {side:?} | {} |", peak.map_or("none of these".to_owned(), |peak| format!("{peak}%")));
         }
         Ok(())
     }
 }
 
-fn manifest(cluster: &Cluster, names: &[String]) -> Result<String> {
-    let site = cluster.dir().join("site");
-    fs::create_dir(&site)?;
-    fs::write(site.join("index.html"), "<p>Hello</p>\n".repeat(100))?;
-    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;"));
-    let nginx = format!(
-        "cd; echo \"daemon off; pid pid; events {{}} http {{ access_log off; {} \
-         server {{ listen $HOST:$PORT; root $OLDPWD; }} }}\" > nginx.conf; exec nginx -p . -e stderr -c nginx.conf",
-        temp_paths.concat()
-    );
-    let app = |name: &String| {
-        let command = match name.starts_with("nginx") {
-            true => serde_json::json!(["sh", "-c", nginx]),
-            false => serde_json::json!(["/usr/bin/python3", "-m", "http.server", "--bind", "$HOST", "$PORT"]),
-        };
-        format!(
-            "[app.{name}]\nhosts = ['{name}']\nmemory = '48MiB'\nprocess = {{ command = {command}, files = 'site' }}\n"
-        )
+/// Each row's rate for each application.
+fn stretch(trace: &Trace, from: Option<usize>, length: usize) -> Result<Vec<Vec<f64>>> {
+    let columns: Vec<&[f64]> = trace.series().map(|(_, rates)| rates).collect();
+    let count = columns.first().map_or(0, |rates| rates.len());
+    let rows: Vec<Vec<f64>> = (0..count).map(|row| columns.iter().map(|rates| rates[row]).collect()).collect();
+    let from = match from {
+        Some(from) => from,
+        None => most_moving(&rows, length).context("load moves in no busy stretch of that length; pass --from")?,
     };
-    Ok(names.iter().map(app).collect())
+    let stretch = rows.get(from..from.saturating_add(length)).with_context(|| format!("the trace has {count} rows"))?;
+    let (last, moved) = (from + length - 1, movement(stretch) * 100.0);
+    eprintln!("rows {from} to {last}, in which {moved:.0}% of the requests move between applications");
+    Ok(stretch.to_vec())
+}
+
+struct Replay {
+    /// What each application asks for in each row, as a part of what the busiest row asks for.
+    loads: Vec<Vec<f64>>,
+    costs: Vec<Cost>,
+    memory: Memory,
+    warm_up: f64,
+    row_seconds: f64,
+}
+
+impl Replay {
+    fn new(rates: &[Vec<f64>], memory: Memory, warm_up: f64, row_seconds: f64) -> Result<Self> {
+        let costs: Vec<Cost> = MEDIAN_COSTS.into_iter().cycle().take(rates[0].len()).map(Cost::uneven).collect();
+        let mut loads: Vec<Vec<f64>> = Vec::new();
+        for row in rates {
+            loads.push(row.iter().zip(&costs).map(|(rate, cost)| rate * cost.mean()).collect());
+        }
+        let peak = loads.iter().map(|row| row.iter().sum()).fold(0.0, f64::max);
+        ensure!(peak > 0.0, "the stretch has no requests");
+        for load in loads.iter_mut().flatten() {
+            *load /= peak;
+        }
+        Ok(Self { loads, costs, memory, warm_up, row_seconds })
+    }
+
+    fn draw(&self, hardware: &Hardware, peak: f64, random: &mut StdRng) -> Workload {
+        let mut apps = Vec::new();
+        for (column, server) in (0..self.costs.len()).zip(SERVERS.into_iter().cycle()) {
+            // The operator of the replicas knows the stretch beforehand.
+            let expected_load = self.loads.iter().map(|row| row[column]).sum();
+            apps.push(App { expected_load, ..App::new(column, server) });
+        }
+        let slots = match self.memory {
+            Memory::Ample => apps.len(),
+            Memory::Scarce => (apps.len() * 3).div_ceil(2 * hardware.nodes),
+        };
+        let end = self.warm_up + self.row_seconds * self.loads.len() as f64;
+        let mut workload = Workload::new(apps, slots, self.warm_up..end);
+        for (phase, row) in workload.phases(self.loads.len()).into_iter().zip(&self.loads) {
+            for (app, (load, cost)) in row.iter().zip(&self.costs).enumerate() {
+                workload.add(random, app, load * peak * hardware.cpu(), cost, phase.clone());
+            }
+        }
+        workload
+    }
 }

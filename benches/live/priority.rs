@@ -1,9 +1,9 @@
-//! How soon the cluster answers a change.
+//! How soon the cluster answers a change of priority.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use bourse_lab::{Load, Status, wait_for};
+use bourse_lab::Load;
 use tokio::time::sleep;
 
 use crate::cluster;
@@ -14,7 +14,7 @@ fn settle(round: u32) -> Duration {
     Duration::from_secs(6) + Duration::from_millis(137) * round
 }
 
-pub async fn priority() -> Result<()> {
+pub async fn run() -> Result<()> {
     const WINDOW: Duration = Duration::from_millis(500);
     const HELD_FOR: Duration = Duration::from_secs(3);
     let (cluster, dispatcher) = cluster(3, 0.2, "256MiB").await?;
@@ -41,39 +41,7 @@ pub async fn priority() -> Result<()> {
         println!("{:.0}% served before; 90% or more from {:.2?} on", before * 100.0, took.unwrap_or_default());
         times.extend(took);
     }
-    summarise(times);
-    Ok(())
-}
-
-pub async fn surge() -> Result<()> {
-    const CALM_RPS: f64 = 40.0;
-    let (cluster, dispatcher) = cluster(3, 0.3, "256MiB").await?;
-    cluster.apply(&cluster.sample("shop", 5.0, "memory = '64MiB'"), &[]).await?;
-    let load = Load::get(dispatcher, "shop.localhost", "/", CALM_RPS);
-    let granted = |status: &Status| status.instances("shop").iter().map(|instance| instance.cpu).sum::<f64>();
-
-    let mut times = Vec::new();
-    for round in 0..ROUNDS {
-        load.set_rate(CALM_RPS);
-        sleep(settle(round) * 2).await;
-        let (calm, refused) = (granted(&cluster.status().await?), load.tally().refused);
-        let began = Instant::now();
-        load.set_rate(CALM_RPS * 3.0);
-        wait_for("twice the CPU", async || {
-            ensure!(granted(&cluster.status().await?) >= 2.0 * calm);
-            Ok(())
-        })
-        .await?;
-        let took = began.elapsed();
-        sleep(Duration::from_secs(3)).await;
-        println!("{calm:.2} cores doubled after {took:.2?}; {} requests refused", load.tally().refused - refused);
-        times.push(took);
-    }
-    summarise(times);
-    Ok(())
-}
-
-fn summarise(mut times: Vec<Duration>) {
     times.sort();
     println!("median {:.2?}, worst {:.2?}", times[times.len() / 2], times[times.len() - 1]);
+    Ok(())
 }
