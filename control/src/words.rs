@@ -114,6 +114,8 @@ pub(crate) fn reason(reason: &Reason, roster: &Roster) -> String {
         Reason::Balance { seller } => format!("{} had less room", member(roster, *seller)),
         Reason::Spare => "free memory is kept warm for a surge".to_owned(),
         Reason::Saturation => "one instance cannot use all the CPU that its share needs".to_owned(),
+        Reason::Waiting => "requests were waiting for the other instances".to_owned(),
+        Reason::Room => "busier work needed the memory where it ran before".to_owned(),
         Reason::Update => "it replaces an older revision".to_owned(),
         Reason::Moved { seller } => format!("it was moved from {}", member(roster, *seller)),
         Reason::Adopted => "it was running when the node's daemon restarted".to_owned(),

@@ -1,13 +1,14 @@
 //! A busy cluster of any size, in which one application in 50 is short and one in 50 has no node that could run it.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use bourse_mesh::StandIn;
 use bourse_protocol::{
-    App, Catalogue, Cause, Cores, DemandReport, DispatcherReport, Grant, InstanceId, InstanceReport, InstanceState,
-    Manifest, Member, Mib, NodeReport, Obstacle, Reason, Replies, Report, Resources, Revision, Role, Rps, RuntimeKind,
-    RuntimeTerms, SecretKey, Trade,
+    App, Backlog, Catalogue, Cause, Cores, DemandReport, DispatcherReport, Grant, InstanceId, InstanceReport,
+    InstanceState, Manifest, Member, Mib, NodeReport, Obstacle, Reason, Replies, Report, Resources, Revision, Role,
+    Rps, RuntimeKind, RuntimeTerms, SecretKey, Trade,
 };
 use jiff::Timestamp;
 use rand::rngs::StdRng;
@@ -53,6 +54,7 @@ pub fn cluster(nodes: usize, apps: usize) -> Result<StandIn> {
                 cpu_used: cpu * 0.7,
                 working_set: Mib(700),
                 cpu_ms_per_request: Some(CPU_MS),
+                age: Duration::from_secs(600),
                 reason: Reason::Overflow { seller: ids[rng.random_range(0..nodes)] },
             });
         }
@@ -62,8 +64,11 @@ pub fn cluster(nodes: usize, apps: usize) -> Result<StandIn> {
             routing: spec.routing(),
             demand: Rps(demand),
             unserved: Rps(if is_short { demand / 4.0 } else { 0.0 }),
+            abandoned: Rps(0.0),
+            backlog: if is_short { Backlog::Some } else { Backlog::None },
             targets,
             replies: Some(Replies { count: 1000, errors: 0, p50_ms: 11.0, p90_ms: 15.0, p99_ms: 40.0 }),
+            waiting: None,
         });
         catalogue.apps.insert(app.clone(), App::new(app, REVISION, spec).into());
     }

@@ -1,5 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bourse_control::View;
 use bourse_mesh::{Survey, revision};
@@ -56,6 +57,7 @@ impl Fixture {
             cpu_used: Cores(0.5),
             working_set: Mib(100),
             cpu_ms_per_request: Some(10.0),
+            age: Duration::ZERO,
             reason: Reason::Minimum,
         };
         let id = instance.id;
@@ -73,8 +75,11 @@ impl Fixture {
             routing: spec.routing(),
             demand,
             unserved,
+            abandoned: Rps(0.0),
+            backlog: Backlog::None,
             targets,
             replies: None,
+            waiting: None,
         });
     }
 
