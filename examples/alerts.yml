@@ -25,7 +25,19 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Over 5% of {{ $labels.app }}'s requests are refused. Run `bourse explain {{ $labels.app }}`."
+          summary: "Over 5% of {{ $labels.app }}'s requests are refused or given up. Run `bourse explain {{ $labels.app }}`."
+      - alert: BourseClientsGivingUp
+        expr: bourse_cluster_app_abandoned >= 0.05 * bourse_cluster_app_demand and bourse_cluster_app_abandoned > 0.1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "5% or more of {{ $labels.app }}'s clients give up before a reply. Run `bourse explain {{ $labels.app }}`."
+      - alert: BourseLongQueue
+        expr: bourse_cluster_app_wait_median_seconds > 0.25 or bourse_cluster_app_wait_p99_seconds > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.app }}'s requests wait long in a queue. `bourse explain {{ $labels.app }}` says for what."
       - alert: BourseBelowMinimum
         expr: bourse_cluster_app_instances < bourse_cluster_app_min_instances
         for: 10m
@@ -38,6 +50,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Node {{ $labels.node }} does not answer."
+      - alert: BourseDiskFull
+        expr: bourse_cluster_node_disk_full == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The disk of node {{ $labels.node }} is full, or down to its reserve."
+      - alert: BourseLinkCut
+        expr: bourse_cluster_cut_links > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: A dispatcher cannot reach the instances on a node. `bourse status` names both.
       - alert: BourseRunMissed
         expr: bourse_cluster_schedule_missed == 1
         for: 1m

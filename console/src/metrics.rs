@@ -30,15 +30,22 @@ const CLUSTER: &[Gauge<Status>] = &[
     ("dispatchers_up", "Dispatchers that answer", |it| {
         it.dispatchers.iter().filter(|dispatcher| dispatcher.state == MemberState::Up).count() as f64
     }),
+    ("cut_links", "Pairs of a dispatcher and a node whose instances it cannot reach", |it| {
+        it.dispatchers.iter().map(|dispatcher| dispatcher.unreachable.len()).sum::<usize>() as f64
+    }),
 ];
 
 const APP: &[Gauge<AppStatus>] = &[
     ("app_priority", "The priority in force", |app| app.priority.0),
     ("app_demand", "Requests in a second", |app| app.demand_rps.0),
-    ("app_unserved", "Requests in a second that no instance could take", |app| app.unserved_rps.0),
+    ("app_unserved", "Requests in a second that were refused or given up", |app| app.unserved_rps.0),
+    ("app_abandoned", "Requests in a second whose clients gave up", |app| app.abandoned_rps.0),
+    ("app_queued", "Requests in the dispatchers' queues", |app| app.waiting.unwrap_or_default().queued as f64),
+    ("app_wait_median_seconds", "The median time in a queue", |app| app.waiting.unwrap_or_default().p50_ms / 1000.0),
+    ("app_wait_p99_seconds", "The p99 of time in a queue", |app| app.waiting.unwrap_or_default().p99_ms / 1000.0),
     ("app_instances", "Healthy instances", |app| app.healthy_instances().count() as f64),
     ("app_min_instances", "The manifest's minimum", |app| app.min_instances.into()),
-    ("app_down", "1 if it should run and has no instance", |app| (app.state == AppState::Down).into()),
+    ("app_down", "1 if it should run and has no healthy instance", |app| (app.state == AppState::Down).into()),
 ];
 
 const NODE: &[Gauge<NodeStatus>] = &[
@@ -46,6 +53,7 @@ const NODE: &[Gauge<NodeStatus>] = &[
     ("node_asleep", "1 if it switched itself off", |node| (node.state == MemberState::Asleep).into()),
     ("node_cpu_load", "Cores in use over cores for sale", NodeStatus::cpu_load),
     ("node_memory_load", "Memory granted over memory for sale", NodeStatus::memory_load),
+    ("node_disk_full", "1 if it has no disk space left beyond its reserve", |node| node.disk_full.into()),
     ("node_limits_unenforced", "1 if it cannot enforce limits", |node| node.unenforced.is_some().into()),
 ];
 

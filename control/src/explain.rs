@@ -1,6 +1,6 @@
 //! Why an application runs where it does, and why demand goes unserved.
 
-use bourse_protocol::{App, AppName, Cause, InstanceState, Worth};
+use bourse_protocol::{App, AppName, Backlog, Cause, InstanceState, Shortage, Worth};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -14,6 +14,8 @@ pub struct Explanation {
     pub verdict: String,
     /// What its requests cost and are worth.
     pub worth: String,
+    /// How long its requests queue, for what, and how many clients gave up. Null while none waits.
+    pub waiting: Option<String>,
     /// A sentence for each instance.
     pub placement: Vec<String>,
     /// What keeps nodes from serving more of it.
@@ -33,6 +35,7 @@ pub fn explain(view: &View, name: &str) -> Result<Explanation> {
         app: app.name.clone(),
         verdict: status.verdict(),
         worth: worth(app, status),
+        waiting: status.waiting.map(|waiting| format!("Its requests {}", words::waiting(&waiting))),
         placement: status.instances.iter().map(placement).collect(),
         obstacles: status.obstacles.clone(),
         exclusions: view.exclusions(&app.spec),
@@ -85,8 +88,12 @@ fn advice(view: &View, app: &App, status: &AppStatus) -> Vec<String> {
     });
 
     let mut advice = Vec::new();
-    if causes.iter().any(|cause| crate::failures(app, cause) > 0) {
+    let is_not_up_yet = status.state == AppState::Down && status.oldest_starting().is_some();
+    if is_not_up_yet || causes.iter().any(|cause| crate::failures(app, cause) > 0) {
         advice.push("Check that it starts, listens where its manifest says, and answers its `health` path".to_owned());
+    }
+    if view.cut_link(status).is_some() {
+        advice.push("Check the network and any firewall between the dispatcher and the node".to_owned());
     }
     // A rival of lower priority won by a guarantee, which no priority overrides.
     let rivals = rivals.filter(|rival| rival.priority.0 >= status.priority.0);
@@ -97,13 +104,28 @@ fn advice(view: &View, app: &App, status: &AppStatus) -> Vec<String> {
     if causes.contains(&&Cause::NoMemory) {
         advice.push(format!("Add memory, or lower its `memory` from {}", app.spec.memory));
     }
-    if status.state == AppState::Short {
-        let at_most = app.spec.max_instances.is_some_and(|most| status.healthy_instances().count() >= most as usize);
-        advice.extend(at_most.then(|| "Raise its `max_instances`".to_owned()));
-        if causes.iter().any(|cause| matches!(cause, Cause::NoCpu | Cause::Outbid { .. })) {
-            let missing = words::cores(status.cpu_demanded.0 * status.unserved_fraction());
-            advice.push(format!("Adding {missing} would serve the rest"));
-        }
+    if status.state == AppState::Short || status.has_long_queue() {
+        advice.extend(to_keep_up(app, status, &causes));
+    }
+    advice
+}
+
+fn to_keep_up(app: &App, status: &AppStatus, causes: &[&Cause]) -> Vec<String> {
+    let mut advice = Vec::new();
+    if app.spec.max_instances.is_some_and(|most| status.healthy_instances().count() >= most as usize) {
+        advice.push("Raise its `max_instances`".to_owned());
+    }
+    let awaited = status.waiting.and_then(|waiting| waiting.cause);
+    let lacks_cpu = causes.iter().any(|cause| matches!(cause, Cause::NoCpu | Cause::Outbid { .. }));
+    if status.state == AppState::Short && lacks_cpu {
+        let missing = words::cores(status.cpu_demanded.0 * status.unserved_fraction());
+        advice.push(format!("Adding {missing} would serve the rest"));
+    } else if awaited == Some(Shortage::Cpu) {
+        advice.push("Add CPU to the cluster, or raise its priority".to_owned());
+    } else if status.backlog == Backlog::Stubborn {
+        advice.push("Look at what all its instances wait for, such as a database".to_owned());
+    } else if awaited == Some(Shortage::Workers) {
+        advice.push("Give each instance more workers or threads".to_owned());
     }
     advice
 }

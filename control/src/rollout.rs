@@ -46,7 +46,9 @@ impl<'a> Rollout<'a> {
             let live = view.app(name.as_str()).ok().filter(|(app, _)| app.spec == *spec || rejected(app));
             let (app, status) = live.ok_or_else(|| Error::Superseded(name.clone()))?;
             if let Some(why) = status.rolled_back.clone().filter(|_| rejected(app)) {
-                if status.state != AppState::Starting {
+                // It is down if its clients cannot wait for that start, or the start is slow.
+                let is_late = status.state == AppState::Down && status.oldest_starting().is_some();
+                if status.state != AppState::Starting && (!is_late || failed.contains_key(name)) {
                     return Err(Error::RolledBack { app: name.clone(), why: Box::new(why) });
                 }
                 awaited.push(format!("{name} to go back to its last version"));

@@ -1,6 +1,8 @@
 //! Figures and reasons in plain words, the same in the terminal and on a page.
 
-use bourse_protocol::{AppName, Cause, Cores, InstanceId, MemberId, Reason, Reservation, Revision, Roster, Worth};
+use bourse_protocol::{
+    AppName, Cause, Cores, InstanceId, MemberId, Reason, Reservation, Revision, Roster, Shortage, Waiting, Worth,
+};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -59,6 +61,42 @@ pub fn span(seconds: f64) -> String {
         ..120.0 => format!("{seconds:.1} s"),
         ..7200.0 => format!("{:.0} min", seconds / 60.0),
         _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+pub fn milliseconds(ms: f64) -> String {
+    if ms < 1000.0 { format!("{} ms", number(ms)) } else { format!("{} s", number(ms / 1000.0)) }
+}
+
+/// Completes "requests queue for".
+pub fn shortage(shortage: Shortage) -> &'static str {
+    match shortage {
+        Shortage::Cpu => "CPU",
+        Shortage::Workers => "a free worker",
+        Shortage::Start => "an instance to start",
+        Shortage::Instance => "an instance that answers",
+    }
+}
+
+/// For what and how long. Completes "requests queue".
+pub(crate) fn wait(waiting: &Waiting) -> String {
+    let times = format!("(median {}, p99 {})", milliseconds(waiting.p50_ms), milliseconds(waiting.p99_ms));
+    match waiting.cause {
+        Some(cause) => format!("for {} {times}", shortage(cause)),
+        None => times,
+    }
+}
+
+/// All that is known of a queue. Completes "its requests".
+pub fn waiting(waiting: &Waiting) -> String {
+    let has_queue = waiting.cause.is_some() || waiting.p99_ms > 0.0 || waiting.queued > 0;
+    let queue = match has_queue {
+        true => format!("queue {}; {} queued now", wait(waiting), waiting.queued),
+        false => "do not queue".to_owned(),
+    };
+    match waiting.gave_up {
+        0 => queue,
+        clients => format!("{queue}; {} gave up lately", count(clients as usize, "client")),
     }
 }
 

@@ -20,7 +20,7 @@ const MAX_ROWS: usize = 30;
 
 pub fn cluster(status: &Status) -> String {
     let node_headings = ["NODE", "STATE", "ADDRESS", ">CORES USED", ">MEMORY GRANTED", ">INSTANCES", "LIMITS"];
-    let app_headings = ["APPLICATION", "STATE", ">PRIORITY", ">REQ/S", ">UNSERVED", ">INSTANCES", "SHARES"];
+    let app_headings = ["APPLICATION", "STATE", ">PRIORITY", ">REQ/S", ">UNSERVED", ">QUEUED", ">INSTANCES", "SHARES"];
     let dispatchers = status.dispatchers.iter().map(|dispatcher| {
         let rate = number(dispatcher.demand_rps.0);
         [cell(&dispatcher.name), member_state(dispatcher.state), cell(rate), optional(dispatcher.http)]
@@ -57,7 +57,8 @@ pub fn app(status: &Status, app: &AppStatus) -> String {
         let (median, p99, errors) = (number(replies.p50_ms), number(replies.p99_ms), percent(app.error_fraction()));
         format!("replies   median {median} ms, p99 {p99} ms, {errors} errors")
     });
-    let facts = facts.into_iter().chain(replies).chain(frozen).chain(rolled_back);
+    let waiting = app.waiting.map(|waiting| format!("requests  {}", words::waiting(&waiting)));
+    let facts = facts.into_iter().chain(replies).chain(waiting).chain(frozen).chain(rolled_back);
     let needs: Vec<_> = app.needs.iter().map(AppName::as_str).collect();
     let facts = facts
         .chain((!needs.is_empty()).then(|| format!("needs     {}", needs.join(" "))))
@@ -141,7 +142,7 @@ fn node_row(node: &NodeStatus) -> Vec<Cell> {
     row
 }
 
-fn app_row(app: &AppStatus) -> [Cell; 7] {
+fn app_row(app: &AppStatus) -> [Cell; 8] {
     let colour = match app.state {
         AppState::Down | AppState::Short => Color::Red,
         AppState::Degraded | AppState::Starting | AppState::Updating => Color::Yellow,
@@ -154,6 +155,7 @@ fn app_row(app: &AppStatus) -> [Cell; 7] {
         cell(number(app.priority.0)),
         cell(number(app.demand_rps.0)),
         cell(percent(app.unserved_fraction())),
+        cell(app.waiting.map_or(0, |waiting| waiting.queued)),
         cell(app.healthy_instances().count()),
         cell(words::list(&shares)),
     ]

@@ -24,6 +24,7 @@ impl Args {
         }
         Ok(print(&paragraphs([
             Some(format!("{}.\n{}.", plain(&explanation.verdict), explanation.worth)),
+            explanation.waiting.map(|waiting| format!("{waiting}.")),
             section("Where it runs", &explanation.placement),
             section("What holds it back", &explanation.obstacles),
             section("Where it is excluded", &explanation.exclusions),

@@ -50,6 +50,9 @@ const APP: &[Figure<AppStatus>] = &[
     ("cpu_used", |app| total(app.instances.iter().map(|instance| instance.cpu_used.0))),
     ("memory_granted_mib", |app| total(app.instances.iter().map(|instance| instance.memory_mib.0 as f64))),
     ("memory_used_mib", |app| total(app.instances.iter().map(|instance| instance.memory_used_mib.0 as f64))),
+    ("abandoned_rps", |app| app.abandoned_rps.0),
+    ("wait_p50_ms", |app| app.waiting.unwrap_or_default().p50_ms),
+    ("wait_p99_ms", |app| app.waiting.unwrap_or_default().p99_ms),
 ];
 
 const NODE: &[Figure<NodeStatus>] = &[

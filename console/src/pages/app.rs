@@ -71,19 +71,18 @@ pub fn title(app: &AppStatus, here: &str) -> Markup {
 }
 
 fn figures(app: &AppStatus) -> Markup {
-    let milliseconds = |value: Option<f64>| match value {
-        None => "–".to_owned(),
-        Some(ms @ ..1000.0) => format!("{} ms", number(ms)),
-        Some(ms) => format!("{} s", number(ms / 1000.0)),
-    };
+    let milliseconds = |value: Option<f64>| value.map_or_else(|| "–".to_owned(), words::milliseconds);
+    let waiting = app.waiting.unwrap_or_default();
     let replies = app.replies.filter(|replies| replies.count > 0);
     html! {
         dl.figures {
             (figure("Requests a second", number(app.demand_rps.0), format!("worth {}", number(app.value_demanded))))
-            (figure("Unserved", percent(app.unserved_fraction()), format!("{} a second", number(app.unserved_rps.0))))
+            (figure("Unserved", percent(app.unserved_fraction()), format!("{} given up", percent(app.abandoned_fraction()))))
             (figure("Errors", percent(app.error_fraction()), "of its replies"))
             (figure("Median latency", milliseconds(replies.map(|it| it.p50_ms)),
                 format!("p99 {}", milliseconds(replies.map(|it| it.p99_ms)))))
+            (figure("Median wait", words::milliseconds(waiting.p50_ms),
+                format!("p99 {}, {} queued", words::milliseconds(waiting.p99_ms), waiting.queued)))
             (figure("CPU a request", milliseconds(app.cpu_ms_per_request),
                 format!("{} in all", words::cores(app.cpu_demanded.0))))
             (figure("Instances", app.healthy_instances().count(), format!("minimum {}", app.min_instances)))
@@ -95,6 +94,7 @@ fn diagnosis(app: &AppStatus, explanation: &Explanation) -> Markup {
     html! {
         p.verdict.(tone(app.state.severity())) { (sentence(&explanation.verdict)) "." }
         p { (explanation.worth) "." }
+        @if let Some(waiting) = &explanation.waiting { p { (waiting) "." } }
         ul.points {
             @if let Some(why) = &app.rolled_back { li.alarming { "Its last update was rolled back, as " (why) "." } }
             @for advice in &explanation.advice { li { (sentence(advice)) "." } }
@@ -108,14 +108,23 @@ fn charts(series: &Series, takes_requests: bool) -> Markup {
     let line = |figure, label, class| Line::new(series, figure, label, class);
     let demand = line("demand_rps", "demand", "muted");
     let forecast = demand.forecast(series);
-    let requests = [demand, line("served_rps", "served", "accent area"), line("unserved_rps", "refused", "bad")];
+    let requests = [
+        demand,
+        line("served_rps", "served", "accent area"),
+        line("unserved_rps", "unserved", "bad"),
+        line("abandoned_rps", "given up", "second"),
+    ];
     html! {
-        @if takes_requests { div.pair {
+        @if takes_requests { div.trio {
             (chart("Requests a second", series, requests.into_iter().chain(forecast)))
             (chart("Latency, ms", series, [
                 line("p50_ms", "median", "accent"),
                 line("p90_ms", "p90", "second"),
                 line("p99_ms", "p99", "muted"),
+            ]))
+            (chart("Wait in the queue, ms", series, [
+                line("wait_p50_ms", "median", "accent"),
+                line("wait_p99_ms", "p99", "muted"),
             ]))
         } }
         div.trio {

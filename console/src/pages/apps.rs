@@ -24,6 +24,7 @@ const COLUMNS: &[Column<AppStatus>] = &[
         |a, b| p99(b).unwrap_or(0.0).total_cmp(&p99(a).unwrap_or(0.0)),
         |app| p99(app).map_or(html! { "–" }, amount),
     ),
+    Column::new("Queued", "number wide", |a, b| queued(b).cmp(&queued(a)), |app| html! { (queued(app)) }),
     Column::new("Instances", "number wide", |a, b| healthy(b).cmp(&healthy(a)), |app| html! { (healthy(app)) }),
     Column::new("Hosts", "wide quiet", |a, b| a.hosts.cmp(&b.hosts), |app| html! { (words::list(&app.hosts)) }),
 ];
@@ -67,6 +68,10 @@ fn unserved(app: &AppStatus) -> Markup {
 
 fn p99(app: &AppStatus) -> Option<f64> {
     app.replies.map(|replies| replies.p99_ms)
+}
+
+fn queued(app: &AppStatus) -> u64 {
+    app.waiting.map_or(0, |waiting| waiting.queued)
 }
 
 fn healthy(app: &AppStatus) -> usize {

@@ -85,7 +85,8 @@ fn figures(status: &Status) -> Markup {
         dl.figures {
             (figure("Value served", percent(all.served_fraction()),
                 format!("{} of {} a second", number(all.value_served), number(all.value_demanded))))
-            (figure("Requests a second", number(all.demand_rps.0), format!("{} unserved", number(all.unserved_rps.0))))
+            (figure("Requests a second", number(all.demand_rps.0),
+                format!("{} unserved, {} queued", number(all.unserved_rps.0), all.queued)))
             (figure("CPU used", percent(fraction(all.cpu_used.0, all.cpu.0)), format!("of {}", words::cores(all.cpu.0))))
             (figure("Memory granted", percent(memory), format!("of {}", all.memory_mib)))
             (figure("Balance", format!("±{:.0}%", all.load_spread * 100.0), "spread of nodes' loads"))

@@ -7,17 +7,18 @@ use bourse_protocol::{
     App, AppName, Cause, Cores, DemandReport, InstanceReport, InstanceState, Member, Reason, Replies, Rps,
 };
 
-use super::{AppState, AppStatus, Finding, InstanceStatus, View, fraction, total};
+use super::why::why;
+use super::{AppState, AppStatus, Finding, InstanceStatus, TRICKLE, View, fraction, total, waiting};
 use crate::words;
 
 /// Stands in for a request's cost until it has been measured.
 const ASSUMED_CPU_MS: f64 = 1.0;
-/// An application is short once this part of its demand goes unserved.
+/// An application is short once this part of its demand is refused.
 const SHORT_FRACTION: f64 = 0.005;
 /// An application is degraded once this part of its replies, and this many, are errors.
 const ERRING: (f64, u64) = (0.05, 5);
-/// Less than this is the tail of an average, not demand.
-const TRICKLE: Rps = Rps(0.05);
+/// An instance that is not healthy after this many seconds is no longer taken to be on its way.
+const SLOW_START: u64 = 20;
 
 #[derive(Default)]
 struct Sightings<'a> {
@@ -46,6 +47,7 @@ pub(super) fn apps(view: &View) -> Vec<AppStatus> {
 fn status(view: &View, app: &App, seen: &Sightings) -> AppStatus {
     let demand = total(seen.demand.iter().map(|report| report.demand.0));
     let unserved = total(seen.demand.iter().map(|report| report.unserved.0)).min(demand);
+    let abandoned = total(seen.demand.iter().map(|report| report.abandoned.0)).min(unserved);
     let costs: Vec<_> = seen.instances.iter().filter_map(|(_, instance)| instance.cpu_ms_per_request).collect();
     let cpu_ms = Some(fraction(total(costs.iter().copied()), costs.len() as f64)).filter(|mean| *mean > 0.0);
     let cpu_seconds = cpu_seconds(cpu_ms);
@@ -69,7 +71,10 @@ fn status(view: &View, app: &App, seen: &Sightings) -> AppStatus {
         needs: app.spec.needs.iter().cloned().collect(),
         demand_rps: Rps(demand),
         unserved_rps: Rps(unserved),
+        abandoned_rps: Rps(abandoned),
         replies: replies(seen),
+        waiting: seen.demand.iter().filter_map(|report| report.waiting).reduce(waiting::combine),
+        backlog: seen.demand.iter().map(|report| report.backlog).max().unwrap_or_default(),
         cpu_ms_per_request: cpu_ms,
         cpu_demanded: Cores(demand * cpu_seconds),
         value_demanded: demand * cpu_seconds * priority.0,
@@ -80,7 +85,7 @@ fn status(view: &View, app: &App, seen: &Sightings) -> AppStatus {
     };
     let failing = seen.causes.iter().any(|(_, cause)| failures(app, cause) > 0);
     status.state = state(&status, failing);
-    status.why = status.state.severity().map(|_| why(view, app, &status));
+    status.why = status.state.severity().map(|_| why(view, app, &status, failing));
     status
 }
 
@@ -110,6 +115,7 @@ fn instances(view: &View, seen: &Sightings) -> Vec<InstanceStatus> {
             node: node.name.clone(),
             node_id: node.id,
             state: instance.state,
+            age_seconds: instance.age.as_secs(),
             share: fraction(weight(instance), all),
             cpu: instance.grant.cpu,
             cpu_used: instance.cpu_used,
@@ -151,46 +157,37 @@ fn obstacles(app: &App, seen: &Sightings) -> Vec<Finding> {
 
 fn state(app: &AppStatus, failing: bool) -> AppState {
     let healthy = app.healthy_instances().count();
-    let starting = !failing && app.instances.iter().any(|instance| instance.state == InstanceState::Starting);
+    let starting = app.oldest_starting();
+    let on_its_way = !failing && starting.is_some_and(|instance| instance.age_seconds < SLOW_START);
     let below_minimum = healthy < app.min_instances as usize;
+    let short = app.is_refused() || app.is_given_up_on();
     match healthy {
-        0 if starting => AppState::Starting,
-        0 if below_minimum || app.demand_rps > TRICKLE => AppState::Down,
+        0 if on_its_way && !short => AppState::Starting,
+        0 if below_minimum || failing || starting.is_some() || app.demand_rps > TRICKLE => AppState::Down,
         0 => AppState::Idle,
-        _ if app.unserved_rps > TRICKLE && app.unserved_fraction() > SHORT_FRACTION => AppState::Short,
-        _ if below_minimum && starting => AppState::Starting,
+        _ if short => AppState::Short,
+        _ if app.has_long_queue() => AppState::Degraded,
+        _ if below_minimum && on_its_way => AppState::Starting,
         _ if app.on_trial && !below_minimum => AppState::Updating,
-        _ if below_minimum || failing || is_erring(app) => AppState::Degraded,
+        _ if below_minimum || failing || app.is_erring() => AppState::Degraded,
         _ if app.healthy_instances().any(|instance| instance.revision != app.revision) => AppState::Updating,
         _ => AppState::Serving,
     }
 }
 
-fn is_erring(app: &AppStatus) -> bool {
-    app.error_fraction() >= ERRING.0 && app.replies.is_some_and(|replies| replies.errors >= ERRING.1)
-}
+impl AppStatus {
+    fn is_refused(&self) -> bool {
+        let refused = self.unserved_rps.0 - self.abandoned_rps.0;
+        refused > TRICKLE.0 && fraction(refused, self.demand_rps.0) > SHORT_FRACTION
+    }
 
-fn why(view: &View, app: &App, status: &AppStatus) -> String {
-    let minimum = app.spec.min_instances as usize;
-    let healthy = status.healthy_instances().count();
-    let stuck = if healthy == 0 { view.singleton_wait(app) } else { None };
-    if let Some(why) = stuck.or_else(|| view.unplaceable(&app.spec)) {
-        why
-    } else if status.state == AppState::Degraded && is_erring(status) {
-        format!("{} of its replies are errors", words::percent(status.error_fraction()))
-    } else if !status.obstacles.is_empty() {
-        Finding::join(&status.obstacles)
-    } else if status.instances.iter().any(|instance| instance.state == InstanceState::Starting) {
-        "another instance is starting".to_owned()
-    } else if healthy < minimum && view.eligible_nodes(&app.spec, minimum) < minimum {
-        format!("only {} can run it", words::count(view.eligible_nodes(&app.spec, minimum), "node"))
-    } else if let Some(home) = status.home.as_ref().filter(|_| healthy == 0) {
-        format!("its home, {home}, has not started it, and may have no room; draining {home} would move it")
-    } else if app.spec.max_instances.is_some_and(|most| healthy >= most as usize) {
-        "it has reached `max_instances`".to_owned()
-    } else if status.state == AppState::Short {
-        "its instances are not keeping up, though no node reports a shortage".to_owned()
-    } else {
-        "no node has bid for it yet".to_owned()
+    pub(super) fn is_erring(&self) -> bool {
+        self.error_fraction() >= ERRING.0 && self.replies.is_some_and(|replies| replies.errors >= ERRING.1)
+    }
+
+    /// The instance that has been starting for longest.
+    pub(crate) fn oldest_starting(&self) -> Option<&InstanceStatus> {
+        let starting = self.instances.iter().filter(|instance| instance.state == InstanceState::Starting);
+        starting.max_by_key(|instance| instance.age_seconds)
     }
 }

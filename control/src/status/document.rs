@@ -2,8 +2,8 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use bourse_protocol::{
-    AppName, Cores, Goal, InstanceId, InstanceState, Labels, MemberId, Mib, Priority, Replies, Reservation, Revision,
-    Rps, RuntimeKind, Worth,
+    AppName, Backlog, Cores, Goal, InstanceId, InstanceState, Labels, MemberId, Mib, Priority, Replies, Reservation,
+    Revision, Rps, RuntimeKind, Waiting, Worth,
 };
 use derive_more::Display;
 use jiff::Timestamp;
@@ -51,7 +51,12 @@ pub struct Summary {
     pub memory_mib: Mib,
     pub memory_granted_mib: Mib,
     pub demand_rps: Rps,
+    /// Refused, or given up by their clients.
     pub unserved_rps: Rps,
+    /// The part of that which was given up.
+    pub abandoned_rps: Rps,
+    /// Requests that are in a dispatcher's queue now.
+    pub queued: u64,
     /// Value is counted for each second.
     pub value_demanded: f64,
     pub value_served: f64,
@@ -125,6 +130,8 @@ pub struct NodeStatus {
     pub memory_mib: Mib,
     pub memory_granted_mib: Mib,
     pub memory_used_mib: Mib,
+    /// Whether it has no disk space left beyond its reserve, or has used all of its `--disk`.
+    pub disk_full: bool,
     pub instances: usize,
     pub jobs_running: u32,
     pub jobs_queued: u32,
@@ -162,6 +169,8 @@ pub struct DispatcherStatus {
     /// Where clients reach it.
     pub http: Option<SocketAddr>,
     pub demand_rps: Rps,
+    /// The nodes that are up, and to whose instances it cannot connect.
+    pub unreachable: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -189,9 +198,16 @@ pub struct AppStatus {
     pub home: Option<String>,
     pub needs: Vec<AppName>,
     pub demand_rps: Rps,
+    /// Refused, or given up by their clients.
     pub unserved_rps: Rps,
+    /// The part of that which was given up.
+    pub abandoned_rps: Rps,
     /// Null while it is idle.
     pub replies: Option<Replies>,
+    /// Null while no request waits or is given up. Counts are summed over dispatchers, and times are the slowest's.
+    pub waiting: Option<Waiting>,
+    #[serde(skip)]
+    pub(crate) backlog: Backlog,
     /// Null until it has been measured.
     pub cpu_ms_per_request: Option<f64>,
     /// The cores that all its demand would take.
@@ -248,11 +264,11 @@ pub struct Holder<'a> {
 #[serde(rename_all = "lowercase")]
 #[display(rename_all = "lowercase")]
 pub enum AppState {
-    /// It should run, and has no instance.
+    /// It should run, and has no healthy instance.
     Down,
-    /// Part of its demand goes unserved.
+    /// Part of its demand is refused, or its clients give up.
     Short,
-    /// It serves its demand, but is below its minimum, has failing instances, or replies with errors.
+    /// It serves its demand, but has a long queue, too few or failing instances, or replies with errors.
     Degraded,
     Starting,
     /// Instances of an older revision still serve.
@@ -278,6 +294,8 @@ pub struct InstanceStatus {
     pub node: String,
     pub node_id: MemberId,
     pub state: InstanceState,
+    /// How long it has been in that state.
+    pub age_seconds: u64,
     /// The shares of an application's ready instances add up to 1.
     pub share: f64,
     /// The cores granted.

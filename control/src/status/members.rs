@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use bourse_mesh::Survey;
-use bourse_protocol::{Cores, Member, Mib, NodeReport, Offering, Report, Role, Rps};
+use bourse_protocol::{Cores, DispatcherReport, Member, Mib, NodeReport, Occupancy, Offering, Report, Role, Rps};
 
 use super::{
     DispatcherStatus, DrainState, MemberState, MemoryKillStatus, NodeStatus, OfferStatus, TradeStatus, View, total,
@@ -68,6 +68,7 @@ fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeRepor
             .chain(services().map(|it| it.working_set))
             .chain([report.jobs.used.memory])
             .sum::<Mib>(),
+        disk_full: is_disk_full(&report.occupancy),
         instances: report.instances.len(),
         jobs_running: report.jobs.running,
         jobs_queued: report.jobs.queued,
@@ -80,13 +81,28 @@ fn node(survey: &Survey, member: &Member, state: MemberState, report: &NodeRepor
     }
 }
 
+/// A node's disk capacity is what its machines have written and what it can still sell.
+fn is_disk_full(node: &Occupancy) -> bool {
+    let is_reported = node.capacity.memory > 0.0;
+    is_reported && node.capacity.disk - node.used.disk < 1.0
+}
+
 pub(super) fn dispatchers(survey: &Survey) -> Vec<DispatcherStatus> {
     let status = |(member, state, report): (&Member, _, Option<&Report>)| {
-        let (http, demand) = match report {
-            Some(Report::Dispatcher(report)) => (report.http, total(report.apps.iter().map(|app| app.demand.0))),
-            _ => (None, 0.0),
+        let report = match report {
+            Some(Report::Dispatcher(report)) => report,
+            _ => &DispatcherReport::default(),
         };
-        DispatcherStatus { name: member.name.clone(), id: member.id, state, http, demand_rps: Rps(demand) }
+        // A node that does not answer the survey either has a problem of its own.
+        let unreachable = report.unreachable.iter().filter(|node| survey.reports.contains_key(node));
+        DispatcherStatus {
+            name: member.name.clone(),
+            id: member.id,
+            state,
+            http: report.http,
+            demand_rps: Rps(total(report.apps.iter().map(|app| app.demand.0))),
+            unreachable: unreachable.map(|node| words::member(&survey.roster, *node)).collect(),
+        }
     };
     members(survey, Role::Dispatcher).into_iter().map(status).collect()
 }

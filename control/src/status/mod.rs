@@ -5,10 +5,12 @@ mod document;
 mod members;
 mod orders;
 mod summary;
+mod waiting;
+mod why;
 
 use bourse_mesh::{Survey, given_name};
 pub use bourse_protocol::fraction;
-use bourse_protocol::{App, AppName, DispatcherReport, Member, MemberId, NodeReport, Report, closest};
+use bourse_protocol::{App, AppName, DispatcherReport, Member, MemberId, NodeReport, Report, Rps, closest};
 use jiff::Timestamp;
 
 pub(crate) use apps::{cpu_seconds, failures};
@@ -20,6 +22,8 @@ use crate::power::sleepers;
 use crate::{Error, Result};
 
 const MAX_CHOICES: usize = 10;
+/// Less than this is the tail of an average, not demand.
+const TRICKLE: Rps = Rps(0.05);
 
 /// One survey, and the status that follows from it.
 pub struct View {

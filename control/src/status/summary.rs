@@ -21,6 +21,8 @@ pub(super) fn summary(status: &Status) -> Summary {
         memory_granted_mib: up.iter().map(|node| node.memory_granted_mib).sum(),
         demand_rps: Rps(over_apps(|app| app.demand_rps.0)),
         unserved_rps: Rps(over_apps(|app| app.unserved_rps.0)),
+        abandoned_rps: Rps(over_apps(|app| app.abandoned_rps.0)),
+        queued: status.apps.iter().filter_map(|app| Some(app.waiting?.queued)).sum(),
         value_demanded: over_apps(|app| app.value_demanded),
         value_served: over_apps(|app| app.value_served),
         load_spread: fraction(over_nodes(&|node| (node.cpu_load() - mean_load).powi(2)), up.len() as f64).sqrt(),
@@ -65,6 +67,17 @@ pub(super) fn problems(status: &Status) -> Vec<Problem> {
     for node in status.nodes.iter().filter(|node| node.state.is_missing()) {
         let text = format!("Node {} is {}", node.name, node.state);
         problems.push(Problem { node: Some(node.id), ..general(Severity::Warning, text) });
+    }
+    for node in status.nodes.iter().filter(|node| node.disk_full) {
+        let text = format!("The disk of node {} is full, or down to its reserve", node.name);
+        problems.push(Problem { node: Some(node.id), ..general(Severity::Warning, text) });
+    }
+    for dispatcher in &status.dispatchers {
+        let name = &dispatcher.name;
+        problems.extend(dispatcher.unreachable.iter().map(|node| {
+            let text = format!("Dispatcher {name} cannot reach the instances on node {node}, though both are up");
+            general(Severity::Warning, text)
+        }));
     }
     for dispatcher in status.dispatchers.iter().filter(|dispatcher| dispatcher.state != MemberState::Up) {
         problems.push(general(Severity::Warning, format!("Dispatcher {} is {}", dispatcher.name, dispatcher.state)));

@@ -21,6 +21,7 @@ pub struct Fixture {
     pub catalogue: Catalogue,
     pub nodes: Vec<NodeReport>,
     pub dispatcher: DispatcherReport,
+    pub other_dispatchers: Vec<DispatcherReport>,
     pub silent: Vec<&'static str>,
 }
 
@@ -90,9 +91,11 @@ impl Fixture {
     pub fn view(&self) -> View {
         let nodes =
             self.nodes.iter().zip(1..).map(|(node, n)| (format!("n{n}"), Role::Node, Report::Node(node.clone())));
-        let dispatcher = ("d1".to_owned(), Role::Dispatcher, Report::Dispatcher(self.dispatcher.clone()));
+        let dispatchers = [&self.dispatcher].into_iter().chain(&self.other_dispatchers).zip(1..);
+        let dispatchers =
+            dispatchers.map(|(it, n)| (format!("d{n}"), Role::Dispatcher, Report::Dispatcher(it.clone())));
         let (mut members, mut reports) = (Vec::new(), std::collections::BTreeMap::new());
-        for ((name, role, report), id) in nodes.chain([dispatcher]).zip((1..).map(MemberId)) {
+        for ((name, role, report), id) in nodes.chain(dispatchers).zip((1..).map(MemberId)) {
             reports.extend((!self.silent.contains(&&*name)).then_some((id, report)));
             members.push(Member { id, name, role, address: ([127, 0, 0, 1], 1).into(), boot: 1, up: true });
         }

@@ -6,3 +6,4 @@ mod machines;
 mod previews;
 mod reserve;
 mod status;
+mod waiting;

@@ -1,6 +1,8 @@
+use std::time::Duration;
+
 use bourse_control::*;
 use bourse_protocol::InstanceState::{Ready, Spare, Starting};
-use bourse_protocol::{Cause, Priority, Replies};
+use bourse_protocol::{Amounts, Cause, MemberId, Priority, Replies};
 
 use crate::fixture::*;
 
@@ -105,4 +107,52 @@ fn a_fault_that_applications_share_is_told_once_and_a_nodes_instances_are_one_sh
     assert_eq!(faults, [("a is down: no label gpu=yes on n1 and n2", 2), (too_large, 0)]);
     let shares: Vec<_> = view.app("shop").unwrap().1.holders().map(|holder| (holder.node, holder.share)).collect();
     assert_eq!(shares, [("n1", 0.75), ("n2", 0.25)]);
+}
+
+#[test]
+fn an_application_that_stays_starting_is_down() {
+    let mut cluster = Fixture::new(1);
+    cluster.apply("shop", "");
+    cluster.run("shop", 1, Starting, 1.0);
+    cluster.nodes[0].instances[0].age = Duration::from_secs(19);
+    assert_eq!(cluster.view().status.apps[0].state, AppState::Starting);
+    cluster.nodes[0].instances[0].age = Duration::from_secs(45);
+    let explanation = explain(&cluster.view(), "shop").unwrap();
+    assert_eq!(explanation.verdict, "shop is down: its instance on n1 has not become healthy in 45.0 s");
+    assert!(explanation.advice[0].starts_with("Check that it starts"));
+}
+
+#[test]
+fn an_application_that_cannot_start_is_not_idle() {
+    let mut cluster = Fixture::new(1);
+    let revision = cluster.apply("shop", "min_instances = 0").revision;
+    assert_eq!(cluster.view().status.apps[0].state, AppState::Idle);
+    cluster.hinder("shop", 1, Cause::Failing { revision, failures: 1, detail: "it exited".into() });
+    assert_eq!(cluster.view().status.problems[0].text, "shop is down: failing (it exited) on n1");
+}
+
+#[test]
+fn a_full_disk_is_a_problem() {
+    let mut cluster = Fixture::new(3);
+    // The third does not say how full it is.
+    for (node, written) in cluster.nodes.iter_mut().zip([500.0, 1000.0]) {
+        node.occupancy.capacity = Amounts { memory: 1024.0, disk: 1000.0, ..Amounts::default() };
+        node.occupancy.used.disk = written;
+    }
+    let problems: Vec<_> = cluster.view().status.problems.into_iter().map(|it| (it.severity, it.text)).collect();
+    assert_eq!(problems, [(Severity::Warning, "The disk of node n2 is full, or down to its reserve".to_owned())]);
+}
+
+#[test]
+fn a_cut_link_is_named_by_both_its_ends() {
+    let mut cluster = Fixture::new(2);
+    cluster.dispatcher.unreachable = vec![MemberId(2)];
+    let link = "Dispatcher d1 cannot reach the instances on node n2, though both are up";
+    assert_eq!(cluster.view().status.problems[0].text, link);
+
+    cluster.apply("shop", "");
+    let instance = cluster.run("shop", 2, Ready, 1.0);
+    cluster.route("shop", 10.0, 10.0, &[instance]);
+    let verdict = "shop has 100% of its requests unserved: dispatcher d1 cannot reach its instance on n2";
+    assert_eq!(explain(&cluster.view(), "shop").unwrap().verdict, verdict);
 }
