@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bourse_protocol::{AppSpec, HttpVersion};
 use http_body_util::Empty;
 use hyper::body::Bytes;
@@ -12,52 +12,15 @@ use hyper::{Request, StatusCode, header};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::Instant;
 
 pub const PATIENCE: Duration = Duration::from_secs(2);
 const HANGS_UP_WITHIN: Duration = Duration::from_millis(100);
-/// How long a ready instance may fail its health check before it is replaced.
-const UNFIT_FOR: Duration = Duration::from_secs(30);
-/// One that gives no answer for this long, and uses no more than `IDLE_CPU` meanwhile, has hung.
-const HUNG_FOR: Duration = Duration::from_secs(60);
-const IDLE_CPU: Duration = Duration::from_millis(300);
 
 pub enum Health {
     Fit,
     /// It may only be busy.
     Silent,
     Unfit(String),
-}
-
-/// Decides, from its health checks, when a ready instance should be replaced.
-pub struct Vigil {
-    last_fit: Instant,
-    /// When it last answered or worked, and its CPU time then.
-    last_alive: (Instant, Duration),
-}
-
-impl Vigil {
-    pub fn new(now: Instant) -> Self {
-        Self { last_fit: now, last_alive: (now, Duration::ZERO) }
-    }
-
-    pub fn judge(&mut self, health: Health, cpu_time: Duration, now: Instant) -> Result<()> {
-        let (alive_at, cpu_then) = self.last_alive;
-        match health {
-            Health::Fit => self.last_fit = now,
-            Health::Unfit(why) => {
-                ensure!(now - self.last_fit <= UNFIT_FOR, "it was unhealthy for {UNFIT_FOR:?}: {why}")
-            }
-            // Replacing an instance that is only overloaded would make the overload worse.
-            Health::Silent if cpu_time > cpu_then + IDLE_CPU => self.last_fit = now,
-            Health::Silent => {
-                ensure!(now - alive_at <= HUNG_FOR, "it hung: for {HUNG_FOR:?} it neither answered nor used the CPU");
-                return Ok(());
-            }
-        }
-        self.last_alive = (now, cpu_time);
-        Ok(())
-    }
 }
 
 pub async fn check(address: SocketAddr, spec: &AppSpec, patience: Duration) -> Health {
@@ -129,16 +92,6 @@ mod tests {
 
     use super::*;
 
-    /// The second at which an instance that has stopped answering is given up, within ten minutes.
-    fn given_up_at(cores_used: f64) -> Option<u64> {
-        let began = Instant::now();
-        let mut vigil = Vigil::new(began);
-        (1..600).find(|&second| {
-            let elapsed = Duration::from_secs(second);
-            vigil.judge(Health::Silent, elapsed.mul_f64(cores_used), began + elapsed).is_err()
-        })
-    }
-
     #[tokio::test]
     async fn a_check_names_the_applications_host_once_in_either_protocol() -> Result<()> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -159,11 +112,5 @@ mod tests {
             assert_eq!(tokio::join!(status_of(address, "/up", &spec), serve).0?, 200);
         }
         Ok(())
-    }
-
-    #[test]
-    fn a_silent_instance_is_replaced_only_if_it_is_idle() {
-        assert_eq!(given_up_at(0.001), Some(61));
-        assert_eq!(given_up_at(0.01), None);
     }
 }

@@ -2,18 +2,20 @@
 
 mod diagnosis;
 mod job;
+mod vigil;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bourse_market::InstanceEvent;
+use bourse_market::{InstanceEvent, SignOfLife};
 use bourse_protocol::{Grant, InstanceId, RuntimeKind};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{info, warn};
 
-use crate::health::{self, Health, Vigil};
+use self::vigil::Vitals;
+use crate::health::{self, Health};
 use crate::launches;
 use crate::logs::Logs;
 use crate::machines::{Guests, Reception};
@@ -53,6 +55,7 @@ pub struct Keeper {
     pub supplies: Supplies,
     pub logs: Arc<Logs>,
     pub guests: Guests,
+    pub sign_of_life: watch::Receiver<SignOfLife>,
     pub events: mpsc::Sender<(InstanceId, InstanceEvent)>,
 }
 
@@ -213,15 +216,8 @@ impl Keeper {
         info!(app = %app.name, instance = %id, %address, "ready after {:.2?}", began.elapsed());
         self.tell(InstanceEvent::Ready { address: *address }).await;
 
-        if app.spec.health.is_none() && app.spec.service.is_none() {
-            return std::future::pending().await;
-        }
-        let mut vigil = Vigil::new(Instant::now());
-        loop {
-            sleep(CHECK_EVERY).await;
-            let health = health::check(*address, &app.spec, health::PATIENCE).await;
-            vigil.judge(health, *cpu_time.borrow(), Instant::now())?;
-        }
+        let vitals = || Vitals { cpu_time: *cpu_time.borrow(), sign: *self.sign_of_life.borrow() };
+        vigil::keep(*address, &app.spec, CHECK_EVERY, vitals).await
     }
 
     async fn tell(&self, event: InstanceEvent) {

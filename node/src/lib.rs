@@ -13,6 +13,7 @@ pub mod launches;
 mod logs;
 mod machines;
 mod mask;
+mod measurements;
 mod metrics;
 mod ports;
 mod power;

@@ -75,6 +75,12 @@ impl Ports {
     }
 }
 
+/// Whether it waits for dispatchers on an address that is no longer the node's. Other kinds are reached locally.
+pub fn is_stranded(launch: &Launch, node: IpAddr) -> bool {
+    let spec = &launch.app.spec;
+    spec.service.is_none() && spec.machine.is_none() && spec.job.is_none() && launch.address.ip() != node
+}
+
 pub fn host(listen: Listen) -> Result<IpAddr> {
     match listen {
         Listen::Loopback => Ok(Ipv4Addr::LOCALHOST.into()),
@@ -90,7 +96,23 @@ fn bridge() -> Result<IpAddr> {
 
 #[cfg(test)]
 mod tests {
+    use bourse_protocol::{AppSpec, Grant, Mib, Program, Revision};
+
     use super::*;
+
+    #[test]
+    fn a_new_address_strands_an_application_but_not_a_service() {
+        let is_stranded_on = |node: &str, service| {
+            let spec = AppSpec { service, ..AppSpec::new(Mib(64), Program::Process(Default::default())) };
+            let app = App::new("shop".parse().unwrap(), Revision(1), spec);
+            let grant = Grant { cpu: Default::default(), cpu_weight: 100, memory: Mib(64) };
+            let launch = Launch::new(InstanceId(1), app.into(), grant, "127.0.0.1:20000".parse().unwrap(), "".into());
+            is_stranded(&launch, node.parse().unwrap())
+        };
+        assert!(is_stranded_on("127.0.0.2", None));
+        assert!(!is_stranded_on("127.0.0.1", None));
+        assert!(!is_stranded_on("127.0.0.2", Some(Listen::Loopback)));
+    }
 
     #[test]
     fn a_port_that_an_instance_has_left_is_not_soon_given_again() {

@@ -87,7 +87,10 @@ impl Args {
                     }
                     node.close().await;
                 }
-                Ending::Terminate => info!("leaving the instances running, for the next daemon to adopt"),
+                Ending::Terminate => {
+                    info!("leaving the instances running, for the next daemon to adopt");
+                    node.leave_running().await;
+                }
             },
         }
         Ok(())

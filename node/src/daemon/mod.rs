@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bourse_market::ledger::Presumed;
-use bourse_market::{Action, InstanceEvent, Trader};
+use bourse_market::{Action, InstanceEvent, SignOfLife, Trader};
 use bourse_mesh::{Event, Mesh};
 use bourse_protocol::{App, Grant, InstanceId, Moment, Report, RuntimeKind};
 use bourse_store::Depot;
@@ -27,6 +27,7 @@ use crate::keeper::{Keeper, Order, Origin};
 use crate::launches::Launches;
 use crate::logs::Logs;
 use crate::machines::{self, MachineEvent, Machines};
+use crate::measurements::MeasurementsFile;
 use crate::metrics::Metrics;
 use crate::ports::Ports;
 use crate::power::Power;
@@ -35,6 +36,7 @@ use crate::supplies::Supplies;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 const METRICS_EVERY: Duration = Duration::from_secs(2);
+const SIGNS_EVERY: Duration = Duration::from_secs(2);
 const HANDOVER_TIME: Duration = Duration::from_secs(30);
 
 /// A running node. Dropping it leaves its instances running, for the next daemon to adopt.
@@ -56,12 +58,18 @@ pub struct Node {
     power: Power,
     ports: Ports,
     deeds: Deeds,
+    measurements: MeasurementsFile,
     jobs: Desk,
     machines: Machines,
-    /// The daemon's end of each keeper.
-    kept: BTreeMap<InstanceId, watch::Sender<Order>>,
+    kept: BTreeMap<InstanceId, Kept>,
     instance_events: mpsc::Receiver<(InstanceId, InstanceEvent)>,
     keepers_sender: mpsc::Sender<(InstanceId, InstanceEvent)>,
+}
+
+/// The daemon's end of a keeper.
+struct Kept {
+    orders: watch::Sender<Order>,
+    sign_of_life: watch::Sender<SignOfLife>,
 }
 
 impl Node {
@@ -88,6 +96,7 @@ impl Node {
         let mut stock = self.depot.stock();
         stock.mark_changed();
         let mut metrics_due = interval(METRICS_EVERY);
+        let mut signs_due = interval(SIGNS_EVERY);
         while busy(self) {
             let due = self.began + self.trader.poll_timeout().min(self.now() + SURVEY_EVERY).0;
             tokio::select! {
@@ -102,7 +111,11 @@ impl Node {
                 event = self.power.outcome() => self.trader.handle_power(self.now(), event),
                 () = sleep_until(due) => self.trader.handle_timeout(self.now()),
                 _ = metrics_due.tick(), if self.metrics.is_some() => self.update_metrics(),
-                _ = survey_due.tick() => self.survey_host(),
+                _ = signs_due.tick() => self.pass_on_signs_of_life(),
+                _ = survey_due.tick() => {
+                    self.survey_host();
+                    self.measurements.update(self.now(), self.trader.measurements());
+                }
             }
             while let Some(action) = self.trader.poll_action() {
                 self.act(action);
@@ -112,11 +125,16 @@ impl Node {
         Ok(())
     }
 
+    /// Leaves the instances running, and what was measured of them, for the next daemon.
+    pub async fn leave_running(self) {
+        self.measurements.close(self.trader.measurements()).await;
+    }
+
     /// Leaves the cluster and stops every instance.
     pub async fn close(mut self) {
         self.mesh.leave().await;
-        for orders in self.kept.values() {
-            orders.send_replace(Order::Stop);
+        for kept in self.kept.values() {
+            kept.orders.send_replace(Order::Stop);
         }
         drop((self.keepers_sender, self.jobs.errands));
         while self.instance_events.recv().await.is_some() {}
@@ -125,6 +143,12 @@ impl Node {
     fn survey_host(&mut self) {
         self.trader.handle_wall_clock(self.now(), Timestamp::now());
         self.trader.handle_host(self.host.measure());
+    }
+
+    fn pass_on_signs_of_life(&self) {
+        for (id, kept) in &self.kept {
+            kept.sign_of_life.send_replace(self.trader.sign_of_life(self.now(), *id));
+        }
     }
 
     fn update_metrics(&self) {
@@ -221,8 +245,8 @@ impl Node {
     }
 
     fn order(&self, instance: InstanceId, order: Order) {
-        if let Some(orders) = self.kept.get(&instance) {
-            orders.send_replace(order);
+        if let Some(kept) = self.kept.get(&instance) {
+            kept.orders.send_replace(order);
         }
     }
 
@@ -257,7 +281,8 @@ impl Node {
         let kind = launch.app.spec.program.runtime();
         let runtime = self.runtimes.get(&kind).with_context(|| format!("this node has no {kind} runtime"))?.clone();
         let (orders, keepers_orders) = watch::channel(Order::Run(launch.grant));
-        self.kept.insert(launch.id, orders);
+        let (sign_of_life, keepers_sign) = watch::channel(SignOfLife::Unknown);
+        self.kept.insert(launch.id, Kept { orders, sign_of_life });
         self.ports.promise(&launch);
         self.machines.note_launch(&launch);
         let supplies = Supplies::reserve(&self.mesh, &self.depot, &mut launch);
@@ -267,6 +292,7 @@ impl Node {
             supplies,
             logs: self.logs.clone(),
             guests: self.machines.guests.clone(),
+            sign_of_life: keepers_sign,
             events: self.keepers_sender.clone(),
         };
         match keeper.launch.output.clone() {

@@ -22,17 +22,18 @@ use crate::capacity;
 use crate::deeds::Deeds;
 use crate::host::{Host, HostOptions};
 use crate::jobs::Desk;
-use crate::keeper::Origin;
+use crate::keeper::{Order, Origin};
 use crate::launches::Launches;
 use crate::logs::Logs;
 use crate::machines::Machines;
+use crate::measurements::MeasurementsFile;
 use crate::metrics::Metrics;
-use crate::ports::Ports;
+use crate::ports::{self, Ports};
 use crate::power::{Power, PowerOptions};
-use crate::runtime::Runtime;
 use crate::runtime::budget::Budget;
 use crate::runtime::container::Containers;
 use crate::runtime::process::Processes;
+use crate::runtime::{Launch, Runtime};
 
 const PENDING_EVENTS: usize = 1024;
 
@@ -140,6 +141,7 @@ impl Node {
             host: Host::new(config.host, machines.folder().unwrap_or(&data_dir))?,
             ports: Ports::default(),
             deeds,
+            measurements: MeasurementsFile::open(&data_dir),
             jobs,
             machines,
             kept: BTreeMap::new(),
@@ -160,15 +162,25 @@ impl Node {
         };
         node.jobs.restore(&mut node.trader, now, is_left);
         for launch in inherited {
-            let (id, app, grant) = (launch.id, launch.app.clone(), launch.grant);
-            let kept = node.keep(launch, Origin::Inherited);
-            let kept = kept.inspect_err(|error| warn!(instance = %id, "leaving an instance alone: {error:#}"));
-            // A singleton that is out of reach may be running, so its title must stay here.
-            if kept.is_ok() || app.spec.singleton {
-                node.trader.adopt(node.now(), id, app, grant);
-            }
+            node.inherit(launch);
         }
+        node.trader.restore(node.measurements.saved());
         node.survey_host();
         Ok(node)
+    }
+
+    fn inherit(&mut self, launch: Launch) {
+        let (id, app, grant) = (launch.id, launch.app.clone(), launch.grant);
+        let is_stranded = ports::is_stranded(&launch, self.mesh.member().address.ip());
+        let kept = self.keep(launch, Origin::Inherited);
+        let kept = kept.inspect_err(|error| warn!(instance = %id, "leaving an instance alone: {error:#}"));
+        if kept.is_ok() && is_stranded {
+            info!(app = %app.name, instance = %id, "replacing it: it listens on an address that this node has left");
+            self.order(id, Order::Stop);
+        }
+        // A singleton that is out of reach may be running, so its title must stay here.
+        if kept.is_ok() && !is_stranded || app.spec.singleton {
+            self.trader.adopt(self.now(), id, app, grant);
+        }
     }
 }

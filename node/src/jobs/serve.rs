@@ -176,8 +176,8 @@ impl Counter {
                 while send_output(channel, attempt, streams, is_whole).await? {
                     busy = Instant::now();
                 }
-                first = attempt;
             }
+            first = first.max(summary.progress.attempt);
             let order = summary.progress.order();
             if !follow || summary.progress.stage.is_over() {
                 return Ok(JobReply::CaughtUp(Box::new(summary)));
