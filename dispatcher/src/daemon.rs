@@ -16,7 +16,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::acme::{Acme, Deposit};
-use crate::{AcmeConfig, CertificateFolders, Limits, Proxy, ProxyConfig, Routes, saved};
+use crate::{AcmeConfig, CertificateFolders, Limits, Proxy, ProxyConfig, Routes, saved, sharing};
 
 const ROUTES_FILE: &str = "routes.json";
 /// The least time between two saves of the routes, and what each route adds to it, so that saving stays a small cost.
@@ -65,6 +65,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
         address.inspect(|address| tracing::info!("serving {what} on {address}"));
     }
 
+    let _sharing = AbortOnDropHandle::new(tokio::spawn(sharing::share(mesh.clone(), routes.clone())));
     let mut daemon = Daemon {
         presumed,
         router,
@@ -174,6 +175,11 @@ impl Daemon {
             Event::Message { from, message: Message::Acme(message) } => {
                 self.with_acme(|acme| acme.handle_message(from, message))
             }
+            Event::Message { from, message: Message::InFlight(in_flight) } => {
+                if self.mesh.roster().dispatchers().contains(&from) {
+                    self.routes.handle_in_flight(from, &in_flight);
+                }
+            }
             Event::Message { from, message } => self.router.handle_message(now, from, message),
             Event::ReportWanted(answer) => drop(answer.send(self.report())),
             Event::Expelled(error) => return Err(error.into()),
@@ -188,9 +194,9 @@ impl Daemon {
     fn report(&self) -> Report {
         let mut apps = self.router.report();
         for demand in &mut apps {
-            demand.replies = self.routes.replies(&demand.app);
+            (demand.replies, demand.waiting) = self.routes.recent(&demand.app);
         }
-        Report::Dispatcher(DispatcherReport { http: Some(self.http), apps })
+        Report::Dispatcher(DispatcherReport { http: Some(self.http), apps, unreachable: self.router.unreachable() })
     }
 
     fn save(&mut self) {

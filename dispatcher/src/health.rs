@@ -1,34 +1,42 @@
 //! Probes the instances that are suspect or ejected, and keeps the queues moving.
 
+use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use bourse_market::balancer::Health;
 use bourse_protocol::HttpVersion;
 use bytes::Bytes;
 use http::{Method, Request, StatusCode, header};
 use http_body_util::Empty;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::proxy::is_local_shortage;
-use crate::routing::{Health, Probe, Routes};
+use crate::routing::{Balancer, Probe, Routes};
 
-const PERIOD: Duration = Duration::from_millis(100);
 /// Long enough for one lost SYN to be sent again.
 const CONNECT: Duration = Duration::from_millis(1150);
+/// A probe may wait behind slow requests. It is held, since a new one would only join the same line.
+const HOLD: Duration = Duration::from_secs(10);
+/// Meanwhile the instance's kernel must answer this often, and within this time. That tells busy from cut off.
+const HEARTBEAT: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(1)).with_interval(Duration::from_secs(1));
+const HEARTBEAT_LOST: Duration = Duration::from_millis(2500);
 
 pub async fn watch(routes: Arc<Routes>) {
     let mut probes = JoinSet::new();
-    let mut ticks = tokio::time::interval(PERIOD);
+    let mut ticks = tokio::time::interval(Balancer::PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
         while probes.try_join_next().is_some() {}
-        for probe in routes.tend(Instant::now()) {
-            probes.spawn(async move { probe.application.probed(&probe, examine(&probe).await) });
+        for probe in routes.tend() {
+            probes.spawn(async move { probe.application.probed(&probe.instance, examine(&probe).await) });
         }
     }
 }
@@ -40,15 +48,24 @@ async fn examine(probe: &Probe) -> Health {
         _ => return Health::Unreachable,
     };
     let path = &probe.instance.interface.health;
-    match timeout(probe.patience, ask(probe, stream, path.as_deref())).await {
+    match timeout(HOLD, ask(probe, stream, path.as_deref())).await {
         Ok(Ok(status)) if path.is_none() || status.is_success() || status.is_redirection() => Health::Healthy,
+        Ok(Err(error)) if is_cut(&error) => Health::Unreachable,
         Ok(_) => Health::Failing,
         Err(_) => Health::Silent,
     }
 }
 
+fn is_cut(error: &anyhow::Error) -> bool {
+    use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+    let cause = error.root_cause().downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| matches!(cause.kind(), TimedOut | HostUnreachable | NetworkUnreachable))
+}
+
 /// Without a health path any reply will do, so it asks for the one that costs an application least.
 async fn ask(probe: &Probe, stream: TcpStream, path: Option<&str>) -> anyhow::Result<StatusCode> {
+    SockRef::from(&stream).set_tcp_keepalive(&HEARTBEAT)?;
+    SockRef::from(&stream).set_tcp_user_timeout(Some(HEARTBEAT_LOST))?;
     let (method, path) = path.map_or((Method::OPTIONS, "/"), |path| (Method::GET, path));
     let app = probe.application.app();
     let named = app.spec.hosts.iter().find(|host| !host.starts_with('*'));

@@ -12,9 +12,11 @@ mod metrics;
 mod proxy;
 mod routing;
 mod saved;
+mod sharing;
 mod tls;
 
 pub use acme::AcmeConfig;
+pub use bourse_market::balancer::Limits as BalancerLimits;
 pub use daemon::{Config, run};
 pub use limits::Limits;
 pub use proxy::{Proxy, ProxyConfig};

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bourse_market::balancer;
+
 /// The most bytes in the head of a request or reply.
 pub const MAX_HEAD: usize = 64 * 1024;
 /// The most fields in a head of HTTP/1.
@@ -16,6 +18,8 @@ pub const MAX_STREAMS: u32 = 256;
 pub const MAX_REPLAY: usize = 64 * 1024;
 /// How long a client may go on sending once all has been said to it.
 pub const LINGER: Duration = Duration::from_secs(5);
+/// How long a request whose client has left still counts against its instance.
+pub const ORPHAN_LIFE: Duration = Duration::from_secs(30);
 /// How many instances one request may reach.
 pub const MAX_ATTEMPTS: u32 = 3;
 
@@ -33,14 +37,10 @@ pub struct Limits {
     pub stall: Duration,
     /// For the head of a reply, once the request is sent in full.
     pub reply: Duration,
-    /// For a request's place in the queue while its application's first instance starts.
-    pub wait_for_start: Duration,
-    /// For a place in the queue at any other time.
-    pub wait: Duration,
-    pub waiting_per_app: usize,
+    /// For each application.
+    pub balancer: balancer::Limits,
+    /// Requests in all queues together.
     pub waiting: usize,
-    /// How long after its last request a sticky session is over.
-    pub session: Duration,
     /// For open requests and streams, once the dispatcher is told to stop.
     pub drain: Duration,
 }
@@ -54,11 +54,8 @@ impl Default for Limits {
             idle: Duration::from_secs(75),
             stall: Duration::from_secs(60),
             reply: Duration::from_secs(300),
-            wait_for_start: Duration::from_secs(60),
-            wait: Duration::from_secs(10),
-            waiting_per_app: 1024,
-            waiting: 8192,
-            session: Duration::from_secs(300),
+            balancer: balancer::Limits::default(),
+            waiting: 16_384,
             drain: Duration::from_secs(30),
         }
     }

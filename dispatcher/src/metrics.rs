@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bourse_protocol::Shortage;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -13,7 +14,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::Routes;
-use crate::routing::Totals;
+use crate::routing::{Histogram, Totals};
 
 /// What workers count that belongs to no application.
 #[derive(Default)]
@@ -54,22 +55,44 @@ impl Collector for Gathered {
         let counter = |read: fn(&Totals) -> u64| move |app: &Totals| ConstCounter::new(read(app));
         let gauge = |read: fn(&Totals) -> usize| move |app: &Totals| ConstGauge::new(read(app) as i64);
         let out = &mut encoder;
-        family(out, &apps, "requests", "Requests that arrived, served or not", counter(|app| app.arrived))?;
-        family(out, &apps, "refused", "Requests that found no capacity", counter(|app| app.refused))?;
-        family(out, &apps, "errors", "Admitted requests that got a 5xx reply", counter(|app| app.times.errors))?;
+        family(out, &apps, "requests", "Requests that arrived, served or not", counter(|app| app.counts.arrived))?;
+        family(out, &apps, "refused", "Requests that found no capacity", counter(|app| app.counts.refused))?;
+        family(out, &apps, "gave_up", "Requests whose clients left first", counter(|app| app.counts.abandoned))?;
+        family(out, &apps, "errors", "Admitted requests that got a 5xx reply", counter(|app| app.replies.errors))?;
         family(out, &apps, "waiting", "Requests that wait for an instance", gauge(|app| app.waiting))?;
         family(out, &apps, "instances", "Instances in the route", gauge(|app| app.instances))?;
         family(out, &apps, "ejected_instances", "Instances that failed a check", gauge(|app| app.ejected))?;
 
         let help = "Time from a request's arrival to the head of its reply";
-        let mut histograms = encoder.encode_descriptor("reply_seconds", help, None, MetricType::Histogram)?;
-        for app in apps.iter().filter(|app| !app.times.buckets.is_empty()) {
-            let (sum, count) = (app.times.sum.as_secs_f64(), app.times.buckets.iter().map(|(_, count)| count).sum());
-            let labels = [("app", app.app.as_str())];
-            histograms.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &app.times.buckets, None)?;
+        histograms(out, &apps, "reply_seconds", help, |app| &app.replies.times)?;
+        histograms(out, &apps, "queue_seconds", "Time in the queue, of requests that queued", |app| &app.queue.times)?;
+
+        let help = "Time that all requests together spent in the queue, by what they waited for";
+        let mut waited = encoder.encode_descriptor("waited_seconds", help, None, MetricType::Counter)?;
+        for app in &apps {
+            for (cause, time) in Shortage::ALL.iter().zip(app.queue.by_cause).filter(|(_, time)| !time.is_zero()) {
+                let cause = format!("{cause:?}").to_lowercase();
+                let labels = [("app", app.app.as_str()), ("cause", &cause)];
+                ConstCounter::new(time.as_secs_f64()).encode(waited.encode_family(&labels)?)?;
+            }
         }
         Ok(())
     }
+}
+
+fn histograms(
+    encoder: &mut DescriptorEncoder,
+    apps: &[Totals],
+    name: &str,
+    help: &str,
+    read: fn(&Totals) -> &Histogram,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+    for (app, times) in apps.iter().map(|app| (&app.app, read(app))).filter(|(_, times)| times.count() > 0) {
+        let (sum, labels) = (times.sum.as_secs_f64(), [("app", app.as_str())]);
+        family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, times.count(), &times.octaves(), None)?;
+    }
+    Ok(())
 }
 
 fn family<M: EncodeMetric + prometheus_client::metrics::TypedMetric>(

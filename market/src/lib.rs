@@ -30,10 +30,3 @@ pub use router::*;
 pub use seating::*;
 pub use steward::steward_of;
 pub use trader::*;
-#[macro_export] // DEBUG
-macro_rules! knob {
-    ($n:literal, $d:expr) => {{
-        static V: std::sync::OnceLock<f64> = std::sync::OnceLock::new();
-        *V.get_or_init(|| std::env::var($n).map_or($d, |v| v.parse().unwrap()))
-    }};
-} // DEBUG

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use bourse_dispatcher::{AcmeConfig, Config, Limits, ProxyConfig};
+use bourse_dispatcher::{AcmeConfig, BalancerLimits, Config, Limits, ProxyConfig};
 use bourse_protocol::{Mib, Role};
 use futures::FutureExt;
 use ipnet::IpNet;
@@ -90,7 +90,10 @@ impl Args {
             connections: self.max_connections.map_or(defaults.connections, NonZeroUsize::get),
             memory: self.max_memory.unwrap_or(defaults.memory),
             reply: self.reply_timeout.unwrap_or(defaults.reply),
-            session: self.session_timeout.unwrap_or(defaults.session),
+            balancer: BalancerLimits {
+                session: self.session_timeout.unwrap_or(defaults.balancer.session),
+                ..defaults.balancer
+            },
             drain: self.drain_timeout.unwrap_or(defaults.drain),
             ..defaults
         };

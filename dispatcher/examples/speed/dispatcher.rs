@@ -60,6 +60,7 @@ impl Dispatcher {
                 app: name(app),
                 weight: WEIGHTS[node].into(),
                 rate: Some(RATE),
+                cpu: Default::default(),
                 expecting: false,
                 endpoints: vec![Endpoint {
                     instance: InstanceId((app * WEIGHTS.len() + node) as u64),

@@ -16,6 +16,7 @@ pub enum Failure {
     UnknownHost,
     NoRoutesYet,
     Overloaded,
+    Down,
     InstanceFailed,
     InstanceTimedOut,
 }
@@ -33,6 +34,7 @@ impl Failure {
             Self::UnknownHost => (Status::NOT_FOUND, "unknown_host", "No application serves this host and path.\n"),
             Self::NoRoutesYet => (Status::SERVICE_UNAVAILABLE, "no_routes", "The dispatcher has reached no node.\n"),
             Self::Overloaded => (Status::SERVICE_UNAVAILABLE, "overloaded", "The application is at capacity.\n"),
+            Self::Down => (Status::SERVICE_UNAVAILABLE, "down", "No instance of the application answers.\n"),
             Self::InstanceFailed => (Status::BAD_GATEWAY, "failed", "The application failed before it replied.\n"),
             Self::InstanceTimedOut => (Status::GATEWAY_TIMEOUT, "timed_out", "The application is too slow.\n"),
         };

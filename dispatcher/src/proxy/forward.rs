@@ -5,8 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bourse_market::balancer::{Health, Outcome};
 use bourse_protocol::HttpVersion;
 use http::{StatusCode, Version};
+use scopeguard::ScopeGuard;
 
 use super::client::Client;
 use super::failure::Failure;
@@ -14,10 +16,10 @@ use super::head::{Head, ReplyHead};
 use super::http1::Framing;
 use super::reply::{Content, Reply};
 use super::upload::Upload;
-use super::upstream::{Download, Fault, Reuse};
+use super::upstream::{Download, Fault, Link, Reuse};
 use super::worker::PULSE;
-use crate::limits::{MAX_ATTEMPTS, MAX_REPLAY};
-use crate::routing::{Admission, Application, Health, Lease};
+use crate::limits::{MAX_ATTEMPTS, MAX_REPLAY, ORPHAN_LIFE};
+use crate::routing::{Admission, Application, Lease};
 
 /// How long a request that cannot be repeated stays with an unreachable instance, in case the network heals.
 const UNREACHABLE_GRACE: Duration = Duration::from_secs(5);
@@ -41,41 +43,49 @@ impl<'a> Exchange<'a> {
     pub async fn forward(&mut self, application: &Arc<Application>) -> Result<Reply, Failure> {
         let mut admission = application.admit(|| self.head.session(&application.name), self.arrived);
         let failure = loop {
-            let mut lease = match admission {
-                Admission::Granted(lease) => lease,
-                Admission::Held(granted) => granted.await.map_err(|_| Failure::Overloaded)?,
-                Admission::Refused => return Err(Failure::Overloaded),
+            let lease = match admission {
+                Admission::Granted(lease) => Some(lease),
+                Admission::Queued(place) => place.turn().await,
+                Admission::Refused => None,
             };
+            let lease = lease.ok_or_else(|| if application.is_down() { Failure::Down } else { Failure::Overloaded })?;
             if self.head.expects_continue {
                 Box::pin(self.upload.invite()).await.map_err(|_| Failure::BrokenUpload)?;
             }
             self.sent.set(false);
+            // This future is dropped if the client leaves.
+            let mut attempt = scopeguard::guard((lease, None), |(lease, link)| orphan(lease, link));
+            let (lease, link) = &mut *attempt;
             let outcome = tokio::select! {
                 biased;
-                outcome = self.send(&lease) => outcome,
-                fault = self.supervise(&lease) => Err(fault),
+                outcome = self.send(lease, link) => outcome,
+                fault = self.supervise(lease) => Err(fault),
             };
+            let (mut lease, _) = ScopeGuard::into_inner(attempt);
             let fault = match outcome {
                 Ok((head, download)) => {
                     lease.replied(self.arrived, head.status.is_server_error());
                     return self.relay(head, download, lease);
                 }
-                Err(_) if !self.upload.is_intact() => return Err(Failure::BrokenUpload),
+                Err(_) if !self.upload.is_intact() => {
+                    lease.end(Outcome::Withdrawn);
+                    return Err(Failure::BrokenUpload);
+                }
                 Err(fault) => fault,
             };
-            tracing::debug!("{} at {}: {fault}", application.name, lease.instance.address);
-            let instance = lease.instance.id;
+            tracing::debug!("{} at {}: {fault}", application.name, lease.instance().address);
+            let instance = lease.instance().id;
             let may_move = self.may_move();
             self.attempts += u32::from(self.sent.get() || matches!(fault, Fault::Unsent(_)));
+            lease.end(match fault {
+                Fault::Unreachable(_) => Outcome::Unreachable,
+                Fault::HungUp(_) | Fault::TimedOut => Outcome::HungUp,
+                Fault::Shortage(_) | Fault::Unsent(_) | Fault::Ejected | Fault::Spent => Outcome::Withdrawn,
+            });
             match fault {
                 Fault::Shortage(_) => break Failure::Overloaded,
-                Fault::Unreachable(_) => lease.unreachable(),
-                Fault::Unsent(_) | Fault::Ejected | Fault::Spent => drop(lease),
-                Fault::HungUp(_) => lease.hung_up(),
-                Fault::TimedOut => {
-                    lease.hung_up();
-                    break Failure::InstanceTimedOut;
-                }
+                Fault::TimedOut => break Failure::InstanceTimedOut,
+                _ => {}
             }
             if !may_move || self.arrived.elapsed() > self.client.limits().reply {
                 break Failure::InstanceFailed;
@@ -96,9 +106,9 @@ impl<'a> Exchange<'a> {
 
     /// An instance may close an idle connection just as it is reused. That is no failure of the instance, so the
     /// request goes to it again on a new connection.
-    async fn send(&self, lease: &Lease) -> Result<(ReplyHead, Download), Fault> {
+    async fn send(&self, lease: &Lease, awaited: &mut Option<Box<Link>>) -> Result<(ReplyHead, Download), Fault> {
         // A body of no stated length, with HTTP/2 on both sides, is a stream such as gRPC's.
-        let is_stream = (self.head.version, self.head.framing, lease.instance.interface.protocol)
+        let is_stream = (self.head.version, self.head.framing, lease.instance().interface.protocol)
             == (Version::HTTP_2, Framing::Chunked, HttpVersion::Http2);
         let is_kept_whole = match self.head.framing {
             Framing::Length(length) => length <= MAX_REPLAY as u64,
@@ -107,13 +117,13 @@ impl<'a> Exchange<'a> {
         let mut reuse = if self.head.method.is_idempotent() && is_kept_whole { Reuse::Any } else { Reuse::Recent };
         loop {
             let worker = &self.client.worker;
-            let (connection, reused) = match worker.pool.take(&lease.instance, reuse) {
+            let (connection, reused) = match worker.pool.take(lease.instance(), reuse) {
                 Some(connection) => (connection, true),
-                None => (Box::pin(worker.connect(&lease.instance)).await?, false),
+                None => (Box::pin(worker.connect(lease.instance())).await?, false),
             };
             let upload = self.upload.restart(is_stream).ok_or(Fault::Spent)?;
             self.sent.set(true);
-            let fault = match connection.send(self.head, upload).await {
+            let fault = match connection.send(self.head, upload, awaited).await {
                 Ok(reply) => return Ok(reply),
                 Err(fault) => fault,
             };
@@ -131,14 +141,14 @@ impl<'a> Exchange<'a> {
         loop {
             self.client.worker.pulse.notified().await;
             waited = if self.upload.take_progress() { Duration::ZERO } else { waited + PULSE };
-            let health = lease.instance.health();
+            let health = lease.instance().health();
             unreachable = if health == Health::Unreachable { unreachable + PULSE } else { Duration::ZERO };
-            // With nowhere else to go, a request that was sent does best to stay: its instance may only be busy.
-            if matches!(health, Health::Silent | Health::Unreachable)
-                && self.may_move()
-                && (!self.sent.get() || lease.application.is_served())
-                || unreachable > UNREACHABLE_GRACE && lease.instance.is_gone()
-            {
+            // A silent instance may only be busy, perhaps with this very request, so one that was sent stays with it.
+            let is_better_elsewhere = match self.sent.get() {
+                true => health == Health::Unreachable && lease.application.is_served(),
+                false => matches!(health, Health::Silent | Health::Unreachable),
+            };
+            if is_better_elsewhere && self.may_move() || unreachable > UNREACHABLE_GRACE && lease.instance().is_gone() {
                 return Fault::Ejected;
             }
             if waited > self.client.limits().reply {
@@ -154,9 +164,19 @@ impl<'a> Exchange<'a> {
             return Err(Failure::InstanceFailed);
         }
         let app = &lease.application.name;
-        if lease.sticky && self.head.session(app) != Some(lease.instance.id) {
-            head.pin(app, lease.instance.id, self.head.came_by_https);
+        if lease.sticky && self.head.session(app) != Some(lease.instance().id) {
+            head.pin(app, lease.instance().id, self.head.came_by_https);
         }
         Ok(Reply { head, content: Content::Relayed(download, lease) })
     }
+}
+
+/// Most servers finish a request whose client has left, so it keeps its place in the instance until they show otherwise.
+fn orphan(mut lease: Lease, link: Option<Box<Link>>) {
+    lease.abandon();
+    let Some(link) = link else { return };
+    let replied = tokio::time::timeout(ORPHAN_LIFE, link.hang_up());
+    tokio::task::spawn_local(async move {
+        lease.end(if replied.await == Ok(true) { Outcome::Replied { error: false } } else { Outcome::Withdrawn });
+    });
 }

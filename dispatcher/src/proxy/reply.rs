@@ -92,7 +92,7 @@ impl Drop for Delivery {
             std::mem::replace(&mut self.content, Content::Text(Bytes::new()))
             && link.is_reusable()
         {
-            self.busy.client.worker.pool.put(&lease.instance, link);
+            self.busy.client.worker.pool.put(lease.instance(), link);
         }
     }
 }

@@ -1,54 +1,81 @@
-//! One request's hold on an instance.
+//! One request's hold on an instance, or on a place in the queue.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Application, Instance};
+use bourse_market::balancer::{Binding, Instance, Outcome, Ticket};
+use tokio::sync::oneshot;
 
-/// How the wait for a reply ended.
-#[derive(Clone, Copy)]
-pub(super) enum Outcome {
-    Replied { arrived: Instant, error: bool },
-    HungUp,
-    Unreachable,
-    Abandoned,
-}
+use super::Application;
 
 /// While it lives, its instance is reported as in use, and so is not stopped.
+///
+/// Dropping it before its outcome is known means that the client has left.
 pub struct Lease {
     pub application: Arc<Application>,
-    pub instance: Arc<Instance>,
     /// Whether the client is to be pinned to this instance.
     pub sticky: bool,
-    /// Until the outcome is known.
-    pub(super) granted: Option<Instant>,
+    binding: Binding,
+    settled: bool,
+    abandoned: bool,
 }
 
 impl Lease {
+    pub(super) fn new(application: Arc<Application>, binding: Binding, sticky: bool) -> Self {
+        Self { application, sticky, binding, settled: false, abandoned: false }
+    }
+
+    pub fn instance(&self) -> &Arc<Instance> {
+        &self.binding.instance
+    }
+
     /// The head of a reply came, for a request that reached the dispatcher at `arrived`.
     pub fn replied(&mut self, arrived: Instant, error: bool) {
-        self.settle(Outcome::Replied { arrived, error });
+        self.settled = true;
+        self.application.settle(&self.binding, Outcome::Replied { error }, Some(arrived));
     }
 
-    /// The request was sent, and no reply came.
-    pub fn hung_up(mut self) {
-        self.settle(Outcome::HungUp);
+    /// Ends it with nothing to pass on to the client.
+    pub fn end(mut self, outcome: Outcome) {
+        self.settled = true;
+        self.application.settle(&self.binding, outcome, None);
     }
 
-    /// No connection could be made, which ejects the instance.
-    pub fn unreachable(mut self) {
-        self.settle(Outcome::Unreachable);
-    }
-
-    fn settle(&mut self, outcome: Outcome) {
-        if let Some(granted) = self.granted.take() {
-            self.application.settle(&self.instance, granted, outcome);
+    /// The client has left, and the instance may still be working on the request.
+    pub fn abandon(&mut self) {
+        if !std::mem::replace(&mut self.abandoned, true) {
+            self.application.abandon(&self.binding);
         }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.settle(Outcome::Abandoned);
+        if !self.settled {
+            self.abandon();
+            self.application.settle(&self.binding, Outcome::Withdrawn, None);
+        }
+    }
+}
+
+/// Dropping it before its turn means that the client has left.
+pub struct Place {
+    pub(super) application: Arc<Application>,
+    pub(super) ticket: Ticket,
+    pub(super) turn: oneshot::Receiver<Lease>,
+}
+
+impl Place {
+    /// `None` if the request is refused after all.
+    pub async fn turn(mut self) -> Option<Lease> {
+        (&mut self.turn).await.ok()
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if !self.turn.is_terminated() {
+            self.application.withdraw(self.ticket);
+        }
     }
 }

@@ -1,41 +1,52 @@
 //! Which instance serves each request, and the count of what was served. Shared by all workers.
 
 mod application;
-mod backlog;
-mod bucket;
+mod histogram;
 mod hosts;
-mod instance;
 mod lease;
 mod paths;
-mod replies;
-mod slots;
+mod times;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use bourse_protocol::{AppName, AppTraffic, Replies, Route};
+use bourse_market::balancer::Instance;
+use bourse_protocol::{AppName, AppTraffic, InFlight, InstanceId, MemberId, Replies, Route, Waiting};
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-pub(crate) use self::application::{Admission, Application, Preference, Totals};
+pub(crate) use self::application::{Admission, Application, Balancer, Totals};
+pub(crate) use self::histogram::Histogram;
 use self::hosts::Hosts;
 pub(crate) use self::hosts::host_name;
-pub(crate) use self::instance::{Health, Instance, Probe};
 pub(crate) use self::lease::Lease;
 use crate::Limits;
 
-/// The applications that have traffic to count or instances to watch, so that idle ones cost nothing.
-type Active = Mutex<Vec<Arc<Application>>>;
+/// The applications that need attention, so that idle ones cost nothing.
+#[derive(Default)]
+struct Agenda {
+    /// Those with traffic to count or instances to watch.
+    active: Mutex<Vec<Arc<Application>>>,
+    /// Those whose requests in flight the other dispatchers have yet to hear of.
+    unshared: Mutex<Vec<Arc<Application>>>,
+    has_unshared: Notify,
+}
+
+/// A health check that is due. Its result goes to `Application::probed`.
+pub(crate) struct Probe {
+    pub application: Arc<Application>,
+    pub instance: Arc<Instance>,
+}
 
 /// A dispatcher's routes, and what it has counted on them.
 pub struct Routes {
     limits: Limits,
     applications: Mutex<HashMap<AppName, Arc<Application>>>,
     hosts: ArcSwap<Hosts>,
-    active: Arc<Active>,
+    agenda: Arc<Agenda>,
     known: AtomicBool,
 }
 
@@ -45,24 +56,23 @@ impl Routes {
             limits,
             applications: Mutex::default(),
             hosts: ArcSwap::default(),
-            active: Arc::default(),
+            agenda: Arc::default(),
             known: AtomicBool::new(false),
         })
     }
 
     /// Sets or, given `None`, removes routes. Every request that arrives after it returns follows them.
     pub fn update(&self, changes: impl IntoIterator<Item = (AppName, Option<Route>)>) {
-        let now = Instant::now();
         let mut applications = self.applications.lock();
         let mut hosts_changed = false;
         for (name, route) in changes {
             hosts_changed |= match (applications.get(&name), route) {
-                (Some(application), Some(route)) => application.set_route(route, now),
+                (Some(application), Some(route)) => application.set_route(route),
                 (None, Some(route)) => {
-                    applications.insert(name, Application::new(route, self.limits, &self.active, now));
+                    applications.insert(name, Application::new(route, self.limits.balancer, &self.agenda));
                     true
                 }
-                (_, None) => applications.remove(&name).inspect(|application| application.close(now)).is_some(),
+                (_, None) => applications.remove(&name).inspect(|application| application.close()).is_some(),
             };
         }
         if hosts_changed {
@@ -79,20 +89,36 @@ impl Routes {
 
     /// Takes what was counted since the last call, leaving out idle applications and instances.
     pub fn take_traffic(&self) -> Vec<AppTraffic> {
-        let now = Instant::now();
-        let mut active = std::mem::take(&mut *self.active.lock());
+        let mut active = std::mem::take(&mut *self.agenda.active.lock());
         let mut traffic = Vec::with_capacity(active.len());
         active.retain(|application| {
-            let (counted, still_active) = application.take_traffic(now);
+            let (counted, still_active) = application.take_traffic();
             traffic.push(counted);
             still_active
         });
-        self.active.lock().append(&mut active);
+        self.agenda.active.lock().append(&mut active);
         traffic
     }
 
-    pub fn replies(&self, app: &AppName) -> Option<Replies> {
-        self.applications.lock().get(app)?.replies(Instant::now())
+    /// How an application's replies and its queue have been lately.
+    pub fn recent(&self, app: &AppName) -> (Option<Replies>, Option<Waiting>) {
+        self.applications.lock().get(app).map(|application| application.recent()).unwrap_or_default()
+    }
+
+    /// Waits until some applications' requests in flight have changed, and returns those.
+    pub async fn changed_in_flight(&self) -> Vec<(AppName, Vec<(InstanceId, u32)>)> {
+        self.agenda.has_unshared.notified().await;
+        let changed = std::mem::take(&mut *self.agenda.unshared.lock());
+        changed.iter().map(|application| (application.name.clone(), application.take_in_flight())).collect()
+    }
+
+    pub fn handle_in_flight(&self, peer: MemberId, in_flight: &InFlight) {
+        let applications = self.applications.lock();
+        for (name, counts) in &in_flight.apps {
+            if let Some(application) = applications.get(name) {
+                application.handle_in_flight(peer, in_flight.sequence, counts);
+            }
+        }
     }
 
     pub(crate) fn totals(&self) -> Vec<Totals> {
@@ -117,12 +143,12 @@ impl Routes {
     }
 
     /// Moves the queues along, and returns the probes that are due.
-    pub(crate) fn tend(&self, now: Instant) -> Vec<Probe> {
+    pub(crate) fn tend(&self) -> Vec<Probe> {
         let mut probes = Vec::new();
         let mut queues = Vec::new();
-        let active = self.active.lock().clone();
+        let active = self.agenda.active.lock().clone();
         for application in active {
-            let waiting = application.tend(now, &mut probes);
+            let waiting = application.tend(&mut probes);
             if waiting > 0 {
                 queues.push((application.priority().0, waiting, application));
             }

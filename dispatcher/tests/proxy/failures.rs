@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bourse_dispatcher::Limits;
-use futures::future::join_all;
 use http::{Request, Response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -123,7 +122,7 @@ async fn a_post_that_was_never_sent_goes_elsewhere() {
 #[tokio::test]
 async fn requests_wait_for_a_new_instance_when_the_only_one_is_dead() {
     let (closed, new) = (closed_port(), Backend::named("new").await);
-    let limits = Limits { wait: DEADLINE, ..Limits::default() };
+    let limits = balancing(|limits| limits.wait = DEADLINE);
     let dispatcher = Dispatcher::with(route([target(closed.local_addr().unwrap(), 1.0)]), limits, |_| {});
     let (answer, ()) = tokio::join!(dispatcher.get("/"), async {
         until("it waits", async || dispatcher.routes.take_traffic().iter().any(|app| app.waiting == 1.0)).await;
@@ -146,16 +145,16 @@ async fn an_instance_that_goes_silent_is_ejected_and_returns_when_healthy() {
     let dispatcher = Dispatcher::start(route([flaky.target(0.5), steady.target(0.5)]));
 
     CUT.store(true, Ordering::Relaxed);
-    for answer in join_all((0..10).map(|_| dispatcher.get("/"))).await {
-        assert_eq!(answer.text, "steady");
-    }
-    let before = flaky.requests();
+    let ask = || raw::open(dispatcher.address, "GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n");
+    let one_for_each = [ask().await, ask().await];
+    until("it is ejected", async || dispatcher.metric("bourse_ejected_instances").await == 1.0).await;
     for _ in 0..10 {
         assert_eq!(dispatcher.connect().await.ask(request("POST", "/"), "").await.text, "steady");
     }
-    assert!(before > 0 && flaky.requests() == before);
+    assert_eq!(flaky.requests(), 1);
 
     CUT.store(false, Ordering::Relaxed);
+    drop(one_for_each);
     until("it serves again", async || dispatcher.get("/").await.text == "flaky").await;
 }
 
@@ -195,7 +194,7 @@ async fn an_instance_that_fails_its_health_check_is_ejected_until_it_passes() {
     let dispatcher = Dispatcher::start(route_of("shop", targets, |spec| spec.health = Some("/up".into())));
     until("it is ejected", async || dispatcher.get("/").await.text == "well").await;
 
-    let replies = dispatcher.routes.replies(&"shop".parse().unwrap()).unwrap();
+    let replies = dispatcher.routes.recent(&"shop".parse().unwrap()).0.unwrap();
     assert!(replies.errors > 0 && replies.errors < replies.count && replies.p50_ms <= replies.p99_ms);
     assert_eq!(dispatcher.routes.take_traffic()[0].instances[0].errors, sick.requests() as f64);
 

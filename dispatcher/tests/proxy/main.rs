@@ -5,6 +5,7 @@ mod framing;
 mod heads;
 mod limits;
 mod operation;
+mod queues;
 mod real_clients;
 mod sessions;
 mod shares;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use bourse_dispatcher::Limits;
 use bourse_protocol::{Route, Target};
 
 use crate::support::*;
@@ -43,7 +42,7 @@ async fn a_trade_leaves_a_live_session_where_it_is() {
     assert!(dispatcher.uses(&seller) && dispatcher.uses(&seller));
     assert_eq!(visit(&dispatcher, &session).await.text, "seller");
 
-    let brief = Dispatcher::with(sold(), Limits { session: Duration::from_millis(300), ..Limits::default() }, |_| {});
+    let brief = Dispatcher::with(sold(), balancing(|limits| limits.session = Duration::from_millis(300)), |_| {});
     assert_eq!(visit(&brief, &session).await.text, "seller");
     until("the idle session lets the seller go", async || !brief.uses(&seller)).await;
 }

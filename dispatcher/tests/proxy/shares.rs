@@ -115,7 +115,7 @@ async fn a_crowd_waits_for_the_first_instance_without_flooding_it() {
         Response::new(full("ok"))
     })
     .await;
-    let limits = Limits { wait: DEADLINE, ..Default::default() };
+    let limits = balancing(|limits| (limits.wait, limits.length) = (DEADLINE, 1024));
     let dispatcher = Dispatcher::with(Route { expecting: true, ..route([]) }, limits, |_| {});
 
     let (answers, ()) = tokio::join!(join_all((0..2000).map(|_| dispatcher.get("/"))), async {
@@ -156,7 +156,7 @@ async fn when_all_queues_are_full_the_lowest_priority_is_shed() {
 
 #[tokio::test]
 async fn a_request_waits_no_longer_than_its_deadline_and_counts_as_refused() {
-    let limits = Limits { wait: Duration::from_millis(200), ..Limits::default() };
+    let limits = balancing(|limits| limits.wait = Duration::from_millis(200));
     let dispatcher = Dispatcher::with(route([]), limits, |_| {});
     assert_eq!(dispatcher.get("/").await.status, 503);
     let traffic = dispatcher.routes.take_traffic().remove(0);

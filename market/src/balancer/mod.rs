@@ -147,14 +147,12 @@ impl<W> Balancer<W> {
         self.shed(now, usize::MAX);
     }
 
-    /// Counts a new request, and finds it a place. `token` is asked for only if it must wait.
-    pub fn admit(&mut self, now: Moment, preference: Preference, token: impl FnOnce() -> W) -> Admission {
+    pub fn count_arrival(&mut self) {
         self.counts.arrived += 1;
-        self.readmit(now, preference, token)
     }
 
-    /// Finds another place for a request that is already counted.
-    pub fn readmit(&mut self, now: Moment, preference: Preference, token: impl FnOnce() -> W) -> Admission {
+    /// Finds a place for a request, new or not. `token` is asked for only if it must wait.
+    pub fn place(&mut self, now: Moment, preference: Preference, token: impl FnOnce() -> W) -> Admission {
         let session = self.session();
         if let Preference::Pinned(id) = preference
             && let Some(slot) = self.slots.pinned(now, id)
@@ -237,6 +235,10 @@ impl<W> Balancer<W> {
         self.worth_sharing && self.route.targets.len() > 1
     }
 
+    pub fn has_in_flight(&self) -> bool {
+        self.slots.iter().any(|slot| slot.in_flight() > 0)
+    }
+
     pub fn in_flight(&self) -> Vec<(InstanceId, u32)> {
         self.slots.iter().filter(|slot| slot.in_flight() > 0).map(|slot| (slot.instance.id, slot.in_flight())).collect()
     }
@@ -281,8 +283,8 @@ impl<W> Balancer<W> {
         self.slots.open().next().is_some()
     }
 
-    pub fn ejected(&self) -> usize {
-        self.slots.iter().filter(|slot| !slot.instance.is_healthy()).count()
+    pub fn ejected(&self) -> impl Iterator<Item = &Instance> {
+        self.slots.iter().map(|slot| &*slot.instance).filter(|instance| !instance.is_healthy())
     }
 
     /// What a request in the queue waits for.

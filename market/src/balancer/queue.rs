@@ -106,9 +106,7 @@ impl<W> Queue<W> {
     pub fn release<T>(&mut self, now: Moment, place: impl FnOnce(Preference) -> Option<T>) -> Option<(Waiter<W>, T)> {
         self.notice_overload(now);
         let next = match self.overload {
-            Some(_) => {
-                self.older_than(now, self.late.mul_f64(crate::knob!("FRESH", FRESH))).min(self.len().checked_sub(1)?)
-            }
+            Some(_) => self.older_than(now, self.late.mul_f64(FRESH)).min(self.len().checked_sub(1)?),
             None => 0,
         };
         let place = place(self.waiters.get(next)?.preference)?;
@@ -124,9 +122,7 @@ impl<W> Queue<W> {
         if matches!(prospect, Prospect::Start | Prospect::Help) {
             self.hopeful_until = now + CATCH_UP;
         }
-        self.late = Duration::from_secs_f64(crate::knob!("LATE", 0.5))
-            .max(usual * LATE.1)
-            .mul_f64(if now < self.hopeful_until { crate::knob!("HOPE", 2.0) } else { 1.0 });
+        self.late = LATE.0.max(usual * LATE.1) * if now < self.hopeful_until { 2 } else { 1 };
         self.notice_overload(now);
         if let Some(overload) = self.overload.as_mut().filter(|overload| now - overload.since >= 2 * self.late) {
             // Instances that serve nothing are held up by a long request, and may then clear the queue at once.

@@ -39,7 +39,7 @@ pub struct Slot {
     /// Requests that other dispatchers have in flight to it.
     pub elsewhere: u32,
     pub workers: Workers,
-    slowdown: Slowdown,
+    pub slowdown: Slowdown,
     watch: Watch,
     cpu: CpuRoom,
     bucket: Option<Bucket>,
@@ -66,7 +66,7 @@ struct Flight {
 }
 
 impl Slot {
-    pub fn new(now: Moment, instance: Instance, workers: Workers) -> Self {
+    pub fn new(now: Moment, instance: Instance, workers: Workers, slowdown: Slowdown) -> Self {
         Self {
             instance: Arc::new(instance),
             standing: Standing::Open,
@@ -74,7 +74,7 @@ impl Slot {
             credit: 0.0,
             elsewhere: 0,
             workers,
-            slowdown: Slowdown::default(),
+            slowdown,
             watch: Watch::new(now),
             cpu: CpuRoom::default(),
             bucket: None,
@@ -113,10 +113,6 @@ impl Slot {
 
     pub fn in_flight(&self) -> u32 {
         self.in_flight.len() as u32
-    }
-
-    pub fn usual_time(&self) -> Option<Duration> {
-        self.slowdown.usual()
     }
 
     /// Its requests from all dispatchers, over those that it can serve at full speed. Below 1 it keeps up.
@@ -193,7 +189,7 @@ impl Slot {
                 }
                 self.watch.replied(now, latency);
                 self.workers.observe(now, Sample { level, overtaken: place as u32, latency });
-                self.slowdown.observe(latency, sharing);
+                self.slowdown.observe(now, latency, sharing);
                 if self.instance.health() == Health::Silent {
                     self.instance.set_health(Health::Healthy);
                 }
@@ -243,7 +239,7 @@ impl Slot {
 
     /// Requests and streams that are open, and still have their clients.
     fn clients(&self) -> usize {
-        (Arc::strong_count(&self.instance) - 1).saturating_sub(self.orphans)
+        (Arc::strong_count(&self.instance) - 1).saturating_sub(self.orphans + usize::from(self.watch.is_probing()))
     }
 
     fn in_use(&self, now: Moment) -> bool {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bourse_protocol::{InstanceId, Interface, Moment, Route, Target};
 
 use super::slot::{Slot, Standing};
+use super::slowdown::Slowdown;
 use super::workers::Workers;
 use super::{Instance, Preference};
 
@@ -46,7 +47,8 @@ impl Slots {
         let learned = self.slots.iter().map(|slot| &slot.workers).chain(self.legacy.as_deref());
         let workers = learned.max_by_key(|workers| (workers.limit().is_some(), workers.shown()));
         let workers = workers.map_or_else(Workers::default, Workers::inherit);
-        self.slots.push(Slot::new(now, Instance::new(target.instance, target.address, interface), workers));
+        let slowdown = self.quickest().map_or_else(Slowdown::default, Slowdown::inherit);
+        self.slots.push(Slot::new(now, Instance::new(target.instance, target.address, interface), workers, slowdown));
         self.slots.len() - 1
     }
 
@@ -105,7 +107,11 @@ impl Slots {
 
     /// How long a reply usually takes at the quickest instance.
     pub fn usual_time(&self) -> Duration {
-        self.slots.iter().filter_map(Slot::usual_time).min().unwrap_or_default()
+        self.quickest().and_then(Slowdown::usual).unwrap_or_default()
+    }
+
+    fn quickest(&self) -> Option<&Slowdown> {
+        self.slots.iter().map(|slot| &slot.slowdown).filter(|it| it.usual().is_some()).min_by_key(|it| it.usual())
     }
 
     pub fn of(&mut self, instance: &Arc<Instance>) -> &mut Slot {

@@ -15,6 +15,8 @@ const PARKED: (f64, f64) = (20.0, 2.0);
 /// Once the instance has CPU to spare its limit doubles this often, so that a lull does not let the whole queue in.
 const DOUBLING: Duration = Duration::from_millis(250);
 const DOUBLINGS: u32 = 12;
+/// The usual time may have been learned in a flood. So while the CPU stays out it falls, by a factor of e in this time.
+const DOUBT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Slowdown {
@@ -24,9 +26,15 @@ pub struct Slowdown {
     pace: LogMean,
     /// Its cores when it was last out of CPU, and when that ended.
     exhaustion: Option<(u32, Option<Moment>)>,
+    observed: Moment,
 }
 
 impl Slowdown {
+    /// What a new instance of the same application starts from.
+    pub fn inherit(&self) -> Self {
+        Self { usual: self.usual, pace: self.pace, ..Self::default() }
+    }
+
     pub fn follow(&mut self, now: Moment, exhausted: Option<u32>) {
         match (exhausted, &mut self.exhaustion) {
             (Some(cores), _) => self.exhaustion = Some((cores.max(1), None)),
@@ -36,13 +44,14 @@ impl Slowdown {
     }
 
     /// `sharing` counts the requests in flight that were not parked when this one was sent.
-    pub fn observe(&mut self, latency: Duration, sharing: u32) {
+    pub fn observe(&mut self, now: Moment, latency: Duration, sharing: u32) {
+        let gap = now - std::mem::replace(&mut self.observed, now);
         let cores = self.exhaustion.filter(|(_, ended)| ended.is_none()).map(|(cores, _)| cores);
         let latency = if cores.is_some() { latency.min(self.parked_after()) } else { latency };
         let log = latency.as_secs_f64().max(1e-6).ln();
         self.pace.add(log - f64::from(sharing).ln(), 1.0 / 32.0);
         match cores {
-            Some(cores) if sharing > cores => {}
+            Some(cores) if sharing > cores => self.usual.log -= gap.min(latency).div_duration_f64(DOUBT),
             // Word that the CPU has run out comes late, and the slow replies before it must not become usual.
             None if sharing > 1 => self.usual.add(log, 1.0 / 256.0),
             _ => self.usual.add(log, 1.0 / 32.0),
@@ -75,7 +84,7 @@ impl Slowdown {
 }
 
 /// A fading mean of logarithms.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct LogMean {
     log: f64,
     /// The sum of the weights so far, up to 1.

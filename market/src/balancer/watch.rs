@@ -48,6 +48,10 @@ impl Watch {
         self.slowest -= self.slowest / 128;
     }
 
+    pub fn is_probing(&self) -> bool {
+        self.probing.is_some()
+    }
+
     pub fn quiet_for(&self, now: Moment) -> Duration {
         now - self.quiet_since
     }

@@ -65,7 +65,8 @@ impl Call {
         }
         if let Some(line) = busy.line() {
             line.status = head.status.as_u16();
-            line.instance = if let Content::Relayed(_, lease) = &content { Some(lease.instance.address) } else { None };
+            line.instance =
+                if let Content::Relayed(_, lease) = &content { Some(lease.instance().address) } else { None };
         }
         busy.held.set(0);
         (head, Delivery::new(content, busy))

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use httparse::{ParserConfig, Status};
 use hyper::body::Frame;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::limits::MAX_FIELDS;
@@ -60,6 +61,12 @@ impl Link {
         self.sending = None;
         self.reusable &= sent.is_ok();
         if let Err(SendError::Body(error)) = sent { Err(error) } else { Ok(()) }
+    }
+
+    /// Tells the instance that the client has left. The future says whether a reply came all the same.
+    pub fn hang_up(self) -> impl Future<Output = bool> {
+        let mut socket = self.wire.io;
+        async move { socket.shutdown().await.is_ok() && socket.read_u8().await.is_ok() }
     }
 
     pub fn is_sending(&self) -> bool {

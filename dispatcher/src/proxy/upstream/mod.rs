@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bourse_market::balancer::Instance;
 use bourse_protocol::HttpVersion;
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming};
@@ -25,7 +26,6 @@ use super::is_local_shortage;
 use super::upload::Upload;
 use super::worker::{LocalExecutor, Worker};
 use crate::limits::MAX_HEAD;
-use crate::routing::Instance;
 
 /// Ends a quiet stream within a minute of its peer's disappearing.
 pub const KEEPALIVE: TcpKeepalive =
@@ -128,9 +128,19 @@ impl Worker {
 }
 
 impl Connection {
-    pub async fn send(self, head: &Head, upload: Upload) -> Result<(ReplyHead, Download), Fault> {
+    /// A link stays in `awaited` until the head of its reply, so that it outlives this future if that is dropped.
+    pub async fn send(
+        self,
+        head: &Head,
+        upload: Upload,
+        awaited: &mut Option<Box<Link>>,
+    ) -> Result<(ReplyHead, Download), Fault> {
         match self {
-            Self::Http1(mut link) => Ok((link.send(head, upload).await.map_err(Fault::HungUp)?, Download::Http1(link))),
+            Self::Http1(link) => {
+                let reply = awaited.insert(link).send(head, upload).await;
+                let link = awaited.take().expect("it was just put there");
+                Ok((reply.map_err(Fault::HungUp)?, Download::Http1(link)))
+            }
             Self::Http2(multiplex) => Box::pin(multiplex.send(head, upload)).await,
         }
     }

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bourse_market::balancer::Instance;
 use bourse_protocol::HttpVersion;
 use foldhash::HashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{Connection, Link, Multiplex};
 use crate::proxy::worker::PULSE;
-use crate::routing::Instance;
 
 const MAX_IDLE: Duration = Duration::from_secs(30);
 /// Shorter than any common server keeps an idle connection.

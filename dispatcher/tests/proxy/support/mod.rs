@@ -10,7 +10,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bourse_dispatcher::{Limits, Proxy, ProxyConfig, Routes};
+use bourse_dispatcher::{BalancerLimits, Limits, Proxy, ProxyConfig, Routes};
 use bourse_protocol::{App, AppSpec, InstanceId, MemberId, Mib, ProcessSpec, Program, Revision, Route, Target};
 
 pub use self::backend::*;
@@ -32,7 +32,11 @@ impl Dispatcher {
 
     pub fn with(route: Route, limits: Limits, configure: impl FnOnce(&mut ProxyConfig)) -> Self {
         let routes = Routes::new(limits);
-        let mut config = ProxyConfig { threads: NonZeroUsize::new(2).unwrap(), ..ProxyConfig::new(any_port()) };
+        let mut config = ProxyConfig {
+            threads: NonZeroUsize::new(2).unwrap(),
+            metrics: Some(any_port()),
+            ..ProxyConfig::new(any_port())
+        };
         configure(&mut config);
         let proxy = Proxy::start(config, routes.clone()).unwrap();
         let dispatcher = Self { routes, address: proxy.http, proxy };
@@ -54,9 +58,22 @@ impl Dispatcher {
         traffic.iter().flat_map(|app| &app.instances).any(|counted| counted.instance == backend.id() && counted.in_use)
     }
 
+    /// The sum of the series whose lines begin with `prefix`.
+    pub async fn metric(&self, prefix: &str) -> f64 {
+        let text = Client::connect(self.proxy.metrics.unwrap()).await.get("/metrics").await.text;
+        let lines = text.lines().filter(|line| line.starts_with(prefix));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
     pub async fn get(&self, path: &str) -> Answer {
         self.connect().await.get(path).await
     }
+}
+
+pub fn balancing(configure: impl FnOnce(&mut BalancerLimits)) -> Limits {
+    let mut limits = Limits::default();
+    configure(&mut limits.balancer);
+    limits
 }
 
 pub fn any_port() -> SocketAddr {
@@ -78,7 +95,16 @@ pub fn route_of(name: &str, targets: impl IntoIterator<Item = Target>, configure
 
 pub fn target(address: SocketAddr, share: f64) -> Target {
     let instance = InstanceId(address.port().into());
-    Target { instance, node: MemberId(1), address, interface: None, share, rate: None, draining: false }
+    Target {
+        instance,
+        node: MemberId(1),
+        address,
+        interface: None,
+        share,
+        rate: None,
+        cpu: Default::default(),
+        draining: false,
+    }
 }
 
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {

@@ -108,46 +108,7 @@ impl Rig {
     /// Runs until every request has met its fate.
     pub fn play(&mut self) {
         while !(self.crowd().due.is_empty() && self.crowd().sent.is_empty()) {
-            self.run(0.2);
-            if std::env::var("TRACE").is_ok() {
-                // DEBUG
-                let mut line = format!("{:5.1}", self.now.0.as_secs_f64() - 3.0);
-                for (_, report) in self.reports() {
-                    line += " |";
-                    for it in report.instances.iter().filter(|it| {
-                        it.cpu_used.0 > 0.06
-                            || it.reason != bourse_protocol::Reason::Minimum
-                            || self.workloads.len() < 5
-                    }) {
-                        let t = self.dispatchers[0].routes[&it.app].targets.iter().find(|t| t.instance == it.id);
-                        line += &format!(
-                            " {}:{}{}/w{:.2}/{:.2}{}{}",
-                            it.app,
-                            &format!("{}", it.state)[..2],
-                            &format!("{:?}", it.reason)[..2],
-                            it.weight,
-                            it.cpu_used.0,
-                            t.and_then(|t| t.rate).map_or(String::new(), |r| format!("R{:.0}", r.0)),
-                            t.map_or(String::new(), |t| format!(
-                                "c{}{}",
-                                t.cpu.requests.unwrap_or(0),
-                                if t.cpu.exhausted.is_some() { "X" } else { "" }
-                            ))
-                        );
-                    }
-                    line += &format!(" #{}", report.instances.len());
-                }
-                for (app, b) in &self.crowd.as_ref().unwrap().balancers[0] {
-                    if b.queued() > 0 || b.in_flight().iter().any(|it| it.1 > 2) {
-                        line += &format!(
-                            " Q {app}={} {:?}",
-                            b.queued(),
-                            b.in_flight().iter().map(|it| it.1).collect::<Vec<_>>()
-                        );
-                    }
-                }
-                println!("{line}");
-            }
+            self.run(0.1);
         }
     }
 }
@@ -162,7 +123,9 @@ impl Crowd {
             let index = next.remove();
             self.sent.push_back(index);
             let Request { app, dispatcher, .. } = &self.requests[index];
-            let admission = self.balancers[*dispatcher].get_mut(app).unwrap().admit(now, Preference::Any, || index);
+            let balancer = self.balancers[*dispatcher].get_mut(app).unwrap();
+            balancer.count_arrival();
+            let admission = balancer.place(now, Preference::Any, || index);
             self.place(rig, index, admission);
         }
         self.give_up(now);
@@ -204,7 +167,7 @@ impl Crowd {
             self.answer(rig, sender, Outcome::HungUp);
         }
         for node in &rig.nodes {
-            for sender in self.servers.run(node, STEP.as_secs_f64(), &mut self.cpu_time) {
+            for sender in self.servers.run(node, rig.tick.as_secs_f64(), &mut self.cpu_time) {
                 self.answer(rig, sender, Outcome::Replied { error: false });
             }
         }
@@ -231,7 +194,7 @@ impl Crowd {
             Outcome::Replied { .. } => request.end(rig.now, Fate::Served),
             Outcome::HungUp => request.end(rig.now, Fate::Cut),
             Outcome::Unreachable | Outcome::Withdrawn => {
-                let admission = balancer.readmit(rig.now, Preference::Not(binding.instance.id), || index);
+                let admission = balancer.place(rig.now, Preference::Not(binding.instance.id), || index);
                 self.place(rig, index, admission);
             }
         }
