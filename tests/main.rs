@@ -31,4 +31,5 @@ mod singletons;
 mod updates;
 #[cfg(feature = "vm")]
 mod vm;
+mod waiting;
 mod what_if;

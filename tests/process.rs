@@ -220,6 +220,42 @@ async fn a_killed_daemon_adopts_its_instance_when_it_returns() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_node_that_returns_on_another_address_replaces_its_instance() -> Result<()> {
+    let mut cluster = Cluster::empty().await?;
+    cluster.node("n1", 1.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 1.0, "memory = '64MiB'"), &[]).await?;
+    let old = address(&cluster.status().await?, "shop");
+
+    cluster.daemon("n1").end(Signal::SIGTERM);
+    let moved = SocketAddr::from(([127, 0, 0, 2], bourse_lab::lasting_address()?.port()));
+    cluster.enter_by(moved);
+    cluster.node_with("n1", 1.0, "1GiB", &["--listen", &moved.to_string()]).await?;
+    let status = cluster.until("an instance", |status| !status.ready("shop").is_empty()).await?;
+    assert_eq!(address(&status, "shop").ip(), moved.ip());
+    assert_eq!(status.json["apps"][0]["state"], "serving", "it is no failure of the application");
+    eventually("the old instance to stop", async || TcpStream::connect(old).is_err()).await
+}
+
+#[tokio::test]
+async fn the_cost_of_a_request_outlasts_a_restart() -> Result<()> {
+    let (mut cluster, dispatcher) = Cluster::of(1, 1.0, "1GiB").await?;
+    cluster.apply(&cluster.sample("shop", 1.0, "memory = '64MiB'"), &[]).await?;
+    let file = cluster.daemon("n1").data_dir.join("measurements.json");
+    let load = Load::get(dispatcher, "shop.localhost", "/", 100.0);
+    eventually("the cost to be saved", async || file.exists()).await?;
+    load.finish().await;
+
+    // So that only what the daemon saves as it stops can count, and no dispatcher can remind the next.
+    fs::remove_file(&file)?;
+    cluster.daemon("n1").end(Signal::SIGTERM);
+    cluster.daemon("d1").end(Signal::SIGTERM);
+    cluster.daemon("n1").restart()?;
+    let status = cluster.until("adoption", |status| !status.ready("shop").is_empty()).await?;
+    assert!(status.json["apps"][0]["cpu_ms_per_request"].as_f64() > Some(0.5), "{:#}", status.json);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_node_does_without_huge_pages_and_its_instances_may_have_them() -> Result<()> {
     let allows_them = |status: &str| status.lines().any(|line| line == "THP_enabled:\t1");
     let (mut cluster, _) = Cluster::of(1, 1.0, "1GiB").await?;
