@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use bourse_lab::{Browser, Cluster, Libvirtd, docker, wait_for};
+use bourse_lab::{Browser, Cluster, Libvirtd, engine_socket, wait_for};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
@@ -77,13 +77,11 @@ impl Bourse {
             args.push("--accelerator=tcg".to_owned());
             self.libvirtds.push(libvirtd);
         }
-        // A node that runs no containers is kept away from the machine's engine.
-        let engine = match runtime {
-            Runtime::Container => docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await?,
-            Runtime::Process | Runtime::Vm => format!("unix://{}/no-engine", self.cluster.dir().display()),
-        };
+        if runtime == Runtime::Container {
+            self.cluster.use_engine(&engine_socket().await?);
+        }
         let args: Vec<&str> = args.iter().map(String::as_str).collect();
-        self.cluster.start(&["env", &format!("DOCKER_HOST={engine}")], "node", name, &args).await?;
+        self.cluster.start(&[], "node", name, &args).await?;
         self.cluster.until(&format!("{name} to join"), |status| status.is_up(name)).await?;
         Ok(())
     }

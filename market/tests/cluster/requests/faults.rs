@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::BEGIN;
-use crate::rig::{Fate, Rig, Server, name};
+use crate::rig::{Rig, Server, name};
 
 const NODES: [(f64, u64); 3] = [(1.0, 1024); 3];
 
