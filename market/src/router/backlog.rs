@@ -33,6 +33,15 @@ pub struct BacklogGauge {
     /// The first stretch that served about as many as the latest.
     plateau: Option<Stretch>,
     stubborn: bool,
+    outage: Option<Outage>,
+}
+
+/// A time without any instance. The queue that it leaves says nothing about how many are needed.
+#[derive(Clone, Copy)]
+enum Outage {
+    Lasting,
+    /// There is an instance again, and this many requests are still queued.
+    Ending(f64),
 }
 
 /// A time with a backlog throughout, and one number of instances.
@@ -48,7 +57,13 @@ impl BacklogGauge {
         self.backlog
     }
 
+    /// The backlog, if it shows that the instances are too few.
+    pub fn shortage(&self) -> Backlog {
+        if self.outage.is_some() { Backlog::None } else { self.backlog }
+    }
+
     pub fn record(&mut self, traffic: Option<&AppTraffic>, demand: f64, instances: usize, elapsed: Duration) {
+        self.follow_outage(traffic, instances);
         let (seconds, weight) = (elapsed.as_secs_f64(), 1.0 - fade(elapsed, MEMORY));
         let counts = traffic.iter().flat_map(|traffic| &traffic.instances);
         let (completed, time) =
@@ -83,6 +98,21 @@ impl BacklogGauge {
         self.backlog = if self.stubborn { Backlog::Stubborn } else { Backlog::Some };
     }
 
+    /// An outage is over once its queue has stopped shrinking, and the instances are judged afresh from then.
+    fn follow_outage(&mut self, traffic: Option<&AppTraffic>, instances: usize) {
+        let (waiting, refused) = traffic.map_or((0.0, 0.0), |traffic| (traffic.waiting, traffic.refused));
+        self.outage = match self.outage {
+            _ if instances == 0 => Some(Outage::Lasting),
+            None => None,
+            Some(Outage::Lasting) => Some(Outage::Ending(waiting)),
+            Some(Outage::Ending(before)) if waiting < before && refused == 0.0 => Some(Outage::Ending(waiting)),
+            Some(Outage::Ending(_)) => {
+                self.pressure = 0.0;
+                None
+            }
+        };
+    }
+
     fn extend_stretch(&mut self, seconds: f64, completed: f64) {
         self.stretch.seconds += seconds;
         self.stretch.completed += completed;
@@ -98,5 +128,27 @@ impl BacklogGauge {
             }
             _ => (self.plateau, self.stubborn) = (Some(latest), false),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether each period shows a shortage, given its instances and the requests in its queue.
+    fn shortages<const N: usize>(periods: [(usize, f64); N]) -> [bool; N] {
+        let (mut gauge, period) = (BacklogGauge::default(), Duration::from_millis(200));
+        periods.map(|(instances, waiting)| {
+            let unqueued = AppTraffic::unqueued("shop".parse().unwrap(), 10.0, 0.0, Vec::new());
+            let traffic = AppTraffic { waiting, waited: period.mul_f64(waiting), ..unqueued };
+            gauge.record(Some(&traffic), 50.0, instances, period);
+            !gauge.shortage().is_none()
+        })
+    }
+
+    #[test]
+    fn the_queue_for_a_first_instance_is_a_shortage_only_if_that_instance_cannot_clear_it() {
+        assert_eq!(shortages([(0, 40.0), (0, 50.0), (1, 45.0), (1, 20.0), (1, 0.0), (1, 0.0)]), [false; 6]);
+        assert_eq!(shortages([(0, 40.0), (1, 45.0), (1, 50.0)]), [false, false, true]);
     }
 }

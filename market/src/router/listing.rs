@@ -181,14 +181,15 @@ impl Listing {
         if traffic.is_none() && self.is_at_rest() {
             return;
         }
-        let backlog_before = self.backlog.backlog();
+        let backlog_before = (self.backlog.backlog(), self.backlog.shortage());
         let rate = self.measure(traffic, elapsed);
         // A trade leaves the total as it was, so a total that lasts for only one count is half of a trade.
         let (weight, before) = self.routed_weight;
         let settled = self.total_weight == 0.0 || !differs(weight, before, 1e-9);
         self.routed_weight.1 = weight;
         // Where requests queue, the nodes need fresh counts in order to act.
-        let waits = traffic.is_some_and(|traffic| traffic.waiting > 0.0) || backlog_before != self.backlog.backlog();
+        let waits = traffic.is_some_and(|traffic| traffic.waiting > 0.0)
+            || backlog_before != (self.backlog.backlog(), self.backlog.shortage());
         if waits || differs(rate, self.rate, NEWS) || settled && differs(weight, self.total_weight, 1e-6) {
             self.rate = rate;
             self.total_weight = if settled { weight } else { self.total_weight };
@@ -276,7 +277,7 @@ impl Listing {
             errors: holder.map_or(0.0, |holder| holder.errors),
             latency: holder.map_or(Duration::ZERO, |holder| holder.latency),
             workers: holder.and_then(|holder| holder.workers),
-            backlog: self.backlog.backlog(),
+            backlog: self.backlog.shortage(),
         })
     }
 
