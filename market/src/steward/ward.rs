@@ -124,6 +124,7 @@ impl Ward {
     /// Holds against nobody the time for which this node was not running.
     pub fn handle_waking(&mut self, context: &Context) {
         self.rollout.stalled = None;
+        self.shrinks_at = None;
         self.claims.values_mut().for_each(|claimant| claimant.expires = context.now + CLAIM_LIFE);
         self.handle_roster(context);
     }

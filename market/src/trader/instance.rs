@@ -9,7 +9,7 @@ use bourse_protocol::{
 };
 
 use crate::pacing::fade;
-use crate::tuning::USE_MEMORY;
+use crate::tuning::{METER_WINDOW, USE_MEMORY};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -120,6 +120,7 @@ impl Instance {
     /// The CPU time that it has probably used since its last reading; `None` until it has one while serving.
     pub fn unread_cpu(&self, now: Moment) -> Option<f64> {
         let then = self.measured_at.filter(|then| !self.is_healthy() || *then >= self.since)?;
-        Some(self.cpu_used * (now - then).as_secs_f64())
+        // A longer gap means that the node slept, or that its clock leapt.
+        Some(self.cpu_used * (now - then).min(2 * METER_WINDOW).as_secs_f64())
     }
 }
