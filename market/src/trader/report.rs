@@ -20,8 +20,10 @@ impl Trader {
     pub(super) fn note_refusal(&mut self, app: &App, gain: f64, worth: f64) {
         let now = self.context.now;
         self.refusals.retain(|_, refusal| now - refusal.at < REFUSAL_MEMORY);
-        if self.refusals.len() < REFUSALS_KEPT || self.refusals.contains_key(&app.name) {
-            let price = gain / fraction(app.spec.memory, Mib(1024));
+        let (known, price) = (self.refusals.get(&app.name), gain / fraction(app.spec.memory, Mib(1024)));
+        // A seller and the steward may ask in turn, and the higher offer stands for as long as it is repeated.
+        let replaces = |known: &Refusal| price >= known.price || now - known.at > REFUSAL_MEMORY / 2;
+        if known.map_or(self.refusals.len() < REFUSALS_KEPT, replaces) {
             self.refusals.insert(app.name.clone(), Refusal { at: now, price, worth });
         }
     }

@@ -15,6 +15,8 @@ const TIE_BREAK: f64 = 0.01;
 const SPREAD_COST: f64 = 0.03;
 /// A node helps with a queue only if it has this part of its CPU to give.
 const LEAST_ROOM: f64 = 0.1;
+/// A node that is busier than this would make the requests wait too.
+const HOT: f64 = 0.8;
 /// The part of an application's load that one more instance is taken to save, when its requests wait.
 const QUEUE_VALUE: f64 = 0.3;
 
@@ -107,14 +109,17 @@ impl Trader {
     fn terms_for_queue(&mut self, prospect: &mut Prospect, outlook: &Outlook, scale: Scale) -> Option<(f64, f64)> {
         let (curve, priority) = (&outlook.curve, prospect.line.priority);
         let room = curve.room_at(priority);
-        if room < LEAST_ROOM * curve.capacity {
+        // A hot node displaces nothing for want of CPU: what it displaced would have a backlog, and take the place back.
+        let is_hot = curve.utilisation() > HOT && prospect.quote.saturation.is_none();
+        let filled = self.part_of_memory(outlook.memory + prospect.memory.unwrap_or_default());
+        if room < LEAST_ROOM * curve.capacity || is_hot && filled > FULLEST_FOR_SPARES {
             return None;
         }
         // However little CPU its requests take, it comes before a spare that nothing waits for.
         let load = request_load(&prospect.quote).max(curve.capacity * COVER_VALUE);
         prospect.gain = priority * QUEUE_VALUE * load.min(room);
         let Some(loss) = self.loss_for(prospect, outlook, scale, prospect.gain / OUTBID) else {
-            self.note_refusal(prospect.app, prospect.gain, prospect.worth());
+            self.note_refusal(prospect.app, prospect.gain, prospect.gain);
             self.make_room_by_moving(prospect.memory.unwrap_or_default(), prospect.gain);
             return None;
         };

@@ -128,7 +128,11 @@ fn a_high_priority_joins_a_full_cluster_without_a_cascade() {
     assert!(rig.instances("app1").is_empty() && rig.obstacles("app1").contains(&Cause::NoMemory));
     assert!((2..=6).all(|priority| rig.holders(&format!("app{priority}")).len() == 1));
     let prices = || rig.reports().map(|(_, report)| report.prices);
-    assert!(prices().any(|prices| prices.core == 50.0) && prices().any(|prices| prices.gib > 50.0));
+    assert!(
+        prices().any(|prices| prices.core == 50.0) && prices().any(|prices| prices.gib > 50.0),
+        "{:?}",
+        Vec::from_iter(prices())
+    );
 }
 
 #[test]
