@@ -14,7 +14,10 @@ fn an_application_with_one_thread_gets_more_instances_not_more_cores() {
     assert_eq!((rig.holders("shop").len(), rig.starts_and_stops()), (4, 4), "{}", rig.describe());
 
     rig.load("shop", 0.2);
-    rig.within(70.0, |rig| rig.instances("shop").len() == 1);
+    rig.run(55.0);
+    for left in [3, 2, 1] {
+        rig.within(11.0, |rig| rig.instances("shop").len() == left);
+    }
 }
 
 #[test]
@@ -35,7 +38,8 @@ fn instances_are_not_added_for_ever_when_the_limit_is_shared() {
         rig.workload("shop").saturation = 1.0 / instances as f64;
         rig.run(0.2);
     }
-    assert!(rig.nodes[0].starts <= 3 && rig.instances("shop").len() == 1, "{}", rig.describe());
+    // Four instances would serve the load if each had a limit of its own, so that many are tried once.
+    assert_eq!((rig.nodes[0].starts, rig.instances("shop").len()), (4, 1), "{}", rig.describe());
 }
 
 #[test]
