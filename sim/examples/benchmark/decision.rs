@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use bourse_market::{Action, InstanceEvent, Trader, TraderConfig};
 use bourse_protocol::{
-    AppDemand, AuctionId, Brief, Cores, Cost, Demand, Grant, InstanceId, Lot, Member, MemberId, Message, Mib, Moment,
-    Notice, Offer, Priority, Quote, Resources, Role, Rps, RuntimeKind, RuntimeTerms, Sequence, Usage,
+    AppDemand, AuctionId, Backlog, Brief, Cores, Cost, Demand, Grant, InstanceId, Lot, Member, MemberId, Message, Mib,
+    Moment, Notice, Offer, Priority, Quote, Resources, Role, Rps, RuntimeKind, RuntimeTerms, Sequence, Usage,
 };
 use bourse_sim::{AppModel, catalogue_of};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -44,10 +44,26 @@ pub fn time_decisions() -> Result<(Vec<Duration>, usize)> {
             trader.handle_instance(now, InstanceId(index as u64), InstanceEvent::Measured(usage));
             let (app, rate, spill) = (app.name.clone(), Rps(rate), Rps(0.0));
             let (completed, latency) = (*completed, *cpu_time);
-            entries.push(AppDemand { app, rate, total_weight: 1.0, spill, completed, errors: 0.0, latency });
+            entries.push(AppDemand {
+                app,
+                rate,
+                total_weight: 1.0,
+                spill,
+                completed,
+                errors: 0.0,
+                latency,
+                workers: None,
+                backlog: Backlog::None,
+            });
         }
         let sequence = Sequence { boot: 1, count: round };
-        let demand = Demand { sequence, heard: Sequence::default(), apps: entries, released: Vec::new() };
+        let demand = Demand {
+            sequence,
+            heard: Sequence::default(),
+            apps: entries,
+            released: Vec::new(),
+            conditions: Vec::new(),
+        };
         let lots = offered.iter().map(|app| lot(app, Rps(rng.random_range(0.0..200.0)))).collect();
         let offer = Offer { auction: AuctionId(round), capacity: CPU, lots };
 

@@ -16,7 +16,7 @@ use crate::{Notice, Violation, World};
 
 /// Decides what runs where, and where requests go. It acts on the world, whose clock stands still during a call.
 pub trait Policy {
-    /// Whether a request that one instance refuses is tried once on another.
+    /// Whether a request that one instance cannot serve goes to another with room, as when a dispatcher binds late.
     fn retries(&self) -> bool;
 
     /// When `handle_timeout` is next due. It is asked after every call, and a moment in the past means at once.

@@ -3,7 +3,7 @@
 //! 1. A route divides the demand by share. What exceeds a target's rate goes to the holders that have room, by
 //!    share, and then to the spares.
 //! 2. Each node divides its CPU by weight, and its instances refuse what they cannot serve.
-//! 3. If the policy retries, what was refused is spread likewise over the targets that refused nothing.
+//! 3. If the policy retries, what was refused is spread likewise over the targets that have CPU to serve it.
 //! 4. Each node divides its CPU again, retries included. What is not served now is lost.
 
 use std::time::Duration;
@@ -18,8 +18,6 @@ use crate::{AppIndex, NodeIndex};
 
 /// A change reaches the traffic this much later at most, so that a burst of changes costs one calculation.
 const GRAIN: Duration = Duration::from_millis(50);
-/// How many times longer than usual a request takes at an instance that cannot keep up.
-const SATURATED_SLOWDOWN: f64 = 50.0;
 
 /// One instance's traffic, in requests for each second.
 #[derive(Default)]
@@ -29,8 +27,6 @@ pub struct Flow {
     accepted: f64,
     retried: f64,
     pub served: Meter,
-    /// Seconds that requests spend in it, for each second.
-    pub latency: Meter,
 }
 
 /// A set of indices that keeps the order of insertion.
@@ -152,9 +148,8 @@ impl World<'_> {
         self.share_cpu(node, claims, |flow| flow.sent);
         for claim in claims {
             let instance = &mut self.instances[claim.owner];
-            if std::mem::replace(&mut instance.flow.accepted, claim.amount) != claim.amount {
-                self.stale.to_retry.insert(instance.app);
-            }
+            instance.flow.accepted = claim.amount;
+            self.stale.to_retry.insert(instance.app);
         }
         self.stale.to_serve.insert(node);
     }
@@ -164,20 +159,15 @@ impl World<'_> {
             return;
         }
         let demand = self.apps[app].arrived.rate();
-        let mut refused = demand;
+        let accepted = self.apps[app].instances.iter().map(|&slot| self.instances[slot].flow.accepted).sum();
+        let refused = if falls_short(accepted, demand) { demand - accepted } else { 0.0 };
         claims.clear();
         for &slot in &self.apps[app].instances {
             let instance = &self.instances[slot];
-            let Flow { sent, accepted, .. } = instance.flow;
-            let willing = instance.phase == Phase::Serving && !falls_short(accepted, sent);
-            refused -= accepted;
-            claims.push(Claim {
-                owner: slot,
-                weight: instance.share(),
-                amount: if willing { instance.room(sent) } else { 0.0 },
-            });
+            let amount = if refused > 0.0 { self.headroom(instance) } else { 0.0 };
+            claims.push(Claim { owner: slot, weight: instance.share(), amount });
         }
-        spread(if refused > demand * ROUNDING { refused } else { 0.0 }, claims);
+        spread(refused, claims);
         for claim in claims {
             let instance = &mut self.instances[claim.owner];
             if std::mem::replace(&mut instance.flow.retried, claim.amount) != claim.amount {
@@ -186,18 +176,28 @@ impl World<'_> {
         }
     }
 
+    /// How many more requests an instance could serve, with the CPU that is idle or held by lesser weights.
+    fn headroom(&self, instance: &Instance) -> f64 {
+        let Flow { sent, accepted, .. } = instance.flow;
+        if instance.phase != Phase::Serving || falls_short(accepted, sent) {
+            return 0.0;
+        }
+        let neighbours = self.nodes[instance.node].instances.iter().map(|&slot| &self.instances[slot]);
+        let rivals = neighbours.filter(|other| other.cpu_weight >= instance.cpu_weight);
+        let taken: f64 = rivals.map(|other| self.app_models[other.app].cores(Rps(other.flow.accepted)).0).sum();
+        let model = &self.app_models[instance.app];
+        let by_cpu = model.rate(Cores(self.node_models[instance.node].power().0 - taken)).0;
+        let by_ceiling = model.max_rps_per_instance.map_or(f64::INFINITY, |ceiling| ceiling.0 - accepted);
+        by_cpu.min(by_ceiling).min(instance.room(sent)).max(0.0)
+    }
+
     fn serve(&mut self, node: NodeIndex, claims: &mut Vec<Claim>) {
         self.share_cpu(node, claims, |flow| flow.sent + flow.retried);
         for &mut Claim { owner, amount: served, .. } in claims {
             let Instance { app, flow, .. } = &mut self.instances[owner];
-            let model = &self.app_models[*app];
-            // A request's time grows as that of a single queue does, as the instance nears its ceiling.
-            // Requests that found no CPU are lost at once, and so delay no others.
-            let idle = model.max_rps_per_instance.map_or(1.0, |ceiling| 1.0 - served / ceiling.0);
-            let busy = model.cores(Rps(served)).0 / self.node_models[node].speed;
-            flow.latency.set(self.now, busy / idle.max(1.0 / SATURATED_SLOWDOWN));
             if flow.served.rate() != served {
                 flow.served.set(self.now, served);
+                self.nodes[node].usage_changed = self.now;
                 self.stale.to_tally.insert(*app);
             }
         }

@@ -80,13 +80,13 @@ struct Instance {
     leg: Option<Leg>,
     flow: Flow,
     completed_reader: Reader,
-    latency_reader: Reader,
 }
 
 #[derive(Default)]
 struct NodeState {
     free: Mib,
     instances: Vec<usize>,
+    usage_changed: Moment,
     switch: Switch,
     jobs: BTreeMap<InstanceId, Grant>,
 }
@@ -201,7 +201,6 @@ impl<'a> World<'a> {
             leg: None,
             flow: Flow::default(),
             completed_reader: Reader::default(),
-            latency_reader: Reader::default(),
         });
         self.slots.insert(id, slot);
         self.nodes[node].free = free.saturating_sub(model.memory_mib);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bourse_protocol::{AppTraffic, Cores, InstanceId, InstanceTraffic, Rps, Usage};
+use bourse_protocol::{AppTraffic, Cores, InstanceId, InstanceTraffic, Moment, Rps, Usage};
 use derive_more::Sub;
 use serde::Serialize;
 
@@ -55,25 +55,44 @@ impl World<'_> {
         let now = self.now;
         let mut traffic = Vec::with_capacity(self.apps.len());
         for (name, &app) in &self.app_indices {
-            let state = &mut self.apps[app];
+            let (state, model) = (&mut self.apps[app], &self.app_models[app]);
             let arrived = state.arrived_reader.added(state.arrived.total(now));
             let refused = state.refused_reader.added(state.refused.total(now));
             if arrived == 0.0 {
                 continue;
             }
             let instances = state.instances.iter().filter_map(|&slot| {
-                let Instance { id, flow, completed_reader, latency_reader, .. } = &mut self.instances[slot];
+                let Instance { id, node, flow, completed_reader, .. } = &mut self.instances[slot];
                 let completed = completed_reader.added(flow.served.total(now));
                 let in_use = flow.served.rate() > 0.0;
-                (in_use || completed > 0.0).then(|| {
-                    let latency = Duration::from_nanos((1e9 * latency_reader.added(flow.latency.total(now))) as u64);
-                    InstanceTraffic { instance: *id, completed, errors: 0.0, latency, in_use }
+                if !in_use && completed == 0.0 {
+                    return None;
+                }
+                // An instance with a ceiling is one worker, which each request keeps for its part of a second.
+                let (workers, seconds) = match model.max_rps_per_instance {
+                    Some(ceiling) => (Some(1.0), completed / ceiling.0),
+                    None => (None, model.cores(Rps(completed)).0 / self.node_models[*node].speed),
+                };
+                let latency = Duration::from_nanos((1e9 * seconds) as u64);
+                Some(InstanceTraffic {
+                    instance: *id,
+                    completed,
+                    errors: 0.0,
+                    latency,
+                    in_use,
+                    workers,
+                    condition: None,
                 })
             });
             let instances = instances.collect();
-            traffic.push(AppTraffic { app: name.clone(), arrived, refused, waiting: 0.0, instances });
+            traffic.push(AppTraffic::unqueued(name.clone(), arrived, refused, instances));
         }
         traffic
+    }
+
+    /// When the CPU that a node's instances use last changed.
+    pub fn usage_changed(&self, node: NodeIndex) -> Moment {
+        self.nodes[node].usage_changed
     }
 
     /// What a node's runtime reads from each of its healthy instances.

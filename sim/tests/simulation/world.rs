@@ -3,7 +3,7 @@ use std::time::Duration;
 use bourse_protocol::{InstanceId, Mib, Moment, Rps};
 use bourse_sim::{Agenda, Leg, Notice, Policy, Scenario, Simulation, Violation, World};
 
-use crate::{assert_near, scenario};
+use crate::{assert_near, play, scenario};
 
 type Act = Box<dyn FnOnce(&mut World) -> Result<(), Violation>>;
 
@@ -93,6 +93,19 @@ fn a_refused_request_is_tried_elsewhere_only_if_the_policy_retries() {
     let scenario = scenario(&[1.0, 8.0], &[[4.0]]);
     assert_eq!(script().cores(&scenario), [1.0, 2.0]);
     assert_eq!(script().retrying().cores(&scenario), [1.0, 3.0]);
+}
+
+#[test]
+fn a_spare_takes_what_the_holders_have_no_cpu_for() {
+    let script = Script::running(&[(0, 0, 1, 0.75, None), (1, 0, 1, 0.25, None), (2, 0, 1, 0.0, None)]);
+    assert_eq!(script.retrying().cores(&scenario(&[1.0, 1.5, 8.0], &[[4.0]])), [1.0, 1.5, 1.5]);
+}
+
+#[test]
+fn the_market_adds_instances_to_an_application_with_a_ceiling() {
+    let mut scenario = scenario(&[8.0], &[[2.5]; 2]);
+    scenario.apps[0].max_rps_per_instance = Some(Rps(100.0));
+    assert_near(play("market", &scenario).lost_value, 0.0);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod power;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bourse_market::{Action, InstanceEvent, Router, RouterAction, Trader, TraderConfig};
 use bourse_protocol::{Catalogue, Member, MemberId, Message, Mib, Moment, Role, Roster, RuntimeKind, RuntimeTerms};
@@ -16,20 +17,21 @@ use super::Policy;
 use super::filler::{self, Filler};
 use crate::{Agenda, NodeIndex, Notice, Transition, Violation, World, catalogue_of};
 
+/// How long a trader's view of the CPU in use takes to catch up with a change.
+const SETTLING: Duration = Duration::from_millis(1500);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MarketSettings {
     /// Whether stewards keep spares warm for the demand that they forecast.
     forecast: bool,
-    /// Whether a request that an instance has no CPU for is tried once on another, which no real dispatcher does.
-    retries: bool,
     /// Whether every node always has jobs waiting.
     jobs: bool,
 }
 
 impl Default for MarketSettings {
     fn default() -> Self {
-        Self { forecast: true, retries: false, jobs: false }
+        Self { forecast: true, jobs: false }
     }
 }
 
@@ -76,7 +78,7 @@ enum Event {
 
 impl Policy for Market {
     fn retries(&self) -> bool {
-        self.settings.retries
+        true
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
@@ -174,7 +176,7 @@ impl Cluster {
             Event::Power(index, change) => self.follow_power(world, index, change),
             Event::Delivery { from, to, message } => {
                 if let Some(&index) = self.indices.get(&to) {
-                    // A daemon reads usage a few times a second. Only the reading before each demand is ever used.
+                    // The cost of a request rests on the reading before each demand.
                     if matches!(message, Message::Demand(_)) {
                         self.read_usage(world, index);
                     }
@@ -200,6 +202,7 @@ impl Cluster {
             Event::Count => {
                 self.router.handle_traffic(now, world.take_traffic());
                 self.events.push(now + Router::PERIOD, Event::Count);
+                self.read_changing_usage(world)?;
             }
         }
         while let Some(action) = self.router.poll_action() {
@@ -207,6 +210,17 @@ impl Cluster {
                 RouterAction::Send { to, message } => self.send(world, self.dispatcher, to, message),
                 RouterAction::SetRoute(route) => world.follow(&route),
                 RouterAction::RemoveRoute(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A daemon reads usage a few times a second. Readings that would tell it nothing new are left out, for speed.
+    fn read_changing_usage(&mut self, world: &mut World) -> Result<(), Violation> {
+        for index in 0..self.nodes.len() {
+            if world.now() - world.usage_changed(index) < SETTLING && world.is_up(index) {
+                self.read_usage(world, index);
+                self.drive_node(world, index)?;
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ pub struct Template {
     /// The largest request, as a part of the smallest node.
     pub largest_pod: f64,
     pub minimum: u32,
-    /// Whether it is lent the market's CPU weights and its retry.
+    /// Whether it is lent the market's CPU weights and its late binding.
     pub assisted: bool,
 }
 
