@@ -24,6 +24,7 @@ pub struct OpenBid {
     pub quote: Quote,
     pub weight: f64,
     pub standing: Standing,
+    pub claimant: Claimant,
     /// The memory that it needs, and the most that may be lost to free it.
     pub memory: Mib,
     pub loss: f64,
@@ -43,6 +44,8 @@ pub struct Prospect<'a> {
     pub quote: Quote,
     pub weight: f64,
     pub standing: Standing,
+    /// It is a spare that requests are waiting for.
+    pub pressing: bool,
     /// The node's line for the application, without the lot.
     pub line: Line,
     /// None if the application already runs here.
@@ -58,8 +61,14 @@ impl Prospect<'_> {
     pub fn worth(&self) -> f64 {
         match self.standing {
             Standing::Minimum => f64::INFINITY,
+            _ if self.pressing => self.gain,
             _ => self.line.priority * self.weight * load_per_weight(&self.quote),
         }
+    }
+
+    fn claimant(&self) -> Claimant {
+        let priority = self.quote.priority;
+        if self.pressing { Claimant::Pressing { priority: priority.0 } } else { Claimant::of(self.standing, priority) }
     }
 }
 
@@ -179,6 +188,7 @@ impl Trader {
             quote: lot.quote,
             weight: (size.load / per_weight).min(lot.for_sale),
             standing: Standing::Ordinary,
+            pressing: false,
             line,
             memory,
             start_cost,
@@ -208,12 +218,11 @@ impl Trader {
     pub(super) fn loss_for(&self, prospect: &Prospect, outlook: &Outlook, scale: Scale, limit: f64) -> Option<f64> {
         let mut curve = outlook.curve.clone();
         curve.add(&prospect.line, prospect.line.growth(prospect.weight * load_per_weight(&prospect.quote)));
-        let claimant = Claimant::of(prospect.standing, prospect.quote.priority);
         Some(
             self.clearance(
                 &curve,
                 self.shortfall(prospect, outlook),
-                (claimant, Some(&prospect.app.name)),
+                (prospect.claimant(), Some(&prospect.app.name)),
                 scale,
                 limit,
             )?
@@ -258,6 +267,7 @@ impl Trader {
             quote: prospect.quote,
             weight: prospect.weight,
             standing: prospect.standing,
+            claimant: prospect.claimant(),
             memory: prospect.memory.unwrap_or_default(),
             loss: loss + 0.5 * (prospect.gain - loss).max(0.0),
             made: self.context.now,

@@ -22,6 +22,8 @@ pub enum Claimant {
     Modest,
     /// All but minimums yield to it. Only lower priorities have their open connections cut for it.
     Ordinary { priority: f64 },
+    /// The same, except for an application's only instance in use. Its gain is a guess, and that loss is certain.
+    Pressing { priority: f64 },
     /// The minimums of lower priorities yield too.
     Minimum { priority: f64 },
 }
@@ -71,12 +73,13 @@ impl Trader {
             (Standing::Minimum, Claimant::Minimum { priority }) => position.quote.priority.0 < priority,
             (Standing::Minimum, _) => false,
             (_, Claimant::Modest) if position.has_long_connections() => false,
-            (_, Claimant::Ordinary { priority })
+            (_, Claimant::Pressing { .. }) if position.brief.peers.is_empty() && position.line().load > 0.0 => false,
+            (_, Claimant::Ordinary { priority } | Claimant::Pressing { priority })
                 if position.has_long_connections() && position.quote.priority.0 >= priority =>
             {
                 false
             }
-            (_, Claimant::Ordinary { .. }) if position.frozen => position.booked() == 0.0,
+            (_, Claimant::Ordinary { .. } | Claimant::Pressing { .. }) if position.frozen => position.booked() == 0.0,
             (_, Claimant::Modest) => position.booked() == 0.0 && position.outgoing == 0.0,
             _ => true,
         };

@@ -4,7 +4,6 @@ use bourse_protocol::{AppName, Award, BidId, MemberId, Message, Moment, Outcome,
 
 use super::Trader;
 use super::bidding::OpenBid;
-use super::book::Claimant;
 use super::position::Position;
 use crate::tuning::RECEIPT_LIFE;
 use crate::valuation::Line;
@@ -50,8 +49,7 @@ impl Trader {
             let (mut curve, line) = (self.curve(), Line::new(&bid.quote, weight, None));
             curve.add(&line, line.load);
             let limit = if bid.standing == Standing::Minimum { f64::INFINITY } else { bid.loss };
-            let claimant = Claimant::of(bid.standing, bid.quote.priority);
-            let clearance = self.clearance(&curve, needed, (claimant, Some(&app.name)), curve.scale, limit)?;
+            let clearance = self.clearance(&curve, needed, (bid.claimant, Some(&app.name)), curve.scale, limit)?;
             self.unload(&clearance);
 
             let mut position = Position::new(app.clone(), bid.quote, reason);

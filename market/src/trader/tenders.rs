@@ -41,12 +41,13 @@ impl Trader {
             return;
         }
         let outlook = self.outlook();
-        let Tender { quote, weight, standing, .. } = *tender;
-        let mut prospect = Prospect { app: &app, quote, weight, standing, line, memory, start_cost: 0.0, gain: 0.0 };
+        let Tender { quote, weight, standing, pressing, .. } = *tender;
+        let mut prospect =
+            Prospect { app: &app, quote, weight, standing, pressing, line, memory, start_cost: 0.0, gain: 0.0 };
         let scale = outlook.curve.scale.with(Scale::of(line.priority));
         let terms = match standing {
             Standing::Cover(cover) => self.terms_for_cover(cover, &mut prospect, &outlook, scale),
-            _ if tender.pressing => self.terms_for_queue(&mut prospect, &outlook, scale),
+            _ if pressing => self.terms_for_queue(&mut prospect, &outlook, scale),
             _ => self.terms_for_load(&mut prospect, &outlook, scale, tender.most_loss),
         };
         let Some((score, loss)) = terms else { return };
@@ -119,7 +120,7 @@ impl Trader {
         let load = request_load(&prospect.quote).max(curve.capacity * COVER_VALUE);
         prospect.gain = priority * QUEUE_VALUE * load.min(room);
         let Some(loss) = self.loss_for(prospect, outlook, scale, prospect.gain / OUTBID) else {
-            self.note_refusal(prospect.app, prospect.gain, prospect.gain);
+            self.note_refusal(prospect.app, prospect.gain, prospect.worth());
             self.make_room_by_moving(prospect.memory.unwrap_or_default(), prospect.gain);
             return None;
         };
