@@ -15,6 +15,8 @@ const TIE_BREAK: f64 = 0.01;
 const SPREAD_COST: f64 = 0.03;
 /// A node helps with a queue only if it has this part of its CPU to give.
 const LEAST_ROOM: f64 = 0.1;
+/// A node that is busier than this would make the requests wait too.
+const HOT: f64 = 0.8;
 /// The part of an application's load that one more instance is taken to save, when its requests wait.
 const QUEUE_VALUE: f64 = 0.3;
 
@@ -39,12 +41,13 @@ impl Trader {
             return;
         }
         let outlook = self.outlook();
-        let Tender { quote, weight, standing, .. } = *tender;
-        let mut prospect = Prospect { app: &app, quote, weight, standing, line, memory, start_cost: 0.0, gain: 0.0 };
+        let Tender { quote, weight, standing, pressing, .. } = *tender;
+        let mut prospect =
+            Prospect { app: &app, quote, weight, standing, pressing, line, memory, start_cost: 0.0, gain: 0.0 };
         let scale = outlook.curve.scale.with(Scale::of(line.priority));
         let terms = match standing {
             Standing::Cover(cover) => self.terms_for_cover(cover, &mut prospect, &outlook, scale),
-            _ if tender.pressing => self.terms_for_queue(&mut prospect, &outlook, scale),
+            _ if pressing => self.terms_for_queue(&mut prospect, &outlook, scale),
             _ => self.terms_for_load(&mut prospect, &outlook, scale, tender.most_loss),
         };
         let Some((score, loss)) = terms else { return };
@@ -107,7 +110,10 @@ impl Trader {
     fn terms_for_queue(&mut self, prospect: &mut Prospect, outlook: &Outlook, scale: Scale) -> Option<(f64, f64)> {
         let (curve, priority) = (&outlook.curve, prospect.line.priority);
         let room = curve.room_at(priority);
-        if room < LEAST_ROOM * curve.capacity {
+        // A hot node displaces nothing for want of CPU: what it displaced would have a backlog, and take the place back.
+        let is_hot = curve.utilisation() > HOT && prospect.quote.saturation.is_none();
+        let filled = self.part_of_memory(outlook.memory + prospect.memory.unwrap_or_default());
+        if room < LEAST_ROOM * curve.capacity || is_hot && filled > FULLEST_FOR_SPARES {
             return None;
         }
         // However little CPU its requests take, it comes before a spare that nothing waits for.

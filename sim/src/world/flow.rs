@@ -3,7 +3,7 @@
 //! 1. A route divides the demand by share. What exceeds a target's rate goes to the holders that have room, by
 //!    share, and then to the spares.
 //! 2. Each node divides its CPU by weight, and its instances refuse what they cannot serve.
-//! 3. If the policy binds late, what was refused is spread likewise over the targets that have CPU to serve it.
+//! 3. If the policy retries, what was refused is spread likewise over the targets that have CPU to serve it.
 //! 4. Each node divides its CPU again, retries included. What is not served now is lost.
 
 use std::time::Duration;
