@@ -14,15 +14,16 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, timeout};
+use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 use crate::proxy::is_local_shortage;
 use crate::routing::{Balancer, Probe, Routes};
 
 /// Long enough for one lost SYN to be sent again.
 const CONNECT: Duration = Duration::from_millis(1150);
-/// A probe may wait behind slow requests. It is held, since a new one would only join the same line.
-const HOLD: Duration = Duration::from_secs(10);
+/// A probe may wait behind slow requests, so it is held. In case the server has lost it, it is repeated this often.
+const REPEAT: Duration = Duration::from_secs(10);
+const HOLD: Duration = Duration::from_secs(300);
 /// Meanwhile the instance's kernel must answer this often, and within this time. That tells busy from cut off.
 const HEARTBEAT: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(1)).with_interval(Duration::from_secs(1));
@@ -42,17 +43,30 @@ pub async fn watch(routes: Arc<Routes>) {
 }
 
 async fn examine(probe: &Probe) -> Health {
+    // These count only if they pass, since a busy server's listen queue may be full.
+    let repeats = async {
+        sleep(REPEAT).await;
+        while timeout(REPEAT, attempt(probe)).await != Ok(Health::Healthy) {
+            sleep(REPEAT).await;
+        }
+    };
+    tokio::select! {
+        found = timeout(HOLD, attempt(probe)) => found.unwrap_or(Health::Silent),
+        () = repeats => Health::Healthy,
+    }
+}
+
+async fn attempt(probe: &Probe) -> Health {
     let stream = match timeout(CONNECT, TcpStream::connect(probe.instance.address)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) if is_local_shortage(&error) => return probe.instance.health(),
         _ => return Health::Unreachable,
     };
     let path = &probe.instance.interface.health;
-    match timeout(HOLD, ask(probe, stream, path.as_deref())).await {
-        Ok(Ok(status)) if path.is_none() || status.is_success() || status.is_redirection() => Health::Healthy,
-        Ok(Err(error)) if is_cut(&error) => Health::Unreachable,
-        Ok(_) => Health::Failing,
-        Err(_) => Health::Silent,
+    match ask(probe, stream, path.as_deref()).await {
+        Ok(status) if path.is_none() || status.is_success() || status.is_redirection() => Health::Healthy,
+        Err(error) if is_cut(&error) => Health::Unreachable,
+        _ => Health::Failing,
     }
 }
 

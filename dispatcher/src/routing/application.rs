@@ -208,7 +208,7 @@ impl Application {
     pub(super) fn take_in_flight(&self) -> Vec<(InstanceId, u32)> {
         let mut state = self.state.lock();
         state.unshared = false;
-        state.balancer.in_flight()
+        state.balancer.in_flight(self.moment(Instant::now()))
     }
 
     pub(super) fn handle_in_flight(self: &Arc<Self>, peer: MemberId, sequence: Sequence, counts: &[(InstanceId, u32)]) {

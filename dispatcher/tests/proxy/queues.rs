@@ -48,16 +48,30 @@ async fn a_spare_takes_what_would_wait_behind_a_busy_holder() {
 
 #[tokio::test]
 async fn an_instance_that_is_busy_with_another_dispatchers_request_is_passed_over() {
-    let (holder, spare) = (Backend::http(|_| std::future::pending()).await, Backend::named("spare").await);
+    let holder = Backend::http(async |request: Request<_>| {
+        if request.uri() == "/" {
+            std::future::pending::<()>().await;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        Response::new(full("holder"))
+    })
+    .await;
+    let spare = Backend::named("spare").await;
     let table = || route([holder.target(1.0), spare.target(0.0)]);
     let (first, second) = (Dispatcher::start(table()), Dispatcher::start(table()));
     let _stuck = raw::open(first.address, GET).await;
     let apps = first.routes.changed_in_flight().await;
     assert_eq!(apps[0].1, [(holder.id(), 1)]);
 
-    let mut client = second.connect().await;
-    second.routes.handle_in_flight(MemberId(1), &InFlight { sequence: Sequence::default(), apps });
-    assert_eq!(client.get("/").await.text, "spare");
+    assert_eq!(second.get("/quick").await.text, "holder");
+    let mut count = 0;
+    until("it is passed over", async || {
+        count += 1;
+        let in_flight = InFlight { sequence: Sequence { boot: 1, count }, apps: apps.clone() };
+        second.routes.handle_in_flight(MemberId(1), &in_flight);
+        second.get("/quick").await.text == "spare"
+    })
+    .await;
 }
 
 #[tokio::test]

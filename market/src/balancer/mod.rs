@@ -239,8 +239,9 @@ impl<W> Balancer<W> {
         self.slots.iter().any(|slot| slot.in_flight() > 0)
     }
 
-    pub fn in_flight(&self) -> Vec<(InstanceId, u32)> {
-        self.slots.iter().filter(|slot| slot.in_flight() > 0).map(|slot| (slot.instance.id, slot.in_flight())).collect()
+    /// Long polls are left out, as they take no CPU.
+    pub fn in_flight(&self, now: Moment) -> Vec<(InstanceId, u32)> {
+        self.slots.iter().map(|slot| (slot.instance.id, slot.sharing(now))).filter(|(_, count)| *count > 0).collect()
     }
 
     pub fn handle_in_flight(&mut self, now: Moment, peer: MemberId, sequence: Sequence, counts: &[(InstanceId, u32)]) {

@@ -14,12 +14,14 @@ struct Record {
     peer: MemberId,
     sequence: Sequence,
     heard: Moment,
+    /// In order of instance.
     counts: Vec<(InstanceId, u32)>,
 }
 
 impl Peers {
     pub fn hear(&mut self, now: Moment, peer: MemberId, sequence: Sequence, counts: &[(InstanceId, u32)]) {
-        let record = Record { peer, sequence, heard: now, counts: counts.to_vec() };
+        let mut record = Record { peer, sequence, heard: now, counts: counts.to_vec() };
+        record.counts.sort_unstable();
         match self.0.iter_mut().find(|known| known.peer == peer) {
             Some(known) if known.sequence < sequence => *known = record,
             Some(_) => {}
@@ -37,7 +39,10 @@ impl Peers {
     }
 
     pub fn in_flight(&self, instance: InstanceId) -> u32 {
-        let counts = self.0.iter().flat_map(|record| &record.counts).filter(|(id, _)| *id == instance);
-        counts.fold(0, |sum, (_, count)| (sum + count.min(&u32::from(u16::MAX))).min(1 << 24))
+        let count = |Record { counts, .. }: &Record| {
+            let place = counts.binary_search_by_key(&instance, |(id, _)| *id);
+            place.map_or(0, |place| counts[place].1.min(u16::MAX.into()))
+        };
+        self.0.iter().map(count).sum()
     }
 }

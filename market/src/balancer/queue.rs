@@ -109,7 +109,9 @@ impl<W> Queue<W> {
             Some(_) => self.older_than(now, self.late.mul_f64(FRESH)).min(self.len().checked_sub(1)?),
             None => 0,
         };
-        let place = place(self.waiters.get(next)?.preference)?;
+        // One that avoids an instance holds up the rest, so it does that only until a probe could have ejected it.
+        let waiter = self.waiters.get(next)?;
+        let place = place(if now - waiter.since < LATE.0 { waiter.preference } else { Preference::Any })?;
         self.waited(now);
         if let Some(overload) = &mut self.overload {
             overload.served += 1;

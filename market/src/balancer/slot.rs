@@ -19,6 +19,8 @@ const LONG: Duration = Duration::from_secs(1);
 const QUIET: (Duration, Duration) = (Duration::from_millis(80), Duration::from_millis(400));
 /// How many requests of its own sessions may queue inside an instance before a session moves.
 const SESSION_QUEUE: u32 = 32;
+/// How long a session stays with an instance that is silent.
+const SESSION_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
@@ -136,14 +138,15 @@ impl Slot {
 
     /// A session cannot use another instance, so it need not wait for this one to have room.
     pub fn takes_its_sessions(&mut self, now: Moment) -> bool {
+        let may_be_busy = self.instance.health() == Health::Silent && self.watch.probing_for(now) < SESSION_PATIENCE;
         self.standing != Standing::Gone
-            && matches!(self.instance.health(), Health::Healthy | Health::Silent)
+            && (self.instance.is_healthy() || may_be_busy)
             && self.in_flight() < self.workers.room(now) + SESSION_QUEUE
             && self.bucket.as_mut().is_none_or(|bucket| bucket.has_credit(now))
     }
 
     /// The requests in flight that are not parked.
-    fn sharing(&self, now: Moment) -> u32 {
+    pub fn sharing(&self, now: Moment) -> u32 {
         if self.in_flight.front().is_none_or(|oldest| now - oldest.sent < LONG) {
             return self.in_flight();
         }
@@ -190,7 +193,7 @@ impl Slot {
                 self.watch.replied(now, latency);
                 self.workers.observe(now, Sample { level, overtaken: place as u32, latency });
                 self.slowdown.observe(now, latency, sharing);
-                if self.instance.health() == Health::Silent {
+                if matches!(self.instance.health(), Health::Silent | Health::Unreachable) {
                     self.instance.set_health(Health::Healthy);
                 }
                 if error && self.instance.interface.health.is_some() {
@@ -219,8 +222,14 @@ impl Slot {
             self.instance.set_health(Health::Silent);
         }
         let quiet = if self.cpu.requests.is_some_and(|most| most < self.in_flight()) { QUIET.1 } else { QUIET.0 };
-        if requests_wait && self.is_open() && !self.lacks_cpu() && self.watch.quiet_for(now) >= quiet {
-            self.workers.widen(self.in_flight());
+        let is_held_up = requests_wait && self.is_open() && self.watch.quiet_for(now) >= quiet;
+        if is_held_up && self.cpu.exhausted.is_none() && self.workers.may_widen(self.in_flight()) {
+            // The probe goes first. More requests may overflow a short listen queue, which would look like a cut link.
+            if self.watch.has_asked() {
+                self.workers.widen(self.in_flight());
+            } else {
+                self.watch.suspect();
+            }
         }
         let (owing, has_path) = (self.in_flight() > 0, self.instance.interface.health.is_some());
         (owing || self.standing != Standing::Gone)
@@ -228,8 +237,7 @@ impl Slot {
     }
 
     pub fn probed(&mut self, now: Moment, found: Health) {
-        let seems_full = self.in_flight() >= self.workers.room(now) && self.watch.quiet_for(now) >= QUIET.1;
-        if found == Health::Healthy && seems_full && !self.lacks_cpu() {
+        if found == Health::Healthy && self.watch.quiet_for(now) >= QUIET.1 && self.cpu.exhausted.is_none() {
             self.workers.doubt(now, self.in_flight());
         }
         if self.watch.end_probe(now, found) {

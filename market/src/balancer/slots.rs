@@ -66,8 +66,8 @@ impl Slots {
 
     pub fn pick(&mut self, now: Moment, preference: Preference) -> Option<&mut Slot> {
         let index = match preference {
-            Preference::Not(id) => self.best(now, Some(id)).or_else(|| self.best(now, None)),
-            Preference::Any | Preference::Pinned(_) => self.best(now, None),
+            Preference::Not(id) if self.open().any(|slot| slot.instance.id != id) => self.best(now, Some(id)),
+            _ => self.best(now, None),
         }?;
         if self.slots[index].share > 0.0 {
             let mut total = 0.0;

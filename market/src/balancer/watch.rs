@@ -52,6 +52,16 @@ impl Watch {
         self.probing.is_some()
     }
 
+    /// How long the probe that is under way has waited.
+    pub fn probing_for(&self, now: Moment) -> Duration {
+        self.probing.map_or(Duration::ZERO, |began| now - began)
+    }
+
+    /// Whether a probe has been with it since it went quiet.
+    pub fn has_asked(&self) -> bool {
+        self.is_probing() || self.probed > self.quiet_since
+    }
+
     pub fn quiet_for(&self, now: Moment) -> Duration {
         now - self.quiet_since
     }

@@ -43,7 +43,7 @@ pub struct Workers {
     misses: u32,
     /// A higher figure that one reply has shown.
     candidate: Option<u32>,
-    /// What it is trusted with until a trial first fails.
+    /// What it is trusted with until a trial fails.
     allowance: u32,
     /// The replies of this round, and the three highest figures that they showed.
     round: (u32, [u32; 3]),
@@ -104,19 +104,22 @@ impl Workers {
         self.at_once() + self.shown / 3
     }
 
-    /// Requests are waiting while it says nothing. Slow ones look like that, so it gets the benefit of the doubt.
-    pub fn widen(&mut self, in_flight: u32) {
-        if self.limit.is_none() {
-            self.allowance = self.allowance.max((2 * in_flight).min(BLIND_ALLOWANCE));
-        }
+    /// Whether it could be given the benefit of the doubt, with this many in flight.
+    pub fn may_widen(&self, in_flight: u32) -> bool {
+        self.limit.is_none() && self.allowance < widened(in_flight)
     }
 
-    /// It answered a probe although it seemed full, as a server with long polls or slow uploads does.
+    /// Requests are waiting while it says nothing. Slow ones look like that too.
+    pub fn widen(&mut self, in_flight: u32) {
+        self.allowance = widened(in_flight);
+    }
+
+    /// It answered a probe and none of its requests, as a server with long polls or slow uploads does.
     pub fn doubt(&mut self, now: Moment, in_flight: u32) {
-        self.trial_from = self.trial_from.min(now);
-        if self.limit.is_none() {
-            self.allowance = self.allowance.max(in_flight.saturating_mul(8));
+        if in_flight >= self.room(now) {
+            self.trial_from = self.trial_from.min(now);
         }
+        self.allowance = self.allowance.max(in_flight.saturating_mul(if self.limit.is_none() { 8 } else { 2 }));
     }
 
     pub fn observe(&mut self, now: Moment, sample: Sample) {
@@ -188,4 +191,8 @@ impl Workers {
             self.round = (0, [0; 3]);
         }
     }
+}
+
+fn widened(in_flight: u32) -> u32 {
+    (2 * in_flight).min(BLIND_ALLOWANCE)
 }

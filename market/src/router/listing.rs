@@ -220,13 +220,14 @@ impl Listing {
         if rate == 0.0 && count(|it| it.waiting) > 0.0 { WAITING_RATE } else { rate }
     }
 
+    pub fn host_of(&self, instance: InstanceId) -> Option<MemberId> {
+        Some(self.hosts[self.hosts.binary_search_by_key(&instance, |(instance, _)| *instance).ok()?].1)
+    }
+
     fn count_holders(&mut self, traffic: Option<&AppTraffic>, elapsed: Duration, mut wake: impl FnMut(MemberId)) {
         let mut conditions: BTreeMap<MemberId, Vec<_>> = BTreeMap::new();
         for counted in traffic.iter().flat_map(|traffic| &traffic.instances) {
-            let Ok(at) = self.hosts.binary_search_by_key(&counted.instance, |(instance, _)| *instance) else {
-                continue;
-            };
-            let node = self.hosts[at].1;
+            let Some(node) = self.host_of(counted.instance) else { continue };
             if let Some(holder) = self.holders.get_mut(&node) {
                 holder.just_completed += counted.completed;
                 holder.errors += counted.errors;

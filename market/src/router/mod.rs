@@ -55,8 +55,16 @@ struct Link {
     told_at: Moment,
     /// Whether it has news of requests that go unserved.
     urgent: bool,
+    /// When one of its instances last replied, which shows that the link is not cut.
+    replied: Option<Moment>,
     /// How many demands have gone to it by way of other nodes.
     relayed: usize,
+}
+
+impl Link {
+    fn is_proven(&self, now: Moment) -> bool {
+        self.replied.is_some_and(|at| now - at < Duration::from_secs(1))
+    }
 }
 
 impl Router {
@@ -179,6 +187,10 @@ impl Router {
                 link.repeat.reset(now);
                 link.urgent |= unserved;
             });
+            let served = counted.iter().flat_map(|counted| &counted.instances).filter(|it| it.completed > it.errors);
+            for node in served.filter_map(|it| listing.host_of(it.instance)) {
+                self.links.entry(node).or_default().replied = Some(now);
+            }
             if listing.is_unsettled() && listing.reroute(now, &self.roster) {
                 self.actions.push_back(RouterAction::SetRoute(listing.route.clone()));
             }
@@ -192,11 +204,12 @@ impl Router {
         self.actions.pop_front()
     }
 
-    /// The nodes that are up, and have an instance to which no connection can be made.
+    /// The nodes that are up, and have an instance to which no connection can be made and none that replies.
     pub fn unreachable(&self) -> Vec<MemberId> {
         let holders = self.listings.values().flat_map(|listing| &listing.holders);
         let cut = holders.filter(|(node, holder)| holder.is_unreachable() && self.roster.is_up(**node));
-        cut.map(|(node, _)| *node).collect::<BTreeSet<_>>().into_iter().collect()
+        let is_proven = |node: &MemberId| self.links.get(node).is_some_and(|link| link.is_proven(self.counted_at));
+        cut.map(|(node, _)| *node).filter(|node| !is_proven(node)).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn report(&self) -> Vec<DemandReport> {
@@ -297,6 +310,9 @@ impl Router {
             let mut conditions: Vec<_> = holders.flat_map(|holder| &holder.conditions).copied().collect();
             let is_cut = |(_, condition): &(InstanceId, Condition)| *condition == Condition::Unreachable;
             conditions.retain(|condition| !(is_isolated && is_cut(condition)));
+            if link.is_proven(now) {
+                conditions.iter_mut().filter(|it| is_cut(it)).for_each(|(_, condition)| *condition = Condition::Silent);
+            }
             let may_be_cut = conditions.iter().any(is_cut) || listings().any(Listing::is_stranded);
 
             self.sequence.count += 1;

@@ -17,7 +17,7 @@ const UNHEARD_AFTER: Duration = Duration::from_secs(4);
 /// Whether the dispatchers can reach this node.
 #[derive(Default)]
 pub struct Reach {
-    /// Since when one has said that it cannot reach some instance.
+    /// Since when one has said that it cannot reach an instance that has gone.
     doubted_since: Option<Moment>,
     is_cut: bool,
     pause: Backoff,
@@ -42,7 +42,7 @@ impl Trader {
             seen.entry(instance).and_modify(|other| *other = condition.min(*other)).or_insert(condition);
         }
         for instance in self.positions.values_mut().flat_map(|position| &mut position.instances) {
-            let condition = seen.get(&instance.id).copied();
+            let condition = seen.remove(&instance.id);
             if condition != instance.condition.map(|(condition, _)| condition) {
                 instance.condition = condition.map(|condition| (condition, now));
             }

@@ -95,6 +95,20 @@ fn long_polls_are_not_taken_for_a_queue() {
 }
 
 #[test]
+fn long_polls_do_not_block_a_server_that_seemed_to_have_one_worker() {
+    let mut rig = one_core(Server::pool(1));
+    rig.crowd().patience = 60.0;
+    (0..200).for_each(|_| rig.request("shop", BEGIN, 0.005, 0.0));
+    rig.play();
+    // As Node does: it computes for one request at a time, and waits for any number.
+    rig.crowd().reshape("shop", Server::THREADED);
+    (0..10).for_each(|_| rig.request("shop", BEGIN + 2.0, 0.001, 12.0));
+    rig.alike("shop", 10.0, 5.0..10.0, (0.005, 0.0));
+    let score = rig.score(5.0, 0.5);
+    assert!(score.lost == 0.0 && score.unserved == 0, "{score:?}");
+}
+
+#[test]
 fn a_threaded_server_that_is_as_slow_to_answer_a_probe_gets_all_its_requests() {
     let mut rig = slow_cluster(1, Server { slow_probes: true, ..Server::THREADED });
     rig.crowd().patience = 60.0;

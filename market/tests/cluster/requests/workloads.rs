@@ -94,38 +94,3 @@ fn quiet_applications_make_room_for_a_busy_one() {
         assert!(lost < most, "{lost}");
     }
 }
-
-#[test]
-#[ignore]
-fn survey() {
-    let all: [(&str, fn(u64, usize, Server) -> Score); 6] = [
-        ("uneven", uneven),
-        ("pages", pages),
-        ("mix", shifting_mix),
-        ("waiting", doubling),
-        ("overload", overload),
-        ("crowded", crowded),
-    ];
-    let only = std::env::var("ONLY").unwrap_or_default();
-    let seeds: u64 = std::env::var("SEEDS").map_or(8, |it| it.parse().unwrap());
-    for (label, run) in all.into_iter().filter(|(label, _)| label.contains(&only)) {
-        for (dispatchers, kind, server) in
-            [(1, "pool", Server::pool(2)), (3, "pool", Server::pool(2)), (1, "threaded", Server::THREADED)]
-        {
-            if std::env::var("KIND").is_ok_and(|it| it != format!("{dispatchers}{kind}")) {
-                continue;
-            }
-            let scores: Vec<_> = (1..=seeds).map(|seed| run(seed, dispatchers, server)).collect();
-            let mean = |of: fn(&Score) -> f64| scores.iter().map(of).sum::<f64>() / seeds as f64;
-            println!(
-                "{label:9} {dispatchers} {kind:9} lost {:6.3}% (worst {:6.3}%) unserved {:6.1} p50 {:4.0} p99 {:4.0} starts {:.1}",
-                mean(|it| it.lost * 100.0),
-                scores.iter().map(|it| it.lost * 100.0).fold(0.0, f64::max),
-                mean(|it| it.unserved as f64),
-                mean(|it| it.p50 * 1e3),
-                mean(|it| it.p99.min(5.0) * 1e3),
-                mean(|it| it.starts.into())
-            );
-        }
-    }
-}

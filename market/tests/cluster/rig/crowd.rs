@@ -114,6 +114,11 @@ impl Rig {
 }
 
 impl Crowd {
+    /// Changes how an application's instances take requests, from the next one on.
+    pub fn reshape(&mut self, app: &str, server: Server) {
+        self.kinds.insert(name(app), server);
+    }
+
     pub(super) fn step(&mut self, rig: &mut Rig) {
         let now = rig.now;
         let is_due = |period: Duration| now.0.as_millis().is_multiple_of(period.as_millis());
@@ -257,7 +262,7 @@ impl Crowd {
         let sequence = Sequence { boot: 1, count: now.0.as_millis() as u64 };
         for from in (0..self.balancers.len()).filter(|_| self.balancers.len() > 1).collect::<Vec<_>>() {
             let shared = self.balancers[from].iter().filter(|(_, balancer)| balancer.is_worth_sharing());
-            let counts: Vec<_> = shared.map(|(app, balancer)| (app.clone(), balancer.in_flight())).collect();
+            let counts: Vec<_> = shared.map(|(app, balancer)| (app.clone(), balancer.in_flight(now))).collect();
             for (_, balancers) in self.balancers.iter_mut().enumerate().filter(|(to, _)| *to != from) {
                 for (app, counts) in &counts {
                     let peer = bourse_protocol::MemberId(from as u128);

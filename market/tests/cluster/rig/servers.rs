@@ -41,7 +41,9 @@ impl<T> Servers<T> {
     }
 
     pub fn send(&mut self, instance: InstanceId, server: Server, work: Work<T>) {
-        self.0.entry(instance).or_insert_with(|| (server, VecDeque::new())).1.push_back(work);
+        let (kind, queue) = self.0.entry(instance).or_insert_with(|| (server, VecDeque::new()));
+        *kind = server;
+        queue.push_back(work);
     }
 
     /// Takes the work of the instances that `is_gone`.
