@@ -29,10 +29,11 @@ pub struct Daemon {
 impl Daemon {
     pub(crate) fn spawn(mut command: Command, data_dir: PathBuf, log: PathBuf) -> Result<Self> {
         let output = File::options().create(true).append(true).open(&log)?;
+        let log_start = output.metadata()?.len() as usize;
         // In a group of its own, so that a terminal's Ctrl-C leaves the order of stopping to the parent.
         command.process_group(0).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let child = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
-        Ok(Self { command, child, log, log_start: 0, data_dir })
+        Ok(Self { command, child, log, log_start, data_dir })
     }
 
     pub fn pid(&self) -> Pid {
