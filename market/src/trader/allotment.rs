@@ -92,7 +92,7 @@ impl Trader {
             }
         };
         let contenders: Vec<_> = self.positions.values().map(contender).collect();
-        let supplies = supplies(&contenders, capacity - self.services.cpu_used(), self.is_full);
+        let supplies = supplies(self.context.now, &contenders, capacity - self.services.cpu_used(), self.is_full);
         for (position, supply) in self.positions.values_mut().zip(supplies) {
             if supply.starved || position.supply.starved {
                 position.saturation.note_starvation(self.context.now);

@@ -184,6 +184,8 @@ impl Position {
         let headroom = (limit - given).max(0.0);
         // Half of the headroom is shared evenly, so that a dispatcher that was quiet can take a surge too.
         let cores = given.min(limit) * part + headroom * (part + 1.0 / count) / 2.0;
+        // If no weight makes it yield to its betters' bursts, they need some idle CPU instead.
+        let cores = if self.supply.unchecked { 0.7 * cores } else { cores };
         let cost = self.quote.cost.filter(|_| self.is_serving() && self.supply.rationed);
         let listed =
             self.instances.iter().filter(|instance| matches!(instance.phase, Phase::Healthy | Phase::Draining));

@@ -4,11 +4,19 @@
 //! requests do not have, so one is set only where the weights would not protect more valuable work.
 
 use std::ops::Range;
+use std::time::Duration;
+
+use bourse_protocol::Moment;
 
 /// The part of its CPU from which a node or application counts as full, and below which it does no longer.
 const FULL: (f64, f64) = (0.88, 0.7);
 /// An instance that uses this many cores may have only one thread that can run.
 const ONE_CORE: Range<f64> = 0.85..1.1;
+
+/// An application is clearly short once it needs this many times what it uses.
+const SHORT: f64 = 1.2;
+/// Readings lag behind a burst, so weights are taken to have failed only after this long.
+const PROOF: Duration = Duration::from_millis(1500);
 
 /// One application on a node. CPU is in cores of that node.
 pub struct Contender {
@@ -31,6 +39,11 @@ pub struct Contender {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Supply {
     pub rationed: bool,
+    /// Since when it has taken CPU that a higher priority lacks.
+    robs_since: Option<Moment>,
+    /// That has lasted. Weights do nothing while a node that sells only a part of its machine has idle cores.
+    /// It stands for as long as the node is full, since the rate then hides the evidence.
+    pub unchecked: bool,
     /// It uses all that its node can give it.
     pub starved: bool,
     /// It is starved, or uses all that its manifest or its one thread allows.
@@ -46,7 +59,7 @@ pub fn has_one_core(used: f64, instances: f64) -> bool {
 }
 
 /// The supply of each of `all`, which share `capacity`.
-pub fn supplies(all: &[Contender], capacity: f64, node_is_full: bool) -> Vec<Supply> {
+pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: bool) -> Vec<Supply> {
     let active = || all.iter().filter(|it| it.needed > 0.0);
     let all_weights: f64 = active().map(|it| it.weight).sum();
     let at_peak = node_is_full || is_full(all.iter().map(|it| it.peak).sum(), capacity, false);
@@ -57,6 +70,7 @@ pub fn supplies(all: &[Contender], capacity: f64, node_is_full: bool) -> Vec<Sup
         (capacity - above) * weight / rivals.max(weight)
     };
     let mut protected_priority = 0.0_f64;
+    let mut robbed_priority = 0.0_f64;
     let mut guarantee_at_risk = false;
     for contender in active().filter(|_| node_is_full) {
         let equals = active().filter(|it| it.priority == contender.priority);
@@ -64,16 +78,31 @@ pub fn supplies(all: &[Contender], capacity: f64, node_is_full: bool) -> Vec<Sup
         if needed > part_of(contender.priority, weight) {
             protected_priority = protected_priority.max(contender.priority);
         }
+        let lower = active().filter(|it| it.priority < contender.priority);
+        let (taken, their_weight) = lower.fold((0.0, 0.0), |(used, weight), it| (used + it.used, weight + it.weight));
+        let taken_by_weight = contender.used * their_weight / contender.weight;
+        if contender.needed > SHORT * contender.peak && taken > 2.0 * taken_by_weight + 0.2 * capacity {
+            robbed_priority = robbed_priority.max(contender.priority);
+        }
         guarantee_at_risk |= contender.needed.min(contender.guaranteed) > capacity * contender.weight / all_weights;
     }
     let supply = |it: &Contender| {
         let at_cap = is_full(it.used, it.cap, it.before.exhausted);
+        let robs_since = (it.enforced && it.priority < robbed_priority).then(|| it.before.robs_since.unwrap_or(now));
+        let unchecked = node_is_full && it.before.unchecked || robs_since.is_some_and(|since| now - since >= PROOF);
         let rationed = match it.enforced {
+            true if unchecked => true,
             true => it.priority < protected_priority || guarantee_at_risk && it.needed > it.guaranteed,
             false => node_is_full || at_cap,
         };
         let starved = at_peak && (rationed || it.peak > FULL.1 * part_of(it.priority, it.weight));
-        Supply { rationed, starved, exhausted: starved || at_cap || has_one_core(it.peak, it.instances) }
+        Supply {
+            rationed,
+            robs_since,
+            unchecked,
+            starved,
+            exhausted: starved || at_cap || has_one_core(it.peak, it.instances),
+        }
     };
     all.iter().map(supply).collect()
 }
@@ -96,9 +125,13 @@ mod tests {
             enforced,
             before: Supply::default(),
         };
-        let all: Vec<_> = node.iter().map(contender).collect();
+        let mut all: Vec<_> = node.iter().map(contender).collect();
         let is_full = is_full(all.iter().map(|it| it.used).sum(), 1.0, false);
-        supplies(&all, 1.0, is_full).iter().map(|supply| supply.rationed).collect()
+        for now in [Moment::default(), Moment(PROOF)] {
+            let supplies = supplies(now, &all, 1.0, is_full);
+            all.iter_mut().zip(supplies).for_each(|(it, supply)| it.before = supply);
+        }
+        all.iter().map(|it| it.before.rationed).collect()
     }
 
     #[test]
@@ -110,6 +143,11 @@ mod tests {
     fn only_what_the_weights_would_let_harm_its_betters_is_rationed() {
         assert_eq!(rationed(&[(25.0, 0.5, 0.5), (5.0, 0.48, 0.6), (1.0, 0.02, 0.5)], true), [false, false, true]);
         assert_eq!(rationed(&[(2.0, 0.8, 0.9), (1.0, 0.2, 0.9)], true), [false, true]);
+    }
+
+    #[test]
+    fn so_is_what_the_weights_are_seen_not_to_hold_back() {
+        assert_eq!(rationed(&[(4.0, 0.5, 0.7), (1.0, 0.5, 1.0)], true), [false, true]);
     }
 
     #[test]

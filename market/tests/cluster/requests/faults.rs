@@ -118,6 +118,20 @@ fn a_threaded_server_that_is_as_slow_to_answer_a_probe_gets_all_its_requests() {
 }
 
 #[test]
+fn a_high_priority_is_served_where_weights_have_no_effect() {
+    for seed in 1..=4 {
+        let mut rig = Rig::with_crowd(seed, &[(0.3, 256)], 1);
+        rig.crowd().weighted = false;
+        for (app, priority, rate, cpu) in [("dear", 5.0, 45.0, 0.0045), ("cheap", 1.0, 15.0, 0.02)] {
+            rig.deploy(app, priority, Server::pool(1));
+            rig.alike(app, rate, 0.0..30.0, (cpu, 0.0));
+        }
+        let score = rig.score(8.0, 1.0);
+        assert!(score.p99 < 2.0, "{score:?} with seed {seed}");
+    }
+}
+
+#[test]
 fn applications_that_are_applied_together_spread_evenly() {
     let mut rig = Rig::with_crowd(1, &[(1.0, 8192); 3], 1);
     rig.tick = Duration::from_millis(10);

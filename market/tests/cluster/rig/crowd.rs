@@ -50,6 +50,8 @@ pub struct Crowd {
     pub requests: Vec<Request>,
     /// How long a client waits.
     pub patience: f64,
+    /// Whether CPU weights have any effect. Under a quota, on a machine with idle cores, they have none.
+    pub weighted: bool,
     kinds: BTreeMap<AppName, Server>,
     /// Requests by when they are due, and those that have been sent by when they were.
     due: BTreeMap<(Moment, usize), usize>,
@@ -73,6 +75,7 @@ impl Rig {
         rig.crowd = Some(Crowd {
             requests: Vec::new(),
             patience: 5.0,
+            weighted: true,
             kinds: BTreeMap::new(),
             due: BTreeMap::new(),
             sent: VecDeque::new(),
@@ -172,7 +175,7 @@ impl Crowd {
             self.answer(rig, sender, Outcome::HungUp);
         }
         for node in &rig.nodes {
-            for sender in self.servers.run(node, rig.tick.as_secs_f64(), &mut self.cpu_time) {
+            for sender in self.servers.run(node, self.weighted, rig.tick.as_secs_f64(), &mut self.cpu_time) {
                 self.answer(rig, sender, Outcome::Replied { error: false });
             }
         }

@@ -52,12 +52,23 @@ impl<T> Servers<T> {
     }
 
     /// Runs a node for a moment. Adds to each instance's `cpu_time`, and returns what was finished.
-    pub fn run(&mut self, node: &Machine, seconds: f64, cpu_time: &mut BTreeMap<InstanceId, f64>) -> Vec<T> {
+    pub fn run(
+        &mut self,
+        node: &Machine,
+        weighted: bool,
+        seconds: f64,
+        cpu_time: &mut BTreeMap<InstanceId, f64>,
+    ) -> Vec<T> {
         let mut claims = Vec::new();
         for (id, guest) in &node.guests {
             let Some((server, work)) = self.0.get(id).filter(|(_, work)| !work.is_empty()) else { continue };
             let running = work.iter().take(server.workers).filter(|work| work.cpu > 0.0).count() as f64;
-            claims.push((*id, running, running.min(server.cores), f64::from(guest.grant.cpu_weight)));
+            claims.push((
+                *id,
+                running,
+                running.min(server.cores),
+                if weighted { guest.grant.cpu_weight.into() } else { 1.0 },
+            ));
         }
         claims.sort_by(|a, b| (a.2 / a.3).total_cmp(&(b.2 / b.3)));
         let (mut left, mut weights) = (node.config.capacity.cpu.0, claims.iter().map(|claim| claim.3).sum::<f64>());
