@@ -180,12 +180,10 @@ impl Trader {
 impl Position {
     /// Its holding for one of `count` dispatchers, which sees `part` of the demand, and how far the rate may drift.
     fn holding(&self, part: f64, count: f64, speed: f64) -> (Holding, f64) {
-        let (given, limit) = (self.allotment.given, self.allotment.limit);
+        let (given, limit) = (self.allotment.given, (self.allotment.limit - self.supply.withheld * speed).max(0.0));
         let headroom = (limit - given).max(0.0);
         // Half of the headroom is shared evenly, so that a dispatcher that was quiet can take a surge too.
         let cores = given.min(limit) * part + headroom * (part + 1.0 / count) / 2.0;
-        // If no weight makes it yield to its betters' bursts, they need some idle CPU instead.
-        let cores = if self.supply.unchecked { 0.7 * cores } else { cores };
         let cost = self.quote.cost.filter(|_| self.is_serving() && self.supply.rationed);
         let listed =
             self.instances.iter().filter(|instance| matches!(instance.phase, Phase::Healthy | Phase::Draining));

@@ -15,6 +15,8 @@ const ENOUGH: (f64, f64) = (3.0, 0.1);
 const SURE: f64 = 20.0;
 /// A window of this many requests, whose cost is off by this factor, shows that the requests have changed.
 const SURPRISE: (f64, f64) = (5.0, 2.5);
+/// It must also have this many seconds of CPU, or it may be only the cheap files of one page, or an error of reading.
+const TELLING_CPU: f64 = 0.05;
 
 /// Sums what requests took over windows that fade, so that a busy window outweighs many quiet ones.
 #[derive(Default)]
@@ -139,6 +141,7 @@ impl Meter {
     fn add(&mut self, window: Sums, elapsed: Duration) {
         let Sums { requests, cpu, time } = self.sums;
         let surprising = window.requests >= SURPRISE.0
+            && window.cpu >= TELLING_CPU
             && self.cost().is_some_and(|cost| differs(cost, window.cpu / window.requests, 1.0 - 1.0 / SURPRISE.1));
         // What is kept of the past weighs no more than the window, in requests or in CPU.
         let kept = match surprising {
@@ -151,5 +154,24 @@ impl Meter {
             time: kept * time + window.time,
         };
         self.evidence = (self.evidence.0 + window.requests, self.evidence.1 + window.cpu);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The cost after 10 s of requests of 20 ms, and then one window of others.
+    fn cost_after(requests: f64, cpu: f64) -> f64 {
+        let mut meter = Meter::default();
+        (0..20).for_each(|_| meter.add(Sums { requests: 5.0, cpu: 0.1, time: 0.1 }, METER_WINDOW));
+        meter.add(Sums { requests, cpu, time: cpu }, METER_WINDOW);
+        meter.cost().unwrap()
+    }
+
+    #[test]
+    fn a_new_mix_replaces_the_cost_and_a_burst_of_cheap_requests_does_not() {
+        assert!(cost_after(100.0, 0.1) < 0.002);
+        assert!(cost_after(30.0, 0.0) > 0.01);
     }
 }

@@ -13,10 +13,12 @@ const FULL: (f64, f64) = (0.88, 0.7);
 /// An instance that uses this many cores may have only one thread that can run.
 const ONE_CORE: Range<f64> = 0.85..1.1;
 
-/// An application is clearly short once it needs this many times what it uses.
-const SHORT: f64 = 1.2;
+/// An application is short once it needs this many times what it uses.
+const SHORT: f64 = 1.05;
 /// Readings lag behind a burst, so weights are taken to have failed only after this long.
 const PROOF: Duration = Duration::from_millis(1500);
+/// The room that is then left for the bursts of higher priorities, as a part of what they use.
+const BURST_ROOM: f64 = 0.15;
 
 /// One application on a node. CPU is in cores of that node.
 pub struct Contender {
@@ -42,8 +44,10 @@ pub struct Supply {
     /// Since when it has taken CPU that a higher priority lacks.
     robs_since: Option<Moment>,
     /// That has lasted. Weights do nothing while a node that sells only a part of its machine has idle cores.
-    /// It stands for as long as the node is full, since the rate then hides the evidence.
-    pub unchecked: bool,
+    /// It stands for as long as it wants more, since the rate then hides the evidence.
+    unchecked: bool,
+    /// The cores that it must leave idle, if no weight makes it yield to the bursts of its betters.
+    pub withheld: f64,
     /// It uses all that its node can give it.
     pub starved: bool,
     /// It is starved, or uses all that its manifest or its one thread allows.
@@ -63,11 +67,11 @@ pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: boo
     let active = || all.iter().filter(|it| it.needed > 0.0);
     let all_weights: f64 = active().map(|it| it.weight).sum();
     let at_peak = node_is_full || is_full(all.iter().map(|it| it.peak).sum(), capacity, false);
+    let used_above = |priority: f64| active().filter(|it| it.priority > priority).map(|it| it.used).sum::<f64>();
     // What the weights give to a priority if everything below it takes all that it can.
     let part_of = |priority: f64, weight: f64| {
-        let above: f64 = active().filter(|it| it.priority > priority).map(|it| it.used).sum();
         let rivals: f64 = active().filter(|it| it.priority <= priority).map(|it| it.weight).sum();
-        (capacity - above) * weight / rivals.max(weight)
+        (capacity - used_above(priority)) * weight / rivals.max(weight)
     };
     let mut protected_priority = 0.0_f64;
     let mut robbed_priority = 0.0_f64;
@@ -81,7 +85,7 @@ pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: boo
         let lower = active().filter(|it| it.priority < contender.priority);
         let (taken, their_weight) = lower.fold((0.0, 0.0), |(used, weight), it| (used + it.used, weight + it.weight));
         let taken_by_weight = contender.used * their_weight / contender.weight;
-        if contender.needed > SHORT * contender.peak && taken > 2.0 * taken_by_weight + 0.2 * capacity {
+        if contender.needed > SHORT * contender.used && taken > 2.0 * taken_by_weight + 0.2 * capacity {
             robbed_priority = robbed_priority.max(contender.priority);
         }
         guarantee_at_risk |= contender.needed.min(contender.guaranteed) > capacity * contender.weight / all_weights;
@@ -89,7 +93,9 @@ pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: boo
     let supply = |it: &Contender| {
         let at_cap = is_full(it.used, it.cap, it.before.exhausted);
         let robs_since = (it.enforced && it.priority < robbed_priority).then(|| it.before.robs_since.unwrap_or(now));
-        let unchecked = node_is_full && it.before.unchecked || robs_since.is_some_and(|since| now - since >= PROOF);
+        let unchecked = it.before.unchecked && (node_is_full || it.needed > it.used)
+            || robs_since.is_some_and(|since| now - since >= PROOF);
+        let withheld = if unchecked { BURST_ROOM * used_above(it.priority) } else { 0.0 };
         let rationed = match it.enforced {
             true if unchecked => true,
             true => it.priority < protected_priority || guarantee_at_risk && it.needed > it.guaranteed,
@@ -100,6 +106,7 @@ pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: boo
             rationed,
             robs_since,
             unchecked,
+            withheld,
             starved,
             exhausted: starved || at_cap || has_one_core(it.peak, it.instances),
         }

@@ -119,7 +119,7 @@ fn a_threaded_server_that_is_as_slow_to_answer_a_probe_gets_all_its_requests() {
 
 #[test]
 fn a_high_priority_is_served_where_weights_have_no_effect() {
-    for seed in 1..=4 {
+    for seed in 1..=10 {
         let mut rig = Rig::with_crowd(seed, &[(0.3, 256)], 1);
         rig.crowd().weighted = false;
         for (app, priority, rate, cpu) in [("dear", 5.0, 45.0, 0.0045), ("cheap", 1.0, 15.0, 0.02)] {
