@@ -13,8 +13,8 @@ use nix::unistd::Pid;
 use procfs::process::Process;
 
 const MEMBERS: &str = "cgroup.procs";
-/// As short as a node's, since a throttled group waits out its period.
-const PERIOD_US: f64 = 20_000.0;
+/// A node's own: a quota of less than a core gets a longer period, in which weights work better.
+const PERIOD_US: (f64, f64) = (20_000.0, 100_000.0);
 
 /// A group's folder in each hierarchy. Dropping it kills its members, and removes it.
 pub struct Cgroup {
@@ -43,8 +43,9 @@ impl Cgroup {
     }
 
     pub fn cap_cpu(&self, cores: f64) -> Result<()> {
-        write(&self.cpu, "cpu.cfs_period_us", PERIOD_US)?;
-        write(&self.cpu, "cpu.cfs_quota_us", (cores * PERIOD_US).round())
+        let period = (PERIOD_US.0 / cores).ceil().clamp(PERIOD_US.0, PERIOD_US.1);
+        write(&self.cpu, "cpu.cfs_period_us", period)?;
+        write(&self.cpu, "cpu.cfs_quota_us", (cores * period).round())
     }
 
     pub fn weigh(&self, shares: u32) -> Result<()> {

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use bourse_protocol::Moment;
 
+use crate::pacing::Backoff;
+
 /// The part of its CPU from which a node or application counts as full, and below which it does no longer.
 const FULL: (f64, f64) = (0.88, 0.7);
 /// An instance that uses this many cores may have only one thread that can run.
@@ -15,9 +17,13 @@ const ONE_CORE: Range<f64> = 0.85..1.1;
 
 /// An application is short once it needs this many times what it uses.
 const SHORT: f64 = 1.05;
-/// Readings lag behind a burst, so weights are taken to have failed only after this long.
-const PROOF: Duration = Duration::from_millis(1500);
-/// The room that is then left for the bursts of higher priorities, as a part of what they use.
+/// A backlog outlasts its queue by over a second, so weights are taken to have failed only after this long.
+const PROOF: Duration = Duration::from_secs(3);
+/// The rate hides the evidence, which may have been chance. So the verdict lapses: soon at first, and later each time.
+const VERDICT: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(600));
+/// Weights that have then held for this long are trusted afresh.
+const ACQUITTAL: Duration = Duration::from_secs(30);
+/// The room that failed weights must leave for the bursts of higher priorities, as a part of what they use.
 const BURST_ROOM: f64 = 0.15;
 
 /// One application on a node. CPU is in cores of that node.
@@ -38,14 +44,13 @@ pub struct Contender {
     pub before: Supply,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Supply {
     pub rationed: bool,
     /// Since when it has taken CPU that a higher priority lacks.
     robs_since: Option<Moment>,
-    /// That has lasted. Weights do nothing while a node that sells only a part of its machine has idle cores.
-    /// It stands for as long as it wants more, since the rate then hides the evidence.
-    unchecked: bool,
+    /// Until when its weight is taken to do nothing, as on a node that sells only a part of a machine with idle cores.
+    verdict: Backoff,
     /// The cores that it must leave idle, if no weight makes it yield to the bursts of its betters.
     pub withheld: f64,
     /// It uses all that its node can give it.
@@ -93,8 +98,13 @@ pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: boo
     let supply = |it: &Contender| {
         let at_cap = is_full(it.used, it.cap, it.before.exhausted);
         let robs_since = (it.enforced && it.priority < robbed_priority).then(|| it.before.robs_since.unwrap_or(now));
-        let unchecked = it.before.unchecked && (node_is_full || it.needed > it.used)
-            || robs_since.is_some_and(|since| now - since >= PROOF);
+        let mut verdict = it.before.verdict;
+        if now >= verdict.due() && robs_since.is_some_and(|since| now - since >= PROOF) {
+            verdict.pause(now, VERDICT);
+        } else if now - verdict.due() > ACQUITTAL {
+            verdict.reset(now);
+        }
+        let unchecked = now < verdict.due() && (node_is_full || it.needed > it.used);
         let withheld = if unchecked { BURST_ROOM * used_above(it.priority) } else { 0.0 };
         let rationed = match it.enforced {
             true if unchecked => true,
@@ -105,7 +115,7 @@ pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: boo
         Supply {
             rationed,
             robs_since,
-            unchecked,
+            verdict,
             withheld,
             starved,
             exhausted: starved || at_cap || has_one_core(it.peak, it.instances),
@@ -119,8 +129,14 @@ mod tests {
     use super::*;
 
     /// Each is a priority, and the cores used and needed, on a node of one core.
-    fn rationed(node: &[(f64, f64, f64)], enforced: bool) -> Vec<bool> {
-        let contender = |&(priority, used, needed): &(f64, f64, f64)| Contender {
+    type Node<'a> = &'a [(f64, f64, f64)];
+
+    fn rationed(node: Node, enforced: bool) -> Vec<bool> {
+        rationed_after(&[(Duration::ZERO, node), (PROOF, node)], enforced)
+    }
+
+    fn rationed_after(history: &[(Duration, Node)], enforced: bool) -> Vec<bool> {
+        let contender = |(&(priority, used, needed), before): (&(f64, f64, f64), Supply)| Contender {
             priority,
             weight: priority * priority,
             instances: 1.0,
@@ -130,15 +146,14 @@ mod tests {
             guaranteed: 0.0,
             cap: f64::INFINITY,
             enforced,
-            before: Supply::default(),
+            before,
         };
-        let mut all: Vec<_> = node.iter().map(contender).collect();
-        let is_full = is_full(all.iter().map(|it| it.used).sum(), 1.0, false);
-        for now in [Moment::default(), Moment(PROOF)] {
-            let supplies = supplies(now, &all, 1.0, is_full);
-            all.iter_mut().zip(supplies).for_each(|(it, supply)| it.before = supply);
+        let mut latest = vec![Supply::default(); history[0].1.len()];
+        for (now, node) in history {
+            let all: Vec<_> = node.iter().zip(latest).map(contender).collect();
+            latest = supplies(Moment(*now), &all, 1.0, is_full(all.iter().map(|it| it.used).sum(), 1.0, false));
         }
-        all.iter().map(|it| it.before.rationed).collect()
+        latest.iter().map(|supply| supply.rationed).collect()
     }
 
     #[test]
@@ -155,6 +170,15 @@ mod tests {
     #[test]
     fn so_is_what_the_weights_are_seen_not_to_hold_back() {
         assert_eq!(rationed(&[(4.0, 0.5, 0.7), (1.0, 0.5, 1.0)], true), [false, true]);
+    }
+
+    #[test]
+    fn weights_are_tried_again_after_they_seemed_to_fail() {
+        let (robbed, content): (Node, Node) =
+            (&[(4.0, 0.5, 0.7), (1.0, 0.5, 1.0)], &[(4.0, 0.5, 0.5), (1.0, 0.5, 1.0)]);
+        let after =
+            |pause| rationed_after(&[(Duration::ZERO, robbed), (PROOF, robbed), (PROOF + pause, content)], true);
+        assert_eq!([after(VERDICT.0 / 2)[1], after(VERDICT.0)[1]], [true, false]);
     }
 
     #[test]

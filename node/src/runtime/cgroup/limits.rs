@@ -12,7 +12,9 @@ use super::{Cgroup, read, write};
 pub const MEMORY_SLACK: Mib = Mib(32);
 
 /// A throttled group waits out its period, so a short one keeps latency low.
-const PERIOD_US: u64 = 20_000;
+const PERIOD_US: (u64, u64) = (20_000, 100_000);
+/// Whichever task runs first keeps its core until the kernel's next tick. So weights divide only a quota of many ticks.
+const AMPLE_QUOTA_US: u64 = 20_000;
 /// The kernel's own bounds.
 const LONGEST_PERIOD_US: u64 = 1_000_000;
 const LEAST_QUOTA_US: u64 = 1_000;
@@ -25,10 +27,12 @@ pub struct Bandwidth {
 }
 
 impl Bandwidth {
-    /// A cap that is too small for the least quota gets a longer period.
+    /// A cap of less than a core gets a longer period.
     pub fn of(cap: Option<Cores>) -> Self {
-        let Some(Cores(cap)) = cap else { return Self { quota_us: None, period_us: PERIOD_US } };
-        let period_us = ((LEAST_QUOTA_US as f64 / cap).ceil() as u64).clamp(PERIOD_US, LONGEST_PERIOD_US);
+        let Some(Cores(cap)) = cap else { return Self { quota_us: None, period_us: PERIOD_US.0 } };
+        let period_for = |quota_us: u64| (quota_us as f64 / cap).ceil() as u64;
+        let ample = period_for(AMPLE_QUOTA_US).clamp(PERIOD_US.0, PERIOD_US.1);
+        let period_us = period_for(LEAST_QUOTA_US).clamp(ample, LONGEST_PERIOD_US);
         Self { quota_us: Some(((cap * period_us as f64) as u64).max(LEAST_QUOTA_US)), period_us }
     }
 }
@@ -103,9 +107,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_smallest_caps_are_kept_to_by_a_longer_period() {
-        let bandwidths = [2.0, 0.05, 0.01, 0.0].map(|cap| Bandwidth::of(Some(Cores(cap))));
-        let expected = [(40_000, 20_000), (1000, 20_000), (1000, 100_000), (1000, 1_000_000)];
+    fn a_small_cap_has_a_longer_period() {
+        let bandwidths = [2.0, 0.25, 0.05, 0.005, 0.0].map(|cap| Bandwidth::of(Some(Cores(cap))));
+        let expected = [(40_000, 20_000), (20_000, 80_000), (5000, 100_000), (1000, 200_000), (1000, 1_000_000)];
         assert_eq!(bandwidths, expected.map(|(quota, period_us)| Bandwidth { quota_us: Some(quota), period_us }));
     }
 
