@@ -16,13 +16,15 @@ use super::head::{Head, ReplyHead};
 use super::http1::Framing;
 use super::reply::{Content, Reply};
 use super::upload::Upload;
-use super::upstream::{Download, Fault, Link, Reuse};
+use super::upstream::{Connection, Download, Fault, Link, Reuse};
 use super::worker::PULSE;
 use crate::limits::{MAX_ATTEMPTS, MAX_REPLAY, ORPHAN_LIFE};
 use crate::routing::{Admission, Application, Lease};
 
 /// How long a request that cannot be repeated stays with an unreachable instance, in case the network heals.
 const UNREACHABLE_GRACE: Duration = Duration::from_secs(5);
+/// The kernel repeats an unanswered attempt to connect after a second.
+const SECOND_ATTEMPT: Duration = Duration::from_millis(900);
 
 pub struct Exchange<'a> {
     client: &'a Rc<Client>,
@@ -116,10 +118,9 @@ impl<'a> Exchange<'a> {
         };
         let mut reuse = if self.head.method.is_idempotent() && is_kept_whole { Reuse::Any } else { Reuse::Recent };
         loop {
-            let worker = &self.client.worker;
-            let (connection, reused) = match worker.pool.take(lease.instance(), reuse) {
+            let (connection, reused) = match self.client.worker.pool.take(lease.instance(), reuse) {
                 Some(connection) => (connection, true),
-                None => (Box::pin(worker.connect(lease.instance())).await?, false),
+                None => (Box::pin(self.connect(lease)).await?, false),
             };
             let upload = self.upload.restart(is_stream).ok_or(Fault::Spent)?;
             self.sent.set(true);
@@ -133,6 +134,15 @@ impl<'a> Exchange<'a> {
             }
             reuse = Reuse::None;
         }
+    }
+
+    async fn connect(&self, lease: &Lease) -> Result<Connection, Fault> {
+        let began = Instant::now();
+        let connection = self.client.worker.connect(lease.instance()).await?;
+        if began.elapsed() >= SECOND_ATTEMPT {
+            lease.hold_off();
+        }
+        Ok(connection)
     }
 
     /// Returns when the instance is no longer worth waiting for.

@@ -141,6 +141,10 @@ impl Application {
         });
     }
 
+    pub(super) fn hold_off(self: &Arc<Self>, binding: &Binding) {
+        self.change(|state, _| state.balancer.hold_off(binding));
+    }
+
     pub(super) fn abandon(self: &Arc<Self>, binding: &Binding) {
         self.change(|state, now| {
             state.balancer.abandon(binding);

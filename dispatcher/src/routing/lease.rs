@@ -29,6 +29,11 @@ impl Lease {
         &self.binding.instance
     }
 
+    /// The instance has taken the connection only when asked again, so later requests may be ahead of this one.
+    pub fn hold_off(&self) {
+        self.application.hold_off(&self.binding);
+    }
+
     /// The head of a reply came, for a request that reached the dispatcher at `arrived`.
     pub fn replied(&mut self, arrived: Instant, error: bool) {
         self.settled = true;

@@ -187,6 +187,11 @@ impl<W> Balancer<W> {
         self.slots.of(&binding.instance).orphan(binding);
     }
 
+    /// A request has got through only at a second attempt to connect, as when a listen queue overflows.
+    pub fn hold_off(&mut self, binding: &Binding) {
+        self.slots.of(&binding.instance).hold_off(binding);
+    }
+
     pub fn settle(&mut self, now: Moment, binding: &Binding, outcome: Outcome) {
         self.slots.of(&binding.instance).settle(now, binding, outcome);
     }

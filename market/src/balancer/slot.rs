@@ -64,6 +64,10 @@ struct Flight {
     /// How many were in flight, counting this one: all, and those that were not parked.
     level: u32,
     sharing: u32,
+    /// The workers that the instance had shown by then.
+    shown: u32,
+    /// Whether it got in only after later requests, so that its place in the order says nothing.
+    held_off: bool,
     orphaned: bool,
 }
 
@@ -163,7 +167,8 @@ impl Slot {
         }
         self.sent += 1;
         let (level, sharing) = (self.in_flight() + 1, self.sharing(now) + self.elsewhere + 1);
-        self.in_flight.push_back(Flight { number: self.sent, sent: now, level, sharing, orphaned: false });
+        let (number, shown) = (self.sent, self.workers.shown());
+        self.in_flight.push_back(Flight { number, sent: now, level, sharing, shown, held_off: false, orphaned: false });
         self.session_until = session.map(|idle| now + idle);
         Binding { instance: self.instance.clone(), number: self.sent }
     }
@@ -178,9 +183,18 @@ impl Slot {
         }
     }
 
+    pub fn hold_off(&mut self, binding: &Binding) {
+        if let Some(place) = self.place_of(binding) {
+            self.in_flight[place].held_off = true;
+            self.workers.retract(self.in_flight[place].shown);
+        }
+    }
+
     pub fn settle(&mut self, now: Moment, binding: &Binding, outcome: Outcome) {
         let Some(place) = self.place_of(binding) else { return };
-        let Some(Flight { sent, level, sharing, orphaned, .. }) = self.in_flight.remove(place) else { return };
+        let Some(Flight { sent, level, sharing, held_off, orphaned, .. }) = self.in_flight.remove(place) else {
+            return;
+        };
         self.orphans -= usize::from(orphaned);
         let latency = now - sent;
         match outcome {
@@ -191,7 +205,10 @@ impl Slot {
                     _ => self.count(latency, error),
                 }
                 self.watch.replied(now, latency);
-                self.workers.observe(now, Sample { level, overtaken: place as u32, latency });
+                if !held_off {
+                    let overtaken = self.in_flight.range(..place).filter(|flight| !flight.held_off).count() as u32;
+                    self.workers.observe(now, Sample { level, overtaken, latency });
+                }
                 self.slowdown.observe(now, latency, sharing);
                 if matches!(self.instance.health(), Health::Silent | Health::Unreachable) {
                     self.instance.set_health(Health::Healthy);
@@ -287,5 +304,35 @@ impl Slot {
             workers: self.workers.limit().map(f64::from),
             condition,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bourse_protocol::{HttpVersion, InstanceId, Interface};
+
+    use super::*;
+
+    /// Of 12 requests, the first 6 are answered last. The dispatcher learns why after `told_after` replies.
+    fn workers_shown(told_after: Option<usize>) -> u32 {
+        let interface = Interface { protocol: HttpVersion::Http1, health: None };
+        let instance = Instance::new(InstanceId(1), ([127, 0, 0, 1], 1).into(), interface.into());
+        let mut slot = Slot::new(Moment::default(), instance, Workers::default(), Slowdown::default());
+        let bindings: Vec<_> = (0..12).map(|_| slot.bind(Moment::default(), None)).collect();
+        let (early, late) = bindings.split_at(6);
+        for (replies, binding) in late.iter().chain(early).enumerate() {
+            if told_after == Some(replies) {
+                early.iter().for_each(|binding| slot.hold_off(binding));
+            }
+            let now = Moment(Duration::from_millis(200) * (replies as u32 + 1));
+            slot.settle(now, binding, Outcome::Replied { error: false });
+        }
+        slot.workers.shown()
+    }
+
+    #[test]
+    fn overtaking_requests_that_a_full_listen_queue_held_off_shows_no_workers() {
+        assert!(workers_shown(None) >= 7);
+        assert_eq!([workers_shown(Some(0)), workers_shown(Some(3))], [1, 1]);
     }
 }

@@ -122,6 +122,15 @@ impl Workers {
         self.allowance = self.allowance.max(in_flight.saturating_mul(if self.limit.is_none() { 8 } else { 2 }));
     }
 
+    /// Replies since it had shown this many have overtaken a request that had not reached it.
+    pub fn retract(&mut self, shown: u32) {
+        self.candidate = None;
+        if shown < self.shown {
+            (self.shown, self.limit) = (shown, self.limit.map(|limit| limit.min(shown)));
+            self.times.clear();
+        }
+    }
+
     pub fn observe(&mut self, now: Moment, sample: Sample) {
         let shows = 1 + sample.overtaken + self.count_overlap(now, sample);
         if shows > self.shown {
