@@ -6,7 +6,7 @@ use rand::RngExt;
 use super::book::Claimant;
 use super::instance::{Instance, Phase};
 use super::position::Position;
-use super::{Action, InstanceEvent, Trader, TraderConfig};
+use super::{Action, InstanceEvent, Trader, TraderConfig, warming};
 use crate::pacing::Backoff;
 use crate::tuning::{ADOPTION_GRACE, DRAIN_TIME, FAILURE_PAUSE, PROVEN_AFTER, STICKY_DRAIN_TIME};
 
@@ -86,7 +86,10 @@ impl Trader {
     pub(super) fn tend_instances(&mut self) {
         self.positions.values_mut().for_each(Position::recall_lingering);
         self.shed_excess_memory();
-        let incomplete = |position: &&Position| (position.current().count() as u32) < position.wanted;
+        let postponed = warming::postponed(&self.positions, self.config.capacity.cpu, &mut self.context);
+        let incomplete = |position: &&Position| {
+            (position.current().count() as u32) < position.wanted && !postponed.contains(&position.app.name)
+        };
         let names: Vec<_> = self.held().filter(incomplete).map(|position| position.app.name.clone()).collect();
         for name in &names {
             self.add_instance(name);

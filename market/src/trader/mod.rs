@@ -31,6 +31,7 @@ mod sizing;
 mod tenders;
 mod trial;
 mod updating;
+mod warming;
 
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;

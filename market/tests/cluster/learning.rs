@@ -1,6 +1,6 @@
 //! What the market has to find out for itself.
 
-use bourse_protocol::{Cores, Reason};
+use bourse_protocol::{Cores, InstanceState, Reason};
 
 use crate::rig::{Rig, app};
 
@@ -74,6 +74,47 @@ fn a_spare_takes_a_surge_long_before_an_instance_could_start() {
 
     rig.load("shop", 1.8);
     rig.within(0.5, |rig| rig.serves_all("shop"));
+}
+
+/// Twelve applications that have just made two small nodes busy, so that each wants a spare.
+fn twelve_in_want_of_spares(boot_cpu: f64) -> (Rig, Vec<String>) {
+    let mut rig = Rig::new(&[(1.0, 4000); 2]);
+    let names: Vec<_> = (0..12).map(|index| format!("app{index}")).collect();
+    for name in &names {
+        let workload = rig.apply(app(name, 1.0, 100));
+        (workload.start_time, workload.boot_cpu) = (std::time::Duration::from_secs(10), boot_cpu);
+    }
+    rig.run(15.0);
+    names.iter().for_each(|name| rig.load(name, 0.1));
+    (rig, names)
+}
+
+fn count(rig: &Rig, names: &[String], is_counted: impl Fn(InstanceState) -> bool) -> usize {
+    names.iter().flat_map(|name| rig.instances(name)).filter(|(_, found)| is_counted(found.state)).count()
+}
+
+#[test]
+fn spares_that_need_cpu_to_boot_take_turns() {
+    let (mut rig, names) = twelve_in_want_of_spares(0.2);
+    rig.within(100.0, |rig| {
+        assert!(count(rig, &names, |state| state == InstanceState::Starting) <= 2, "{}", rig.describe());
+        count(rig, &names, |state| state != InstanceState::Starting) == 24
+    });
+}
+
+#[test]
+fn spares_that_only_wait_while_they_boot_hold_up_no_others() {
+    let (mut rig, names) = twelve_in_want_of_spares(0.0);
+    rig.within(25.0, |rig| count(rig, &names, |state| state != InstanceState::Starting) == 24);
+}
+
+#[test]
+fn a_spare_that_is_needed_does_not_wait_for_its_turn() {
+    let (mut rig, names) = twelve_in_want_of_spares(0.2);
+    rig.run(6.0);
+    let waiting = names.iter().find(|name| rig.instances(name).len() == 1).unwrap();
+    names.iter().for_each(|name| rig.load(name, if name == waiting { 1.2 } else { 0.01 }));
+    rig.within(1.5, |rig| rig.instances(waiting).len() == 2);
 }
 
 #[test]
