@@ -326,6 +326,7 @@ mod tests {
             }
             let now = Moment(Duration::from_millis(200) * (replies as u32 + 1));
             slot.settle(now, binding, Outcome::Replied { error: false });
+            assert_eq!(slot.workers.at_once(), slot.workers.shown(), "requests this slow must not queue in it");
         }
         slot.workers.shown()
     }

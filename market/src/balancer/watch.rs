@@ -21,7 +21,7 @@ pub struct Watch {
     /// A fading maximum of its reply times. A server with one thread cannot answer a probe any sooner.
     slowest: Duration,
     suspect: bool,
-    /// When the probe that is under way began. There is never a second, which would only lengthen its queue.
+    /// When the probe that is under way began. No other begins meanwhile, as it would only lengthen the queue.
     probing: Option<Moment>,
     probed: Moment,
 }

@@ -144,7 +144,9 @@ impl Workers {
         if sample.level > 1 {
             self.extend_round(now, shows);
         }
-        self.pipeline = (f64::from(self.shown) * PIPELINE / self.longest_time().max(PIPELINE / 100.0)) as u32;
+        // With no time known, nothing shows that its requests are quick.
+        let time = if self.times.is_empty() { f64::INFINITY } else { self.longest_time().max(PIPELINE / 100.0) };
+        self.pipeline = (f64::from(self.shown) * PIPELINE / time) as u32;
     }
 
     /// How many replies came while this request was surely being served.

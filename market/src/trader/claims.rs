@@ -6,6 +6,7 @@ use bourse_protocol::{
 
 use super::Trader;
 use super::position::Position;
+use super::warming::is_relied_on;
 use crate::pacing::{Backoff, differs, differs_if_known};
 use crate::steward_of;
 use crate::tuning::{ADOPTION_GRACE, BUSY, BUSY_MEMORY, CLAIM_LIFE, CLAIM_REFRESH, RESEND_PAUSE};
@@ -60,8 +61,12 @@ impl Trader {
                 brief.relief,
             )
         };
-        let pressing =
-            adopted || terms(&brief) != terms(&position.brief) || self.context.roster.dispatchers().is_empty();
+        let is_called_up =
+            position.instances.is_empty() && is_relied_on(brief.standing) && !is_relied_on(position.brief.standing);
+        let pressing = adopted
+            || is_called_up
+            || terms(&brief) != terms(&position.brief)
+            || self.context.roster.dispatchers().is_empty();
         position.brief = brief;
         if pressing {
             self.note_change(self.context.now);

@@ -9,6 +9,7 @@ use bourse_protocol::{
 };
 
 use super::Trader;
+use super::allotment::Allotment;
 use super::instance::Phase;
 use super::position::Position;
 use crate::context::Context;
@@ -180,7 +181,8 @@ impl Trader {
 impl Position {
     /// Its holding for one of `count` dispatchers, which sees `part` of the demand, and how far the rate may drift.
     fn holding(&self, part: f64, count: f64, speed: f64) -> (Holding, f64) {
-        let (given, limit) = (self.allotment.given, (self.allotment.limit - self.supply.withheld * speed).max(0.0));
+        let Allotment { given, limit, guaranteed, .. } = self.allotment;
+        let limit = (limit - self.supply.withheld * speed).max(guaranteed.min(limit));
         let headroom = (limit - given).max(0.0);
         // Half of the headroom is shared evenly, so that a dispatcher that was quiet can take a surge too.
         let cores = given.min(limit) * part + headroom * (part + 1.0 / count) / 2.0;

@@ -41,6 +41,8 @@ pub struct Instance {
     pub lingers: bool,
     /// Since when its memory grant has been larger than it needs.
     pub roomy_since: Option<Moment>,
+    /// When its first reading came. A fetch or a container's start may come before that.
+    pub measured_from: Option<Moment>,
     overhead: Mib,
     measured_at: Option<Moment>,
 }
@@ -63,6 +65,7 @@ impl Instance {
             condition: None,
             lingers: false,
             roomy_since: None,
+            measured_from: None,
             overhead,
             measured_at: None,
         }
@@ -105,6 +108,7 @@ impl Instance {
     pub fn record(&mut self, now: Moment, usage: Usage) -> Option<Duration> {
         let used = usage.cpu_time.saturating_sub(self.usage.cpu_time);
         self.usage = usage;
+        self.measured_from.get_or_insert(now);
         let then = self.measured_at.replace(now)?;
         if now > then {
             self.cpu_used = used.div_duration_f64(now - then);

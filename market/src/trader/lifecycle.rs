@@ -86,7 +86,8 @@ impl Trader {
     pub(super) fn tend_instances(&mut self) {
         self.positions.values_mut().for_each(Position::recall_lingering);
         self.shed_excess_memory();
-        let postponed = warming::postponed(&self.positions, self.config.capacity.cpu, &mut self.context);
+        let postponed =
+            warming::postponed(&self.positions, &self.services, self.config.capacity.cpu, &mut self.context);
         let incomplete = |position: &&Position| {
             (position.current().count() as u32) < position.wanted && !postponed.contains(&position.app.name)
         };

@@ -1,6 +1,6 @@
 //! What the market has to find out for itself.
 
-use bourse_protocol::{Cores, InstanceState, Reason};
+use bourse_protocol::{Cores, Drain, InstanceState, Reason};
 
 use crate::rig::{Rig, app};
 
@@ -115,6 +115,21 @@ fn a_spare_that_is_needed_does_not_wait_for_its_turn() {
     let waiting = names.iter().find(|name| rig.instances(name).len() == 1).unwrap();
     names.iter().for_each(|name| rig.load(name, if name == waiting { 1.2 } else { 0.01 }));
     rig.within(1.5, |rig| rig.instances(waiting).len() == 2);
+}
+
+#[test]
+fn a_spare_that_must_relieve_a_drained_node_does_not_wait_for_its_turn() {
+    for minimum in [0, 1] {
+        let (mut rig, names) = twelve_in_want_of_spares(0.2);
+        names.iter().for_each(|name| rig.edit(name, |app| app.spec.min_instances = minimum));
+        let waiting = &names[0];
+        rig.load(waiting, 0.001);
+        rig.run(6.0);
+        let node = rig.instances(waiting)[0].0;
+        assert_eq!(rig.instances(waiting).len(), 1);
+        rig.drain(node, Some(Drain { force: false }));
+        rig.within(1.5, |rig| rig.instances(waiting).len() == 2);
+    }
 }
 
 #[test]
