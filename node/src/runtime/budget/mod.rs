@@ -23,10 +23,12 @@ const REVISE_EVERY: Duration = Duration::from_secs(1);
 /// A smaller change is not worth a call to an engine.
 const TOLERANCE: f64 = 0.05;
 
+type Claims = HashMap<InstanceId, (RuntimeKind, Claim)>;
+
 #[derive(Clone)]
 pub struct Budget {
     capacity: Resources,
-    claims: Arc<Mutex<HashMap<InstanceId, (RuntimeKind, Claim)>>>,
+    claims: Arc<Mutex<Claims>>,
 }
 
 impl Budget {
@@ -43,6 +45,11 @@ impl Budget {
         self.claims.lock().entry(id).and_modify(|(_, claim)| change(claim));
     }
 
+    fn book(&self, id: InstanceId, used: Resources, span: Duration) {
+        let others = others(&self.claims.lock(), id);
+        self.amend(id, |claim| claim.book(self.capacity.cpu, &others, used, span));
+    }
+
     /// The ceiling that `id` should have, if that is not about the one that it has.
     fn revised(&self, id: InstanceId) -> Option<Resources> {
         let claims = self.claims.lock();
@@ -50,8 +57,7 @@ impl Budget {
         let mut due = if claims.values().all(|(kind, _)| *kind == RuntimeKind::Process) {
             self.capacity
         } else {
-            let others: Vec<Claim> = claims.iter().filter(|(other, _)| **other != id).map(|(_, it)| it.1).collect();
-            division::ceiling(self.capacity, claim, &others)
+            division::ceiling(self.capacity, claim, &others(&claims, id))
         };
         if claim.yields {
             due.cpu = Cores(due.cpu.0.min(claim.grant.cpu.0));
@@ -62,6 +68,10 @@ impl Budget {
             near(cpu.0, due.cpu.0) && near(memory.0 as f64, due.memory.0 as f64) && memory >= claim.grant.memory;
         (!stands).then_some(due)
     }
+}
+
+fn others(claims: &Claims, id: InstanceId) -> Vec<Claim> {
+    claims.iter().filter(|(other, _)| **other != id).map(|(_, (_, claim))| *claim).collect()
 }
 
 struct Governed {
@@ -75,7 +85,7 @@ impl Governed {
         // Unlike any that it could be due, so that the first is always set.
         let ceiling = Resources { cpu: Cores(f64::MAX), memory: launch.app.spec.max_memory };
         let (used, yields) = (Resources { cpu: Cores(0.0), memory }, launch.app.spec.job.is_some());
-        let claim = Claim { grant: launch.grant, overhead, used, ceiling, yields };
+        let claim = Claim { grant: launch.grant, overhead, used, ceiling, yields, overdraft: 0.0 };
         self.budget.claims.lock().insert(launch.id, (kind, claim));
         let mut claimant = Claimant { instance, seat: Seat { id: launch.id, budget: self.budget.clone() }, read: None };
         claimant.revise().await;
@@ -128,7 +138,7 @@ impl Claimant {
         let (since, cpu_time) = *self.read.get_or_insert((Instant::now(), usage.cpu_time));
         if since.elapsed() >= REVISE_EVERY {
             let cpu = Cores(usage.cpu_time.saturating_sub(cpu_time).div_duration_f64(since.elapsed()));
-            self.seat.budget.amend(self.seat.id, |claim| claim.used = Resources { cpu, memory: usage.working_set });
+            self.seat.budget.book(self.seat.id, Resources { cpu, memory: usage.working_set }, since.elapsed());
             self.read = Some((Instant::now(), usage.cpu_time));
             self.revise().await;
         }
