@@ -8,27 +8,50 @@ use crate::runtime::cgroup::MEMORY_SLACK;
 
 /// An instance that uses this much of its ceiling would probably use more.
 const SATURATED: f64 = 0.85;
-/// An instance may overdraw by this many seconds of the node's CPU.
+/// A node is full once its instances use this much of it.
+const FULL: f64 = 0.95;
+/// An instance may burst until it has overdrawn this many seconds of the node's CPU. Debt past twice that is forgotten.
 const BURST_S: f64 = 1.0;
+/// A smaller change is not worth a call to an engine.
+const TOLERANCE: f64 = 0.05;
 
 #[derive(Clone, Copy)]
 pub struct Claim {
     pub grant: Grant,
     /// What the runtime takes on the host beside the instance's own memory.
-    pub overhead: Mib,
-    pub used: Resources,
+    overhead: Mib,
+    used: Resources,
     pub ceiling: Resources,
     /// Whether it may have no more CPU than its grant.
     pub yields: bool,
     /// Seconds of CPU that it has used beyond its part, and not yet made up for by using less.
-    pub overdraft: f64,
+    overdraft: f64,
+    /// The most of its grant that it has used since the node filled. It may be using less only because it is squeezed.
+    peak: f64,
 }
 
 impl Claim {
+    pub fn new(grant: Grant, overhead: Mib, used: Resources, ceiling: Resources, yields: bool) -> Self {
+        Self { grant, overhead, used, ceiling, yields, overdraft: 0.0, peak: 0.0 }
+    }
+
+    fn may_burst(&self, capacity: Cores) -> bool {
+        self.overdraft < BURST_S * capacity.0
+    }
+
+    /// Whether its ceiling is close enough to `due` to be left alone.
+    pub fn stands(&self, capacity: Cores, others: &[Claim], due: Resources) -> bool {
+        let near = |a: f64, b: f64| (a - b).abs() <= TOLERANCE * b;
+        let Resources { cpu, memory } = self.ceiling;
+        // The little that it has too much may be all that another could repay with.
+        let hinders = cpu > due.cpu && others.iter().any(|other| !other.may_burst(capacity));
+        !hinders && near(cpu.0, due.cpu.0) && near(memory.0 as f64, due.memory.0 as f64) && memory >= self.grant.memory
+    }
+
     fn cpu_wanted(&self) -> f64 {
         let saturated = self.used.cpu >= self.ceiling.cpu * SATURATED;
         // What it leaves while it is overdrawn has been spent already, so nobody else can have it.
-        let wanted = if saturated { f64::INFINITY } else { self.used.cpu.0 + self.overdraft / BURST_S };
+        let wanted = if saturated { f64::INFINITY } else { self.used.cpu.0.max(self.peak) + self.overdraft / BURST_S };
         if self.yields { wanted.min(self.grant.cpu.0) } else { wanted }
     }
 
@@ -38,17 +61,18 @@ impl Claim {
         // What it leaves of its part repays nothing if another takes it.
         let beyond = (used.cpu.0 - cpu(capacity, self, others)).max(-idle.max(0.0));
         self.overdraft = (self.overdraft + beyond * span.as_secs_f64()).clamp(0.0, 2.0 * BURST_S * capacity.0);
+        let is_full = idle < (1.0 - FULL) * capacity.0;
+        self.peak = if is_full { self.peak.max(self.used.cpu.0).min(self.grant.cpu.0) } else { 0.0 };
         self.used = used;
     }
 }
 
-/// Its grant and all that `others` leave; CPU that several want is split by weight.
+/// Its grant and all that `others` leave. In a burst, those that are lighter do not count.
 pub fn ceiling(capacity: Resources, claim: &Claim, others: &[Claim]) -> Resources {
     let held: Mib = others.iter().map(|other| other.used.memory.max(other.grant.memory) + other.overhead).sum();
     let least_memory = (claim.used.memory + MEMORY_SLACK).min(claim.ceiling.memory).max(claim.grant.memory);
     // A grant fits the mean load, so a burst must not have to wait behind lighter work.
-    let may_burst = claim.overdraft < BURST_S * capacity.cpu.0;
-    let is_rival = |other: &&Claim| !may_burst || other.grant.cpu_weight >= claim.grant.cpu_weight;
+    let is_rival = |other: &&Claim| !claim.may_burst(capacity.cpu) || other.grant.cpu_weight >= claim.grant.cpu_weight;
     let rivals: Vec<Claim> = others.iter().filter(is_rival).copied().collect();
     Resources {
         cpu: Cores(cpu(capacity.cpu, claim, &rivals).min(capacity.cpu.0)),
@@ -81,14 +105,7 @@ mod tests {
 
     fn claim(cpu_weight: u32, cpu: f64, memory: u64) -> Claim {
         let grant = Grant { cpu: Cores(0.5), cpu_weight, memory: Mib(100) };
-        Claim {
-            grant,
-            overhead: Mib(0),
-            used: Resources { cpu: Cores(cpu), memory: Mib(memory) },
-            ceiling: NODE,
-            yields: false,
-            overdraft: 0.0,
-        }
+        Claim::new(grant, Mib(0), Resources { cpu: Cores(cpu), memory: Mib(memory) }, NODE, false)
     }
 
     #[test]
@@ -97,17 +114,21 @@ mod tests {
         assert_eq!(ceiling(NODE, &claim(1, 0.0, 10), &others), Resources { cpu: Cores(3.0), memory: Mib(600) });
     }
 
-    /// The mean cores that each gets over ten minutes, if it asks for `wanted(second)`.
-    fn mean_use<const N: usize>(mut claims: [Claim; N], wanted: impl Fn(u32) -> [f64; N]) -> [f64; N] {
-        let mut means = [0.0; N];
+    /// The mean cores that a heavy and a light instance get over ten minutes, on a host that serves the heavy one first.
+    fn mean_use(host: f64, mut claims: [Claim; 2], wanted: impl Fn(u32) -> [f64; 2]) -> [f64; 2] {
+        let mut means = [0.0; 2];
         for second in 0..600 {
-            for index in 0..N {
-                let mut others = claims.to_vec();
-                let mut claim = others.remove(index);
-                let cpu = wanted(second)[index].min(claim.ceiling.cpu.0);
+            let mut left = host;
+            for index in 0..2 {
+                let others = [claims[1 - index]];
+                let claim = &mut claims[index];
+                let cpu = wanted(second)[index].min(claim.ceiling.cpu.0).min(left);
                 claim.book(NODE.cpu, &others, Resources { cpu: Cores(cpu), ..claim.used }, Duration::from_secs(1));
-                claim.ceiling = ceiling(NODE, &claim, &others);
-                claims[index] = claim;
+                let due = ceiling(NODE, claim, &others);
+                if !claim.stands(NODE.cpu, &others, due) {
+                    claim.ceiling = due;
+                }
+                left -= cpu;
                 means[index] += cpu / 600.0;
             }
         }
@@ -126,7 +147,7 @@ mod tests {
 
     #[test]
     fn greedy_instances_split_what_is_unsold_by_weight() {
-        let [heavy, light] = mean_use([holder(200, 0.5), holder(100, 0.5)], |_| [4.0, 4.0]);
+        let [heavy, light] = mean_use(8.0, [holder(200, 0.5), holder(100, 0.5)], |_| [4.0, 4.0]);
         assert_near(heavy, 2.5);
         assert_near(light, 1.5);
     }
@@ -141,16 +162,32 @@ mod tests {
     #[test]
     fn bursts_are_served_whole_and_the_total_stays_within_the_node() {
         let bursts = |second| [if second % 4 == 0 { 3.0 } else { 0.2 }, 4.0];
-        let [heavy, light] = mean_use([holder(10_000, 1.0), holder(100, 3.0)], bursts);
+        let [heavy, light] = mean_use(8.0, [holder(10_000, 1.0), holder(100, 3.0)], bursts);
         assert_near(heavy, 0.9);
         assert_near(heavy + light, 4.0);
     }
 
     #[test]
-    fn a_heavy_hog_cannot_take_a_lighter_instances_grant() {
-        let [heavy, light] = mean_use([holder(10_000, 1.0), holder(1, 3.0)], |_| [4.0, 4.0]);
-        assert_near(heavy, 1.0);
-        assert_near(light, 3.0);
+    fn a_heavy_hog_cannot_take_a_lighter_instances_grant_even_on_a_full_host() {
+        for host in [4.0, 4.2, 8.0] {
+            let wanted = |second| [if second < 5 { 0.5 } else { 4.0 }, 3.0];
+            let [heavy, light] = mean_use(host, [holder(10_000, 1.0), holder(1, 3.0)], wanted);
+            assert_near(heavy, 1.0);
+            assert_near(light, 3.0);
+        }
+    }
+
+    #[test]
+    fn a_hog_gets_the_grant_of_an_instance_that_goes_idle() {
+        let wanted = |second| [4.0, if second < 3 { 3.0 } else { 0.0 }];
+        assert_near(mean_use(4.0, [holder(10_000, 1.0), holder(1, 3.0)], wanted)[0], 4.0);
+    }
+
+    #[test]
+    fn a_small_margin_repays_one_burst_before_the_next() {
+        let wanted = |second| [if second % 100 / 2 == 25 { 2.5 } else { 0.35 }, 4.0];
+        let [heavy, _] = mean_use(8.0, [holder(10_000, 0.5), holder(1, 3.5)], wanted);
+        assert!((heavy - (0.02 * 2.5 + 0.98 * 0.35)).abs() < 1e-6, "{heavy}");
     }
 
     #[test]

@@ -20,8 +20,6 @@ use self::division::Claim;
 use super::{Instance, Launch, Observation, Runtime};
 
 const REVISE_EVERY: Duration = Duration::from_secs(1);
-/// A smaller change is not worth a call to an engine.
-const TOLERANCE: f64 = 0.05;
 
 type Claims = HashMap<InstanceId, (RuntimeKind, Claim)>;
 
@@ -54,19 +52,16 @@ impl Budget {
     fn revised(&self, id: InstanceId) -> Option<Resources> {
         let claims = self.claims.lock();
         let (_, claim) = claims.get(&id)?;
+        let others = others(&claims, id);
         let mut due = if claims.values().all(|(kind, _)| *kind == RuntimeKind::Process) {
             self.capacity
         } else {
-            division::ceiling(self.capacity, claim, &others(&claims, id))
+            division::ceiling(self.capacity, claim, &others)
         };
         if claim.yields {
             due.cpu = Cores(due.cpu.0.min(claim.grant.cpu.0));
         }
-        let near = |a: f64, b: f64| (a - b).abs() <= TOLERANCE * b;
-        let Resources { cpu, memory } = claim.ceiling;
-        let stands =
-            near(cpu.0, due.cpu.0) && near(memory.0 as f64, due.memory.0 as f64) && memory >= claim.grant.memory;
-        (!stands).then_some(due)
+        (!claim.stands(self.capacity.cpu, &others, due)).then_some(due)
     }
 }
 
@@ -85,7 +80,7 @@ impl Governed {
         // Unlike any that it could be due, so that the first is always set.
         let ceiling = Resources { cpu: Cores(f64::MAX), memory: launch.app.spec.max_memory };
         let (used, yields) = (Resources { cpu: Cores(0.0), memory }, launch.app.spec.job.is_some());
-        let claim = Claim { grant: launch.grant, overhead, used, ceiling, yields, overdraft: 0.0 };
+        let claim = Claim::new(launch.grant, overhead, used, ceiling, yields);
         self.budget.claims.lock().insert(launch.id, (kind, claim));
         let mut claimant = Claimant { instance, seat: Seat { id: launch.id, budget: self.budget.clone() }, read: None };
         claimant.revise().await;
