@@ -49,6 +49,8 @@ pub struct Usage {
     pub working_set: Mib,
     /// The size that it really has, which lags the grant while a guest gives memory back.
     pub memory_held: Mib,
+    /// Whether it uses all the CPU that the node's other instances leave it, which may be less than its weight suggests.
+    pub throttled: bool,
 }
 
 /// What one of a node's runtimes can do.

@@ -88,6 +88,7 @@ impl Trader {
                 guaranteed: position.allotment.guaranteed / speed,
                 cap: position.cap(speed) / speed,
                 enforced: self.config.enforces(&position.app),
+                throttled: position.healthy().any(|instance| instance.usage.throttled),
                 before: position.supply,
             }
         };

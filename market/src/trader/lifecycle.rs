@@ -38,11 +38,11 @@ impl Trader {
         let instance = &mut position.instances[at];
         match event {
             InstanceEvent::Measured(usage) => {
-                let held = instance.usage.memory_held;
+                let before = (instance.usage.memory_held, instance.usage.throttled);
                 if let Some(used) = instance.record(now, usage) {
                     position.meter.add_cpu(used);
                 }
-                return held != usage.memory_held
+                return before != (usage.memory_held, usage.throttled)
                     || instance.wants_resizing(&position.app.spec)
                     || (instance.cpu_lately - instance.cpu_at_review).abs()
                         > CPU_NEWS * self.config.capacity.cpu.0.min(1.0);

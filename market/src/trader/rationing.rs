@@ -41,6 +41,8 @@ pub struct Contender {
     pub cap: f64,
     /// Whether the kernel holds it to its weight and its cap.
     pub enforced: bool,
+    /// Whether the node holds one of its instances to what the others leave.
+    pub throttled: bool,
     pub before: Supply,
 }
 
@@ -111,7 +113,7 @@ pub fn supplies(now: Moment, all: &[Contender], capacity: f64, node_is_full: boo
             true => it.priority < protected_priority || guarantee_at_risk && it.needed > it.guaranteed,
             false => node_is_full || at_cap,
         };
-        let starved = at_peak && (rationed || it.peak > FULL.1 * part_of(it.priority, it.weight));
+        let starved = it.throttled || at_peak && (rationed || it.peak > FULL.1 * part_of(it.priority, it.weight));
         Supply {
             rationed,
             robs_since,
@@ -131,12 +133,8 @@ mod tests {
     /// Each is a priority, and the cores used and needed, on a node of one core.
     type Node<'a> = &'a [(f64, f64, f64)];
 
-    fn rationed(node: Node, enforced: bool) -> Vec<bool> {
-        rationed_after(&[(Duration::ZERO, node), (PROOF, node)], enforced)
-    }
-
-    fn rationed_after(history: &[(Duration, Node)], enforced: bool) -> Vec<bool> {
-        let contender = |(&(priority, used, needed), before): (&(f64, f64, f64), Supply)| Contender {
+    fn contender((priority, used, needed): (f64, f64, f64)) -> Contender {
+        Contender {
             priority,
             weight: priority * priority,
             instances: 1.0,
@@ -145,9 +143,18 @@ mod tests {
             needed,
             guaranteed: 0.0,
             cap: f64::INFINITY,
-            enforced,
-            before,
-        };
+            enforced: true,
+            throttled: false,
+            before: Supply::default(),
+        }
+    }
+
+    fn rationed(node: Node, enforced: bool) -> Vec<bool> {
+        rationed_after(&[(Duration::ZERO, node), (PROOF, node)], enforced)
+    }
+
+    fn rationed_after(history: &[(Duration, Node)], enforced: bool) -> Vec<bool> {
+        let contender = |(&load, before)| Contender { enforced, before, ..contender(load) };
         let mut latest = vec![Supply::default(); history[0].1.len()];
         for (now, node) in history {
             let all: Vec<_> = node.iter().zip(latest).map(contender).collect();
@@ -179,6 +186,15 @@ mod tests {
         let after =
             |pause| rationed_after(&[(Duration::ZERO, robbed), (PROOF, robbed), (PROOF + pause, content)], true);
         assert_eq!([after(VERDICT.0 / 2)[1], after(VERDICT.0)[1]], [true, false]);
+    }
+
+    #[test]
+    fn an_instance_at_its_nodes_cap_lacks_cpu_and_not_workers_whatever_its_weight() {
+        let starved = |throttled| {
+            let all = [Contender { throttled, ..contender((16.0, 0.3, 0.5)) }, contender((1.0, 0.7, 0.7))];
+            supplies(Moment::default(), &all, 1.0, true)[0].starved
+        };
+        assert_eq!([starved(true), starved(false)], [true, false]);
     }
 
     #[test]

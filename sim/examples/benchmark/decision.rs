@@ -40,7 +40,12 @@ pub fn time_decisions() -> Result<(Vec<Duration>, usize)> {
         for (index, (app, (completed, cpu_time))) in held.iter().zip(&mut served).enumerate() {
             let rate = rng.random_range(0.0..100.0);
             (*completed, *cpu_time) = (*completed + rate, *cpu_time + Duration::from_secs_f64(rate * COST.0));
-            let usage = Usage { cpu_time: *cpu_time, working_set: app.memory_mib, memory_held: app.memory_mib };
+            let usage = Usage {
+                cpu_time: *cpu_time,
+                working_set: app.memory_mib,
+                memory_held: app.memory_mib,
+                throttled: false,
+            };
             trader.handle_instance(now, InstanceId(index as u64), InstanceEvent::Measured(usage));
             let (app, rate, spill) = (app.name.clone(), Rps(rate), Rps(0.0));
             let (completed, latency) = (*completed, *cpu_time);

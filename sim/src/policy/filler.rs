@@ -45,7 +45,12 @@ impl Filler {
         for (id, grant, cores) in Vec::from_iter(world.jobs_on(index)) {
             let Some((end, cpu_time)) = self.running.get_mut(&id) else { continue };
             *cpu_time += PERIOD.mul_f64(cores.0);
-            let usage = Usage { cpu_time: *cpu_time, working_set: Mib(grant.memory.0 / 2), memory_held: grant.memory };
+            let usage = Usage {
+                cpu_time: *cpu_time,
+                working_set: Mib(grant.memory.0 / 2),
+                memory_held: grant.memory,
+                throttled: false,
+            };
             trader.handle_instance(now, id, InstanceEvent::Measured(usage));
             if now >= *end {
                 self.running.remove(&id);

@@ -48,10 +48,19 @@ impl Claim {
         !hinders && near(cpu.0, due.cpu.0) && near(memory.0 as f64, due.memory.0 as f64) && memory >= self.grant.memory
     }
 
+    fn is_saturated(&self) -> bool {
+        self.used.cpu >= self.ceiling.cpu * SATURATED
+    }
+
+    /// Whether the others are what holds it back.
+    pub fn is_throttled(&self, capacity: Cores) -> bool {
+        self.is_saturated() && self.ceiling.cpu < capacity
+    }
+
     fn cpu_wanted(&self) -> f64 {
-        let saturated = self.used.cpu >= self.ceiling.cpu * SATURATED;
         // What it leaves while it is overdrawn has been spent already, so nobody else can have it.
-        let wanted = if saturated { f64::INFINITY } else { self.used.cpu.0.max(self.peak) + self.overdraft / BURST_S };
+        let wanted =
+            if self.is_saturated() { f64::INFINITY } else { self.used.cpu.0.max(self.peak) + self.overdraft / BURST_S };
         if self.yields { wanted.min(self.grant.cpu.0) } else { wanted }
     }
 

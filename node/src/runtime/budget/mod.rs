@@ -43,9 +43,14 @@ impl Budget {
         self.claims.lock().entry(id).and_modify(|(_, claim)| change(claim));
     }
 
-    fn book(&self, id: InstanceId, used: Resources, span: Duration) {
-        let others = others(&self.claims.lock(), id);
-        self.amend(id, |claim| claim.book(self.capacity.cpu, &others, used, span));
+    /// Returns whether `id` was throttled during `span`.
+    fn book(&self, id: InstanceId, used: Resources, span: Duration) -> bool {
+        let mut claims = self.claims.lock();
+        let others = others(&claims, id);
+        claims.get_mut(&id).is_some_and(|(_, claim)| {
+            claim.book(self.capacity.cpu, &others, used, span);
+            claim.is_throttled(self.capacity.cpu)
+        })
     }
 
     /// The ceiling that `id` should have, if that is not about the one that it has.
@@ -82,7 +87,12 @@ impl Governed {
         let (used, yields) = (Resources { cpu: Cores(0.0), memory }, launch.app.spec.job.is_some());
         let claim = Claim::new(launch.grant, overhead, used, ceiling, yields);
         self.budget.claims.lock().insert(launch.id, (kind, claim));
-        let mut claimant = Claimant { instance, seat: Seat { id: launch.id, budget: self.budget.clone() }, read: None };
+        let mut claimant = Claimant {
+            instance,
+            seat: Seat { id: launch.id, budget: self.budget.clone() },
+            read: None,
+            throttled: false,
+        };
         claimant.revise().await;
         Box::new(claimant)
     }
@@ -126,6 +136,7 @@ struct Claimant {
     seat: Seat,
     /// When its use was last booked, and its CPU time then.
     read: Option<(Instant, Duration)>,
+    throttled: bool,
 }
 
 impl Claimant {
@@ -133,7 +144,8 @@ impl Claimant {
         let (since, cpu_time) = *self.read.get_or_insert((Instant::now(), usage.cpu_time));
         if since.elapsed() >= REVISE_EVERY {
             let cpu = Cores(usage.cpu_time.saturating_sub(cpu_time).div_duration_f64(since.elapsed()));
-            self.seat.budget.book(self.seat.id, Resources { cpu, memory: usage.working_set }, since.elapsed());
+            let used = Resources { cpu, memory: usage.working_set };
+            self.throttled = self.seat.budget.book(self.seat.id, used, since.elapsed());
             self.read = Some((Instant::now(), usage.cpu_time));
             self.revise().await;
         }
@@ -158,9 +170,10 @@ impl Instance for Claimant {
     }
 
     async fn observe(&mut self) -> Result<Observation> {
-        let observation = self.instance.observe().await?;
-        if let Observation::Running(usage) = observation {
-            self.book(usage).await;
+        let mut observation = self.instance.observe().await?;
+        if let Observation::Running(usage) = &mut observation {
+            self.book(*usage).await;
+            usage.throttled = self.throttled;
         }
         Ok(observation)
     }

@@ -113,7 +113,8 @@ impl Instance for Guest {
         if let Some(target) = estimate.target {
             self.move_balloon(target).await?;
         }
-        Ok(Observation::Running(Usage { cpu_time, working_set: estimate.working_set, memory_held: estimate.held }))
+        let (working_set, memory_held) = (estimate.working_set, estimate.held);
+        Ok(Observation::Running(Usage { cpu_time, working_set, memory_held, throttled: false }))
     }
 
     fn processes(&self) -> Vec<Pid> {
