@@ -54,7 +54,7 @@ impl Claim {
 
     /// Whether the others are what holds it back.
     pub fn is_throttled(&self, capacity: Cores) -> bool {
-        self.is_saturated() && self.ceiling.cpu < capacity
+        self.is_saturated() && self.ceiling.cpu.0 < (1.0 - TOLERANCE) * capacity.0
     }
 
     fn cpu_wanted(&self) -> f64 {
@@ -197,6 +197,14 @@ mod tests {
         let wanted = |second| [if second % 100 / 2 == 25 { 2.5 } else { 0.35 }, 4.0];
         let [heavy, _] = mean_use(8.0, [holder(10_000, 0.5), holder(1, 3.5)], wanted);
         assert!((heavy - (0.02 * 2.5 + 0.98 * 0.35)).abs() < 1e-6, "{heavy}");
+    }
+
+    #[test]
+    fn only_an_instance_that_fills_a_lowered_ceiling_is_throttled() {
+        let throttled = |(used, cap)| {
+            Claim { ceiling: Resources { cpu: Cores(cap), ..NODE }, ..claim(100, used, 10) }.is_throttled(NODE.cpu)
+        };
+        assert_eq!([(1.0, 1.0), (0.5, 1.0), (3.9, 3.9)].map(throttled), [true, false, false]);
     }
 
     #[test]
