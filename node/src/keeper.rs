@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bourse_market::{InstanceEvent, SignOfLife};
-use bourse_protocol::{Grant, InstanceId, RuntimeKind};
+use bourse_protocol::{Grant, InstanceId, RuntimeKind, Usage};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{info, warn};
@@ -159,6 +159,7 @@ impl Keeper {
         let mut measure = interval(MEASURE_EVERY);
         measure.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (began, mut troubled) = (Instant::now(), false);
+        let mut read = began;
         loop {
             let step = tokio::select! {
                 Ok(()) = orders.changed() => {
@@ -168,11 +169,12 @@ impl Keeper {
                 _ = measure.tick() => match instance.observe().await.context("cannot measure it") {
                     Ok(Observation::Running(usage)) => {
                         // Someone waits for a job's end, and should hear of it in a twentieth of its time.
-                        if self.launch.output.is_some() {
-                            measure.reset_after((began.elapsed() / 20).clamp(QUICKEST_CHECK / 4, MEASURE_EVERY));
-                        }
+                        let soon = (began.elapsed() / 20).clamp(QUICKEST_CHECK / 4, MEASURE_EVERY);
+                        // From now, since the next reading after a slow one would span too little to give a rate.
+                        measure.reset_after(if self.launch.output.is_some() { soon } else { MEASURE_EVERY });
                         cpu_time.send_replace(usage.cpu_time);
-                        self.tell(InstanceEvent::Measured(usage)).await;
+                        let span = Some(std::mem::replace(&mut read, Instant::now()).elapsed());
+                        self.tell(InstanceEvent::Measured(Usage { span, ..usage })).await;
                         Ok(())
                     }
                     Ok(Observation::Ended(how)) => bail!(how),

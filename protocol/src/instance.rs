@@ -45,6 +45,8 @@ pub struct Grant {
 pub struct Usage {
     /// CPU time since it started.
     pub cpu_time: Duration,
+    /// The time since the reading before, if they may be delivered later than they were taken.
+    pub span: Option<Duration>,
     /// Memory that the application needs, leaving out caches that it can drop.
     pub working_set: Mib,
     /// The size that it really has, which lags the grant while a guest gives memory back.

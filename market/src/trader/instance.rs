@@ -110,9 +110,10 @@ impl Instance {
         self.usage = usage;
         self.measured_from.get_or_insert(now);
         let then = self.measured_at.replace(now)?;
-        if now > then {
-            self.cpu_used = used.div_duration_f64(now - then);
-            self.cpu_lately += (1.0 - fade(now - then, USE_MEMORY)) * (self.cpu_used - self.cpu_lately);
+        let span = usage.span.unwrap_or(now - then);
+        if !span.is_zero() {
+            self.cpu_used = used.div_duration_f64(span);
+            self.cpu_lately += (1.0 - fade(span, USE_MEMORY)) * (self.cpu_used - self.cpu_lately);
         }
         match self.phase {
             Phase::Healthy => (then >= self.since).then_some(used),
@@ -126,5 +127,26 @@ impl Instance {
         let then = self.measured_at.filter(|then| !self.is_healthy() || *then >= self.since)?;
         // A longer gap means that the node slept, or that its clock leapt.
         Some(self.cpu_used * (now - then).min(2 * METER_WINDOW).as_secs_f64())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bourse_protocol::{AppSpec, Cores, Program};
+
+    use super::*;
+
+    #[test]
+    fn readings_that_arrive_bunched_are_no_spike() {
+        let spec = AppSpec::new(Mib(64), Program::Process(Default::default()));
+        let app = App::new("shop".parse().unwrap(), Revision(1), spec);
+        let grant = Grant { cpu: Cores(1.0), cpu_weight: 100, memory: Mib(64) };
+        let mut instance = Instance::new(InstanceId(1), &app, grant, Mib(0), Reason::Adopted, Moment::default());
+        let span = Duration::from_millis(250);
+        for (number, delivered_ms) in (0..).zip([0, 750, 751, 752]) {
+            let usage = Usage { cpu_time: span * number / 2, span: Some(span), ..Usage::default() };
+            instance.record(Moment(Duration::from_millis(delivered_ms)), usage);
+        }
+        assert_eq!(instance.cpu_used, 0.5);
     }
 }

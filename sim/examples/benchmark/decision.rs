@@ -44,7 +44,7 @@ pub fn time_decisions() -> Result<(Vec<Duration>, usize)> {
                 cpu_time: *cpu_time,
                 working_set: app.memory_mib,
                 memory_held: app.memory_mib,
-                throttled: false,
+                ..Usage::default()
             };
             trader.handle_instance(now, InstanceId(index as u64), InstanceEvent::Measured(usage));
             let (app, rate, spill) = (app.name.clone(), Rps(rate), Rps(0.0));

@@ -49,7 +49,7 @@ impl Filler {
                 cpu_time: *cpu_time,
                 working_set: Mib(grant.memory.0 / 2),
                 memory_held: grant.memory,
-                throttled: false,
+                ..Usage::default()
             };
             trader.handle_instance(now, id, InstanceEvent::Measured(usage));
             if now >= *end {

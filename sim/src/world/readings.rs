@@ -100,7 +100,7 @@ impl World<'_> {
         self.serving_on(node).map(|instance| {
             let memory = self.app_models[instance.app].memory_mib;
             let cpu_time = Duration::from_secs_f64(self.cpu_for(instance, instance.flow.served.total(self.now)));
-            (instance.id, Usage { cpu_time, working_set: memory, memory_held: memory, throttled: false })
+            (instance.id, Usage { cpu_time, working_set: memory, memory_held: memory, ..Usage::default() })
         })
     }
 

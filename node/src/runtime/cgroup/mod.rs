@@ -33,7 +33,7 @@ pub struct Consumption {
 impl Consumption {
     pub fn usage(self, granted: Mib) -> Usage {
         let working_set = Mib::from_bytes(self.bytes);
-        Usage { cpu_time: self.cpu_time, working_set, memory_held: working_set.max(granted), throttled: false }
+        Usage { cpu_time: self.cpu_time, working_set, memory_held: working_set.max(granted), ..Usage::default() }
     }
 }
 

@@ -114,7 +114,7 @@ impl Instance for Guest {
             self.move_balloon(target).await?;
         }
         let (working_set, memory_held) = (estimate.working_set, estimate.held);
-        Ok(Observation::Running(Usage { cpu_time, working_set, memory_held, throttled: false }))
+        Ok(Observation::Running(Usage { cpu_time, working_set, memory_held, ..Usage::default() }))
     }
 
     fn processes(&self) -> Vec<Pid> {
@@ -173,6 +173,8 @@ fn look(connect: &Connect, instance: InstanceId, overhead: Mib, is_machine: bool
     if stalled && !is_machine {
         return Ok(Seen::Ended("the guest cannot write to its disk; the node's may be full"));
     }
+    let memory = Reading::take(&domain, overhead)?;
+    // Last, so that it is fresh: the other calls may wait for a busy QEMU.
     let cpu_time = Duration::from_nanos(domain.get_info()?.cpu_time);
-    Ok(Seen::Running { cpu_time, memory: Reading::take(&domain, overhead)?, stalled })
+    Ok(Seen::Running { cpu_time, memory, stalled })
 }
