@@ -82,7 +82,14 @@ impl Site {
     async fn begin_slow_move(&mut self, from: &str, to: &str) -> Result<()> {
         let domain = self.domain(from).await?;
         self.cluster.libvirtd(from).virsh(&["migrate-setspeed", &domain, "1"]).await?;
-        let ordered = self.cluster.run(&["move", "db", to, "--deadline", "1s"]).await;
+        // A node takes on no guest until it has noticed that its libvirtd is back.
+        let ordered = wait_for(&format!("{to} to offer VMs"), async || {
+            match self.cluster.run(&["move", "db", to, "--deadline", "1s"]).await {
+                Err(error) if error.to_string().contains("no other node that is open") => Err(error),
+                ordered => Ok(ordered),
+            }
+        })
+        .await?;
         ensure!(ordered.as_ref().is_err_and(|error| error.to_string().contains("gave up")), "{ordered:?}");
         wait_for("the copy to begin", async || {
             let job = self.cluster.libvirtd(from).virsh(&["domjobinfo", &domain]).await?;
